@@ -1,0 +1,1 @@
+"""What every backend shares: registration and dispatch, argument checks, platforms and plans."""

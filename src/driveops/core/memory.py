@@ -1,0 +1,37 @@
+"""Fresh CPU memory that is cheap to touch."""
+
+import ctypes
+import functools
+import mmap
+import sys
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+_HUGE_PAGE = 2 << 20
+
+
+def prefer_huge_pages(tensor: Tensor) -> Tensor:
+    """Asks Linux to back a newly allocated, dense CPU tensor with huge pages.
+
+    The first write to each 4 kB page is a fault, and for a streaming kernel the faults cost several times the work.
+    """
+    size = tensor.nbytes
+    if size >= 2 * _HUGE_PAGE and sys.platform == "linux":
+        start = tensor.data_ptr()
+        skip = -start % mmap.PAGESIZE
+        _madvise()(start + skip, size - skip, mmap.MADV_HUGEPAGE)  # Only advice: a refusal changes nothing.
+    return tensor
+
+
+def empty(size: int, dtype: torch.dtype) -> Tensor:
+    """A flat, uninitialised CPU tensor, whatever torch's default device is."""
+    return prefer_huge_pages(torch.empty(size, dtype=dtype, device="cpu"))
+
+
+@functools.cache
+def _madvise() -> Callable[[int, int, int], int]:
+    function = ctypes.CDLL(None).madvise
+    function.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+    return function

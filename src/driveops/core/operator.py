@@ -1,0 +1,147 @@
+"""One definition, from which an operator's dispatch, fake, autograd and autocast registrations are made."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from driveops.core import backends, memory, settings
+from driveops.core.plan import Plan
+
+LIBRARY = torch.library.Library("driveops", "DEF")
+OPERATORS: dict[str, "Operator"] = {}
+
+_AUTOCAST_KEYS = ("AutocastCPU", "AutocastCUDA", "AutocastXPU", "AutocastMPS", "AutocastPrivateUse1")
+
+
+class Operator:
+    """``torch.ops.driveops.<name>``, with all its registrations.
+
+    Every callable takes the schema's arguments, which have no defaults. The first is a tensor, and picks the backend.
+
+    Args:
+        schema: As for `torch.library.define`.
+        package: The family. Its ``cpu`` module has a function ``name(output, *arguments)`` that fills the output.
+        infer: Checks the arguments and returns the uninitialised output. It is also the fake implementation, so it
+            reads no values.
+        reference: The plain-PyTorch definition.
+        plan: Takes a platform and the arguments, and returns the plan that the kernel follows.
+        validate: Checks that need the tensors' values.
+        autocast: Takes the autocast dtype and the arguments, and returns the arguments to run with.
+        differentiable: False when the output is of integers.
+
+    Gradients come from the reference unless `set_gradient` supplies a quicker way. That is how the backward operators
+    give second derivatives.
+    """
+
+    def __init__(
+        self,
+        schema: str,
+        *,
+        package: str,
+        infer: Callable[..., Any],
+        reference: Callable[..., Any],
+        plan: Callable[..., Plan] | None = None,
+        validate: Callable[..., None] | None = None,
+        autocast: Callable[..., tuple[Any, ...]] | None = None,
+        differentiable: bool = True,
+    ) -> None:
+        self.name = schema.partition("(")[0]
+        self.schema, self.package = schema, package
+        self.infer, self.reference, self.plan, self.validate = infer, reference, plan, validate
+        self._function: Any = None
+
+        LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+        self.call = getattr(torch.ops.driveops, self.name).default
+        LIBRARY.impl(self.name, self._run, "CompositeExplicitAutograd")
+        if differentiable:
+            LIBRARY.impl(self.name, self._run_with_autograd, "Autograd", with_keyset=True)
+        else:
+            LIBRARY.impl(self.name, torch.library.fallthrough_kernel, "Autograd")
+        # Fake tensors use the Meta kernel too, and `register_fake` would add a tenth of a second to the import.
+        LIBRARY.impl(self.name, infer, "Meta")
+        if autocast is not None:
+            for key in _AUTOCAST_KEYS:
+                LIBRARY.impl(self.name, functools.partial(self._run_with_autocast, autocast, key), key)
+        OPERATORS[self.name] = self
+
+    def set_gradient(self, save: Callable[..., None], backward: Callable[..., tuple[Tensor | None, ...]]) -> None:
+        """Takes ``save(ctx, arguments, output)`` and ``backward(ctx, grad)``, as an autograd function would."""
+
+        def forward(ctx: Any, *arguments: Any) -> Tensor:
+            with torch._C._AutoDispatchBelowAutograd():
+                output = self.call(*arguments)
+            save(ctx, arguments, output)
+            return output
+
+        self.gradient = (save, backward)
+        self._function = gradient_function(self.name, forward, backward)
+
+    def backend_for(self, tensor: Tensor) -> str:
+        backend = backends.choose(tensor)
+        return backend if backends.find_kernel(self.package, backend, self.name) else "reference"
+
+    def _run(self, *arguments: Any) -> Any:
+        backend = backends.choose(arguments[0])
+        kernel = backends.find_kernel(self.package, backend, self.name)
+        if kernel is None:
+            return self._run_reference(*arguments)
+        output = self._check(arguments)
+        if backend == "cpu":
+            for tensor in output if type(output) is list else (output,):
+                memory.prefer_huge_pages(tensor)
+        kernel(output, *arguments)
+        return output
+
+    def _check(self, arguments: tuple[Any, ...]) -> Any:
+        output = self.infer(*arguments)
+        if self.validate is not None:
+            self.validate(*arguments)
+        return output
+
+    def _run_reference(self, *arguments: Any) -> Any:
+        output = self._check(arguments)
+        with torch._C._DisableAutocast():
+            result = self.reference(*arguments)
+        # Copying gives the dtype and strides that `infer` promised, and never an alias of an input.
+        if isinstance(output, Tensor):
+            return output.copy_(result)
+        return [each.copy_(value) for each, value in zip(output, result, strict=True)]
+
+    def _run_with_autograd(self, keyset: torch.DispatchKeySet, *arguments: Any) -> Any:
+        if needs_reference_autograd():
+            return self._run_reference(*arguments)
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
+            return self._function.apply(*arguments) if self._function else self._run_reference(*arguments)
+        with torch._C._AutoDispatchBelowAutograd():
+            return self.call.redispatch(keyset & torch._C._after_autograd_keyset, *arguments)
+
+    def _run_with_autocast(self, rule: Callable[..., tuple[Any, ...]], key: str, *arguments: Any) -> Any:
+        dtype = torch.get_autocast_dtype(arguments[0].device.type)
+        with torch._C._ExcludeDispatchKeyGuard(torch.DispatchKeySet(getattr(torch.DispatchKey, key))):
+            return self.call(*rule(dtype, *arguments))
+
+
+def needs_reference_autograd() -> bool:
+    """Forward-mode derivatives and `torch.func` transforms would lose their tangents in a kernel."""
+    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+
+
+def gradient_function(name: str, forward: Callable[..., Tensor], backward: Callable[..., Any]) -> Any:
+    """An autograd function whose backward pass runs under the backend and platform that its forward pass had."""
+
+    def remember(ctx: Any, *arguments: Any) -> Tensor:
+        ctx.settings = settings.current()
+        return forward(ctx, *arguments)
+
+    def recall(ctx: Any, grad: Tensor) -> Any:
+        if ctx.settings is settings.DEFAULT:
+            return backward(ctx, grad)
+        with settings.applied(ctx.settings):  # By now the block may have ended, or this is another thread.
+            return backward(ctx, grad)
+
+    methods = {"forward": staticmethod(remember), "backward": staticmethod(recall)}
+    return type(name.title().replace("_", ""), (torch.autograd.Function,), methods)

@@ -1,0 +1,28 @@
+"""Rules about dtypes and memory formats that all operators follow."""
+
+import torch
+from torch import Tensor
+
+
+def compute_dtype(dtype: torch.dtype) -> torch.dtype:
+    """Half types are stored as half and computed in f32."""
+    return torch.float64 if dtype is torch.float64 else torch.float32
+
+
+def is_channels_last(image: Tensor) -> bool:
+    """Whether channels are the innermost axis of an (N, C, H, W) tensor, sliced or not."""
+    _, channel_stride, _, column_stride = image.stride()
+    return 0 < channel_stride < column_stride
+
+
+def empty_image(like: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """An uninitialised (N, C, H, W) tensor with the dtype, device and memory format of `like`."""
+    memory_format = torch.channels_last if is_channels_last(like) else torch.contiguous_format
+    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=memory_format)
+
+
+def autocast(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
+    """Casts as torch's autocast does: f64 and integers are left alone."""
+    if tensor is None or not tensor.is_floating_point() or tensor.dtype is torch.float64:
+        return tensor
+    return tensor.to(dtype)

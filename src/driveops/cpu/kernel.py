@@ -1,0 +1,173 @@
+"""Declaring kernels, and running them on torch's thread pool.
+
+Numba's own threads are never used: they load a second OpenMP runtime and kill forked DataLoader workers.
+"""
+
+import ctypes
+import functools
+import os
+import struct
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from driveops.core import memory
+from driveops.core.plan import Plan, round_up
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Functions that kernels may call, and whether each is always inlined.
+HELPERS: dict[Callable[..., Any], bool] = {}
+
+_CACHE_LINE = 64
+
+
+class Share(NamedTuple):
+    """A kernel's first argument: one core's part of the plan."""
+
+    start: int
+    stop: int
+    tile: int
+
+
+class Scratch(NamedTuple):
+    """An argument that reaches each share as its own uninitialised buffer of `size` elements."""
+
+    size: int
+    dtype: torch.dtype
+
+
+def inline(function: Function) -> Function:
+    """Lets kernels call `function`, whose code is placed in the caller."""
+    HELPERS[function] = True
+    return function
+
+
+def helper(function: Function) -> Function:
+    """Lets kernels call `function`, which is too large to be worth inlining."""
+    HELPERS[function] = False
+    return function
+
+
+class kernel:
+    """Turns ``body(share, *arguments)`` into ``launch(plan, *arguments)``, which runs it once for each share.
+
+    A tensor reaches the body as a `Buffer`, and a `Scratch` as the share's own. Integers, floats and tuples arrive as
+    they are; a tuple that starts with an integer holds only integers. A helper function, or None, is a constant of the
+    compiled code. Each combination of argument types is compiled on first use.
+    """
+
+    def __init__(self, body: Callable[..., None]) -> None:
+        self.body = body
+        self._variants: dict[tuple[Any, ...], _Variant] = {}
+        functools.update_wrapper(self, body)
+
+    def __call__(self, plan: Plan, *arguments: Any) -> None:
+        cores = len(plan.shares)
+        if cores == 0:
+            return
+        # The frame that the entry point reads: a status, the plan, then the arguments, in 64-bit words.
+        words: list[Any] = [0, plan._bounds.buffer_info()[0], plan.tile]
+        scratch: list[Tensor] = []
+        signature = _flatten(arguments, words, scratch, cores)
+        variant = self._variants.get(signature) or self._prepare(signature, words)
+        frame = variant.frame_type.from_buffer_copy(variant.layout.pack(*words))
+        if cores == 1 or not _pool.usable:
+            variant.entry(0, cores, frame)
+        else:
+            _pool.run(cores, variant.entry, frame)
+        if frame[0]:
+            raise IndexError(f"the kernel {self.body.__module__}.{self.body.__name__} went outside a buffer")
+
+    def _prepare(self, signature: tuple[Any, ...], words: list[Any]) -> "_Variant":
+        from driveops.cpu import loader
+
+        variant = _Variant(
+            entry=_ENTRY_TYPE(loader.entry_address(self.body, signature)),
+            layout=struct.Struct("".join("d" if isinstance(word, float) else "q" for word in words)),
+            frame_type=ctypes.c_int64 * len(words),
+        )
+        self._variants[signature] = variant
+        return variant
+
+
+_ENTRY_TYPE = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+
+
+class _Variant(NamedTuple):
+    entry: Any
+    layout: struct.Struct
+    frame_type: Any
+
+
+def _flatten(arguments: tuple[Any, ...], words: list[Any], scratch: list[Tensor], cores: int) -> tuple[Any, ...]:
+    """Appends the arguments to `words` and returns their signature. `compiler.entry` reads both back."""
+    signature: list[Any] = []
+    for argument in arguments:
+        kind = type(argument)
+        if kind is int or kind is bool:
+            words.append(argument)
+            signature.append(int)
+        elif kind is Scratch:
+            size, dtype = argument
+            pitch = round_up(size * dtype.itemsize, _CACHE_LINE)  # No two cores write to one line.
+            scratch.append(memory.empty(pitch * cores, torch.uint8))
+            words += (scratch[-1].data_ptr(), size, pitch)
+            signature.append((Scratch, dtype))
+        elif isinstance(argument, tuple):
+            if type(argument[0]) is int:
+                words += argument
+                signature.append((kind, len(argument)))
+            else:
+                signature.append((kind, _flatten(argument, words, scratch, cores)))
+        elif isinstance(argument, Tensor):
+            words += (argument.data_ptr(), argument.numel() if argument.is_contiguous() else _extent(argument))
+            signature.append(argument.dtype)
+        elif kind is float:
+            words.append(argument)
+            signature.append(float)
+        else:
+            signature.append(argument)
+    return tuple(signature)
+
+
+def _extent(tensor: Tensor) -> int:
+    """Elements from a tensor's first one to the end of its storage."""
+    return tensor.untyped_storage().nbytes() // tensor.itemsize - int(tensor.storage_offset())
+
+
+class _Pool:
+    """torch's intra-op threads, through its stable C function `torch_parallel_for`."""
+
+    def __init__(self) -> None:
+        self.usable = True
+        self._parallel_for: Any = None
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._after_fork)
+
+    def run(self, cores: int, entry: Any, frame: Any) -> None:
+        if self._parallel_for is None:
+            self._parallel_for = _find_parallel_for()
+        if self._parallel_for(0, cores, 1, entry, frame):
+            raise RuntimeError("torch's thread pool could not run a kernel")
+
+    def _after_fork(self) -> None:
+        # OpenMP's threads do not survive a fork, and a child that waits for them hangs.
+        self.usable = self._parallel_for is None
+
+
+def _find_parallel_for() -> Any:
+    folder = Path(torch.__file__).parent / "lib"
+    paths = [folder / name for name in ("libtorch_cpu.so", "libtorch_cpu.dylib", "torch_cpu.dll")]
+    # Where torch's libraries live outside its package, its extension module leads to them.
+    library = next((path for path in paths if path.exists()), torch._C.__file__)
+    function = ctypes.CDLL(str(library)).torch_parallel_for
+    function.argtypes = (ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, _ENTRY_TYPE, ctypes.c_void_p)
+    function.restype = ctypes.c_int32
+    return function
+
+
+_pool = _Pool()

@@ -1,0 +1,142 @@
+"""The matrix product that kernels run on a tile while it is still in the cache.
+
+The right-hand matrix is stored as panels: strips a few vectors wide, one depth step after another. The micro-kernel
+keeps ROWS × one panel of sums in registers, so each step loads one panel row and ROWS scalars.
+
+Every sum runs through the depth in order, one fused multiply-add a step. The result therefore has the same bits
+however rows, columns and (with CONTINUE) depth are cut into tiles.
+"""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from driveops.core import memory, settings
+from driveops.core.plan import ceil_div, spread
+from driveops.core.tensors import compute_dtype
+from driveops.cpu import target
+from driveops.cpu.kernel import Share, helper, inline, kernel
+from driveops.cpu.vector import (
+    Buffer,
+    fma,
+    lanes,
+    load_panel,
+    load_strided,
+    panel_width,
+    prefetch,
+    store,
+    zero_panel,
+)
+
+ROWS = 6
+
+# What a product does with the values that are in the target.
+OVERWRITE, CONTINUE, ADD = range(3)
+
+
+class Left(NamedTuple):
+    """The left-hand matrix: element (row, step) is ``data[row·row_stride + step·depth_stride]``."""
+
+    data: Buffer
+    row_stride: int
+    depth_stride: int
+
+
+def pitch(width: int, panel: int) -> int:
+    """A row length for tiles: room for a last panel that overhangs, and an odd number of cache lines.
+
+    Rows a power of two apart would all compete for the same few cache sets.
+    """
+    return (ceil_div(width + panel, 16) | 1) * 16
+
+
+def pack_panels(matrices: Tensor, sizes: tuple[int, ...], strides: tuple[int, ...]) -> Tensor:
+    """Packs a 5-D view (batch, batch, depth, depth, columns) as (batches, panels, depth, panel width).
+
+    The last panel is filled out with copies of the last column, whose products land in a tile's padding.
+    """
+    dtype = compute_dtype(matrices.dtype)
+    width = target.current().panel_width(dtype)
+    panels, depth = sizes[0] * sizes[1] * ceil_div(sizes[4], width), sizes[2] * sizes[3]
+    packed = memory.empty(panels * depth * width, dtype)
+    plan = spread("panel column", panels * sizes[3], 4 * sizes[2] * width, settings.current_platform())
+    _pack(plan, matrices, sizes, strides, packed)
+    return packed
+
+
+@kernel
+def _pack(share: Share, matrices: Buffer, sizes: tuple[int, ...], strides: tuple[int, ...], packed: Buffer) -> None:
+    _, inner_batches, outer_depth, inner_depth, columns = sizes
+    width = panel_width(packed)
+    panels = (columns + width - 1) // width
+    position = share.start
+    while position < share.stop:
+        strip, first = divmod(position, inner_depth)
+        stop = min(inner_depth, first + share.stop - position)
+        batch, panel = divmod(strip, panels)
+        matrix = matrices + (batch // inner_batches * strides[0] + batch % inner_batches * strides[1])
+        # In a convolution's weights the outer depth, the tap, is the contiguous axis; so it goes innermost here.
+        for inner in range(first, stop):
+            for lane in range(0, width, lanes(packed)):
+                column = min(panel * width + lane, columns - 1)
+                for outer in range(outer_depth):
+                    index = outer * strides[2] + inner * strides[3] + column * strides[4]
+                    values = load_strided(matrix, index, strides[4], columns - column)
+                    store(packed, ((strip * outer_depth + outer) * inner_depth + inner) * width + lane, values)
+        position += stop - first
+
+
+@helper
+def multiply(
+    left: Left,
+    panels: Buffer,
+    panel_stride: int,
+    target: Buffer,
+    target_stride: int,
+    rows: int,
+    depth: int,
+    columns: int,
+    mode: int,
+) -> None:
+    """The (rows, depth) × (depth, columns) product. Each row of the target needs room for whole panels."""
+    width = panel_width(target)
+    for panel in range((columns + width - 1) // width):
+        for row in range(0, rows, ROWS):
+            block = Left(left.data + row * left.row_stride, left.row_stride, left.depth_stride)
+            sums = target + (row * target_stride + panel * width)
+            _micro_kernel(block, panels + panel * panel_stride, sums, target_stride, min(ROWS, rows - row), depth, mode)
+
+
+@inline
+def _micro_kernel(left: Left, panel: Buffer, target: Buffer, stride: int, rows: int, depth: int, mode: int) -> None:
+    # Rows past the end repeat the last one: they compute, and store, the same values again.
+    r1, r2, r3, r4, r5 = min(1, rows - 1), min(2, rows - 1), min(3, rows - 1), min(4, rows - 1), min(5, rows - 1)
+    data, apart = left.data, left.row_stride
+    a0, a1, a2 = data, data + r1 * apart, data + r2 * apart
+    a3, a4, a5 = data + r3 * apart, data + r4 * apart, data + r5 * apart
+    t0, t1, t2, t3, t4, t5 = 0, r1 * stride, r2 * stride, r3 * stride, r4 * stride, r5 * stride
+
+    if mode == CONTINUE:
+        s0, s1, s2 = load_panel(target, t0), load_panel(target, t1), load_panel(target, t2)
+        s3, s4, s5 = load_panel(target, t3), load_panel(target, t4), load_panel(target, t5)
+    else:
+        s0 = s1 = s2 = s3 = s4 = s5 = zero_panel(target)
+    for row in range(ROWS):
+        prefetch(target, (row + (ROWS if mode == CONTINUE else 0)) * stride)
+
+    at = 0
+    for step in range(depth):
+        right = load_panel(panel, step * panel_width(panel))
+        s0, s1, s2 = fma(right, a0[at], s0), fma(right, a1[at], s1), fma(right, a2[at], s2)
+        s3, s4, s5 = fma(right, a3[at], s3), fma(right, a4[at], s4), fma(right, a5[at], s5)
+        at += left.depth_stride
+
+    if mode == ADD:
+        s0, s1, s2 = s0 + load_panel(target, t0), s1 + load_panel(target, t1), s2 + load_panel(target, t2)
+        s3, s4, s5 = s3 + load_panel(target, t3), s4 + load_panel(target, t4), s5 + load_panel(target, t5)
+    store(target, t0, s0)
+    store(target, t1, s1)
+    store(target, t2, s2)
+    store(target, t3, s3)
+    store(target, t4, s4)
+    store(target, t5, s5)

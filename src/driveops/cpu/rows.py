@@ -1,0 +1,17 @@
+"""Small loops over a row of elements."""
+
+from driveops.cpu.kernel import inline
+from driveops.cpu.vector import Buffer, lanes, load, splat, store
+
+
+@inline
+def fill_row(row: Buffer, value: float, width: int) -> None:
+    for i in range(0, width, lanes(row)):
+        store(row, i, splat(row, value), width - i)
+
+
+@inline
+def copy_row(source: Buffer, target: Buffer, width: int) -> None:
+    """Also converts between half types and f32."""
+    for i in range(0, width, lanes(source)):
+        store(target, i, load(source, i, width - i), width - i)

@@ -1,0 +1,1 @@
+"""The add and ReLU that end a residual block, in one pass."""

@@ -1,0 +1,118 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from driveops.core import checks
+from driveops.core.in_place import InPlaceOperator
+from driveops.core.operator import Operator, needs_reference_autograd
+from driveops.core.plan import Plan
+from driveops.core.platform import Platform
+from driveops.ops.add_relu import reference
+from driveops.ops.add_relu.plan import plan_elements
+
+
+def add_relu(x: Tensor, y: Tensor) -> Tensor:
+    """``relu(x + y)`` in one pass, with torch's broadcasting, type promotion and bits. Autocast casts nothing."""
+    checks.tensors(x=x, y=y)
+    return _FORWARD.call(x, y)
+
+
+def add_relu_(x: Tensor, y: Tensor) -> Tensor:
+    """Overwrites `x` with ``relu(x + y)`` and returns it. `y` must broadcast to the shape of `x`."""
+    checks.tensors(x=x, y=y)
+    if torch.compiler.is_compiling() or needs_reference_autograd():
+        # Tracers and transforms rewrite a mutation as a copy anyway.
+        _check_in_place(x, y)
+        return x.copy_(_FORWARD.call(x, y))
+    _IN_PLACE.call(x, y)
+    return x
+
+
+def _check(x: Tensor, y: Tensor) -> torch.Size:
+    """Returns the broadcast shape."""
+    checks.dtype("x", x, checks.FLOATS)
+    checks.dtype("y", y, checks.FLOATS)
+    checks.same_device("x", x, y=y)
+    if x.dim() == y.dim() and x.shape == y.shape:
+        return x.shape
+    rank = max(x.dim(), y.dim())
+    pairs = list(zip((1,) * (rank - x.dim()) + x.shape, (1,) * (rank - y.dim()) + y.shape, strict=True))
+    if any(a != 1 and b != 1 and a != b for a, b in pairs):
+        raise ValueError(f"y must broadcast with x of shape {tuple(x.shape)}, got {tuple(y.shape)}")
+    return torch.Size([b if a == 1 else a for a, b in pairs])
+
+
+def _infer(x: Tensor, y: Tensor) -> Tensor:
+    shape, dtype = _check(x, y), torch.result_type(x, y)
+    for operand in (x, y):
+        if operand.dim() == len(shape) and operand.shape == shape:
+            return torch.empty_like(operand, dtype=dtype)
+    return x.new_empty(shape, dtype=dtype)
+
+
+def _infer_backward(grad: Tensor, output: Tensor) -> Tensor:
+    checks.dtype("output", output, checks.FLOATS)
+    checks.dtype("grad", grad, (output.dtype,))
+    checks.shape("grad", grad, output.shape, "of the output")
+    checks.same_device("grad", grad, output=output)
+    return torch.empty_like(output)
+
+
+def _infer_unbroadcast(grad: Tensor, shape: list[int]) -> Tensor:
+    checks.dtype("grad", grad, checks.FLOATS)
+    sizes = zip(reversed(shape), reversed(grad.shape), strict=False)
+    if len(shape) > grad.dim() or any(size != 1 and size != full for size, full in sizes):
+        raise ValueError(f"shape must broadcast to that of grad, {tuple(grad.shape)}, got {tuple(shape)}")
+    return grad.new_empty(shape)
+
+
+def _plan(platform: Platform, x: Tensor, y: Tensor) -> Plan:
+    return plan_elements(_check(x, y).numel(), platform)
+
+
+def _save(ctx: Any, arguments: tuple[Tensor, ...], output: Tensor) -> None:
+    ctx.save_for_backward(output)
+    ctx.shapes = [argument.shape for argument in arguments]
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    passed = _BACKWARD.call(grad, *ctx.saved_tensors)
+
+    def for_shape(shape: torch.Size) -> Tensor:
+        return passed if len(shape) == passed.dim() and shape == passed.shape else _UNBROADCAST.call(passed, shape)
+
+    return tuple(for_shape(shape) if needed else None for shape, needed in zip(ctx.shapes, ctx.needs_input_grad, strict=True))
+
+
+_FORWARD = Operator(
+    "add_relu(Tensor x, Tensor y) -> Tensor",
+    package=__package__,
+    infer=_infer,
+    reference=reference.add_relu,
+    plan=_plan,
+)
+_FORWARD.set_gradient(_save, _backward)
+_BACKWARD = Operator(
+    "add_relu_backward(Tensor grad, Tensor output) -> Tensor",
+    package=__package__,
+    infer=_infer_backward,
+    reference=reference.add_relu_backward,
+)
+_UNBROADCAST = Operator(
+    "unbroadcast(Tensor grad, SymInt[] shape) -> Tensor",
+    package=__package__,
+    infer=_infer_unbroadcast,
+    reference=reference.unbroadcast,
+)
+
+
+def _check_in_place(x: Tensor, y: Tensor) -> None:
+    shape = _check(x, y)
+    if len(shape) != x.dim() or shape != x.shape:
+        raise ValueError(f"y must broadcast to the shape of x, {tuple(x.shape)}, got {tuple(y.shape)}")
+    if not x.is_contiguous() and any(stride == 0 and size > 1 for size, stride in zip(shape, x.stride(), strict=True)):
+        raise ValueError(f"x must not be an expanded tensor, whose elements share memory; got strides {x.stride()}")
+
+
+_IN_PLACE = InPlaceOperator("add_relu_(Tensor(a!) x, Tensor y) -> ()", functional=_FORWARD, check=_check_in_place)

@@ -1,0 +1,1 @@
+"""Deformable aggregation of multi-camera, multi-scale features (Sparse4D)."""

@@ -1,0 +1,1 @@
+"""Deformable convolution (DCN and DCNv2), and its sampled taps."""

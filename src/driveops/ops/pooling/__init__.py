@@ -1,0 +1,1 @@
+"""The max pooling of a ResNet stem."""

@@ -1,0 +1,38 @@
+"""Reading the 3×3 window, for the forward and the backward kernels."""
+
+import math
+from typing import NamedTuple
+
+from driveops.cpu.kernel import inline
+from driveops.cpu.vector import Buffer, Vector, deinterleave, lanes, load, shift_in
+
+
+class Sizes(NamedTuple):
+    """Images of (height, width, channels). In torch's contiguous layout each channel is an image of its own."""
+
+    height: int
+    width: int
+    out_height: int
+    out_width: int
+    channels: int
+
+
+@inline
+def window_rows(x: Buffer, sizes: Sizes, image: int, y: int) -> tuple[Buffer, Buffer, Buffer]:
+    """The three input rows under output row `y`. A row beyond the edge repeats the middle one."""
+    pitch = sizes.width * sizes.channels
+    middle = (image * sizes.height + 2 * y) * pitch
+    return x + (middle - pitch if y else middle), x + middle, x + (middle + pitch if 2 * y + 1 < sizes.height else middle)
+
+
+@inline
+def split_row(row: Buffer, column: int, width: int, previous_right: Vector) -> tuple[Vector, Vector, Vector]:
+    """The left, centre and right taps of a vector of output columns, in a one-channel row; −inf beyond its ends."""
+    start, step = 2 * column, lanes(row)
+    if start + 2 * step <= width:
+        first, second = load(row, start), load(row, start + step)
+    else:
+        first = load(row, start, width - start, -math.inf)
+        second = load(row, start + step, width - start - step, -math.inf)
+    centre, right = deinterleave(first, second)
+    return shift_in(previous_right, right), centre, right
