@@ -90,6 +90,17 @@ def blend(corners: Corners, weights: Weights, channel: int, count: int) -> Vecto
 
 
 @inline
+def blend_row(corners: Corners, weights: Weights, target: Buffer, width: int) -> None:
+    """Writes `width` channels of a sample."""
+    step = lanes(target)
+    whole = width - width % step
+    for channel in range(0, whole, step):
+        store(target, channel, blend(corners, weights, channel, step))
+    if whole < width:
+        store(target, whole, blend(corners, weights, whole, width - whole), width - whole)
+
+
+@inline
 def derivatives(corners: Corners, cell: Cell, grad: Buffer, start: int, stop: int) -> tuple[float, Vector, Vector]:
     """Σ grad·sample over some channels, and, still spread over lanes, its derivatives by y and by x."""
     a = b = c = d = splat(grad, 0.0)

@@ -37,7 +37,9 @@ def _merged_axes(output: Tensor, a: Tensor, b: Tensor) -> list[_Axis]:
     axes = zip(output.shape, output.stride(), a.stride(), b.stride(), strict=True)
     merged: list[_Axis] = []
     for axis in sorted((axis for axis in axes if axis[0] > 1), key=lambda axis: axis[1]):
-        if merged and all(outer == merged[-1][0] * inner for outer, inner in zip(axis[1:], merged[-1][1:], strict=True)):
+        if merged and all(
+            outer == merged[-1][0] * inner for outer, inner in zip(axis[1:], merged[-1][1:], strict=True)
+        ):
             merged[-1] = (merged[-1][0] * axis[0], *merged[-1][1:])
         else:
             merged.append(axis)

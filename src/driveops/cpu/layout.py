@@ -1,5 +1,8 @@
 """Moving images between torch's layouts and the channels-last rows that sampling kernels read."""
 
+import contextlib
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -12,6 +15,22 @@ from driveops.cpu.vector import Buffer, lanes, load_strided, store, transpose_bl
 
 # Squares of this side use whole cache lines of both the source and the target.
 _SQUARE = 32
+
+
+def dense(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """The tensor, contiguous and of that dtype."""
+    return (tensor if tensor.dtype is dtype else tensor.to(dtype, memory_format=torch.contiguous_format)).contiguous()
+
+
+@contextlib.contextmanager
+def filling(output: Tensor, dtype: torch.dtype | None = None) -> Iterator[Tensor]:
+    """A contiguous tensor to compute `output` in. It is `output` itself where that will do."""
+    if output.is_contiguous() and dtype in (None, output.dtype):
+        yield output
+    else:
+        staged = memory.empty(output.numel(), dtype or output.dtype)
+        yield staged
+        output.copy_(staged.view(output.shape))
 
 
 def is_rows(image: Tensor) -> bool:

@@ -7,19 +7,21 @@ Every sum runs through the depth in order, one fused multiply-add a step. The re
 however rows, columns and (with CONTINUE) depth are cut into tiles.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from driveops.core import memory, settings
 from driveops.core.plan import ceil_div, spread
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import target
-from driveops.cpu.kernel import Share, helper, inline, kernel
+from driveops.cpu.kernel import Scratch, Share, helper, inline, kernel
 from driveops.cpu.vector import (
     Buffer,
     fma,
     lanes,
+    load,
     load_panel,
     load_strided,
     panel_width,
@@ -42,69 +44,87 @@ class Left(NamedTuple):
     depth_stride: int
 
 
-def pitch(width: int, panel: int) -> int:
-    """A row length for tiles: room for a last panel that overhangs, and an odd number of cache lines.
+class Matrix(NamedTuple):
+    """Rows that start `pitch` elements apart."""
 
-    Rows a power of two apart would all compete for the same few cache sets.
+    data: Any  # A tensor or a `Scratch` at the launch, a `Buffer` in the kernel.
+    pitch: int
+
+
+def scratch_matrix(rows: int, columns: int, dtype: torch.dtype) -> Matrix:
+    """A tile for each core, whose rows have room for a last panel that overhangs.
+
+    The pitch is an odd number of cache lines: rows a power of two apart would compete for the same few cache sets.
     """
-    return (ceil_div(width + panel, 16) | 1) * 16
+    pitch = (ceil_div(columns + target.current().panel_width(dtype), 16) | 1) * 16
+    return Matrix(Scratch(rows * pitch, dtype), pitch)
 
 
-def pack_panels(matrices: Tensor, sizes: tuple[int, ...], strides: tuple[int, ...]) -> Tensor:
-    """Packs a 5-D view (batch, batch, depth, depth, columns) as (batches, panels, depth, panel width).
+def pack_panels(matrices: Tensor) -> Tensor:
+    """Packs (batch, batch, taps, depth, columns) as (batches, taps, panels, depth, panel width).
 
-    The last panel is filled out with copies of the last column, whose products land in a tile's padding.
+    With one batch axis fewer, the taps are joined to the depth: (batch, panels, taps·depth, panel width). The last
+    panel is filled out with copies of the last column, whose products land in a tile's padding.
     """
-    dtype = compute_dtype(matrices.dtype)
+    dtype, joined = compute_dtype(matrices.dtype), matrices.dim() == 4
+    sizes, strides = (1,) * joined + tuple(matrices.shape), (0,) * joined + matrices.stride()
     width = target.current().panel_width(dtype)
-    panels, depth = sizes[0] * sizes[1] * ceil_div(sizes[4], width), sizes[2] * sizes[3]
-    packed = memory.empty(panels * depth * width, dtype)
-    plan = spread("panel column", panels * sizes[3], 4 * sizes[2] * width, settings.current_platform())
-    _pack(plan, matrices, sizes, strides, packed)
+    rows = sizes[0] * sizes[1] * ceil_div(sizes[4], width) * sizes[3]
+    packed = memory.empty(rows * sizes[2] * width, dtype)
+    plan = spread("panel row", rows, 4 * sizes[2] * width, settings.current_platform())
+    _pack(plan, matrices, sizes, strides, joined, packed)
     return packed
 
 
 @kernel
-def _pack(share: Share, matrices: Buffer, sizes: tuple[int, ...], strides: tuple[int, ...], packed: Buffer) -> None:
-    _, inner_batches, outer_depth, inner_depth, columns = sizes
+def _pack(
+    share: Share, matrices: Buffer, sizes: tuple[int, ...], strides: tuple[int, ...], joined: int, packed: Buffer
+) -> None:
+    _, inner_batches, taps, depth, columns = sizes
     width = panel_width(packed)
     panels = (columns + width - 1) // width
+    tap_step, panel_step = (depth, taps * depth) if joined else (panels * depth, depth)
     position = share.start
     while position < share.stop:
-        strip, first = divmod(position, inner_depth)
-        stop = min(inner_depth, first + share.stop - position)
+        strip, first = divmod(position, depth)
+        stop = min(depth, first + share.stop - position)
         batch, panel = divmod(strip, panels)
         matrix = matrices + (batch // inner_batches * strides[0] + batch % inner_batches * strides[1])
-        # In a convolution's weights the outer depth, the tap, is the contiguous axis; so it goes innermost here.
-        for inner in range(first, stop):
+        into = packed + (batch * panels * taps * depth + panel * panel_step) * width
+        # In a convolution's weights the tap is the contiguous axis, so it goes innermost here.
+        for step in range(first, stop):
             for lane in range(0, width, lanes(packed)):
                 column = min(panel * width + lane, columns - 1)
-                for outer in range(outer_depth):
-                    index = outer * strides[2] + inner * strides[3] + column * strides[4]
+                for tap in range(taps):
+                    index = tap * strides[2] + step * strides[3] + column * strides[4]
                     values = load_strided(matrix, index, strides[4], columns - column)
-                    store(packed, ((strip * outer_depth + outer) * inner_depth + inner) * width + lane, values)
+                    store(into, (tap * tap_step + step) * width + lane, values)
         position += stop - first
 
 
 @helper
+def pack_rows(matrix: Matrix, depth: int, columns: int, packed: Buffer) -> None:
+    """Packs a (depth, columns) matrix as (panels, depth, panel width), filled out with zeros."""
+    width = panel_width(packed)
+    for step in range(depth):
+        for panel in range((columns + width - 1) // width):
+            for lane in range(0, width, lanes(packed)):
+                column = panel * width + lane
+                values = load(matrix.data, step * matrix.pitch + column, columns - column)
+                store(packed, (panel * depth + step) * width + lane, values)
+
+
+@helper
 def multiply(
-    left: Left,
-    panels: Buffer,
-    panel_stride: int,
-    target: Buffer,
-    target_stride: int,
-    rows: int,
-    depth: int,
-    columns: int,
-    mode: int,
+    left: Left, panels: Buffer, panel_stride: int, sums: Matrix, rows: int, depth: int, columns: int, mode: int
 ) -> None:
-    """The (rows, depth) × (depth, columns) product. Each row of the target needs room for whole panels."""
-    width = panel_width(target)
+    """The (rows, depth) × (depth, columns) product. Each row of `sums` needs room for whole panels."""
+    width = panel_width(panels)
     for panel in range((columns + width - 1) // width):
         for row in range(0, rows, ROWS):
             block = Left(left.data + row * left.row_stride, left.row_stride, left.depth_stride)
-            sums = target + (row * target_stride + panel * width)
-            _micro_kernel(block, panels + panel * panel_stride, sums, target_stride, min(ROWS, rows - row), depth, mode)
+            into = sums.data + (row * sums.pitch + panel * width)
+            _micro_kernel(block, panels + panel * panel_stride, into, sums.pitch, min(ROWS, rows - row), depth, mode)
 
 
 @inline

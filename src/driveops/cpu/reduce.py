@@ -6,7 +6,8 @@ from driveops.core import memory, settings
 from driveops.core.plan import ceil_div, spread
 from driveops.core.tensors import compute_dtype
 from driveops.cpu.kernel import Share, kernel
-from driveops.cpu.vector import Buffer, lanes, load, splat, store, sum_lanes
+from driveops.cpu.rows import add_row, fill_row
+from driveops.cpu.vector import Buffer, lanes, load, splat, sum_lanes
 
 # Terms per partial sum. Short chains also keep the rounding error small.
 _ROWS_PER_CHUNK = 128
@@ -49,10 +50,7 @@ def _sum_rows(share: Share, values: Buffer, sums: Buffer, terms: int, chunks: in
         outer, chunk = divmod(row, chunks)
         width = min(inner - column, share.stop - position, _COLUMNS_AT_A_TIME)
         totals = sums + position
-        for i in range(0, width, lanes(sums)):
-            store(totals, i, splat(sums, 0.0), width - i)
+        fill_row(totals, 0.0, width)
         for term in range(chunk * _ROWS_PER_CHUNK, min(terms, (chunk + 1) * _ROWS_PER_CHUNK)):
-            addends = values + ((outer * terms + term) * inner + column)
-            for i in range(0, width, lanes(sums)):
-                store(totals, i, load(totals, i, width - i) + load(addends, i, width - i), width - i)
+            add_row(values + ((outer * terms + term) * inner + column), totals, width)
         position += width

@@ -15,3 +15,9 @@ def copy_row(source: Buffer, target: Buffer, width: int) -> None:
     """Also converts between half types and f32."""
     for i in range(0, width, lanes(source)):
         store(target, i, load(source, i, width - i), width - i)
+
+
+@inline
+def add_row(source: Buffer, target: Buffer, width: int) -> None:
+    for i in range(0, width, lanes(source)):
+        store(target, i, load(target, i, width - i) + load(source, i, width - i), width - i)

@@ -49,7 +49,9 @@ def current() -> Target:
         except RuntimeError:  # LLVM cannot list them on this system; the CPU's name implies them.
             features = ""
     target = Target(llvm.get_process_triple(), cpu, features, 0, 0, os.environ.get("DRIVEOPS_CHECK_BOUNDS") == "1")
-    native = "neon" if not target.is_x86 else "avx512" if target.has("avx512f") else "avx2" if target.has("avx") else "sse"
+    native = (
+        "neon" if not target.is_x86 else "avx512" if target.has("avx512f") else "avx2" if target.has("avx") else "sse"
+    )
     shape = os.environ.get("DRIVEOPS_VECTOR_SHAPE") or native
     checks.one_of("DRIVEOPS_VECTOR_SHAPE", shape, tuple(_SHAPES))
     vector_bytes, panel_vectors = _SHAPES[shape]

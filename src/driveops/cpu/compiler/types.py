@@ -131,7 +131,9 @@ def primitive(declaration: Any, *patterns: tuple[Any, ...]) -> Callable[[Callabl
             key = declaration
 
             def generic(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-                plain = [types.int64 if isinstance(each, types.Integer) else types.unliteral(each) for each in arguments]
+                plain = [
+                    types.int64 if isinstance(each, types.Integer) else types.unliteral(each) for each in arguments
+                ]
                 return signature(define(*plain)[0], *plain) if not keywords and matches(plain) else None
 
         def lower(context: Any, builder: Any, call: Any, values: list[Any]) -> Any:

@@ -82,7 +82,9 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     def for_shape(shape: torch.Size) -> Tensor:
         return passed if len(shape) == passed.dim() and shape == passed.shape else _UNBROADCAST.call(passed, shape)
 
-    return tuple(for_shape(shape) if needed else None for shape, needed in zip(ctx.shapes, ctx.needs_input_grad, strict=True))
+    return tuple(
+        for_shape(shape) if needed else None for shape, needed in zip(ctx.shapes, ctx.needs_input_grad, strict=True)
+    )
 
 
 _FORWARD = Operator(

@@ -21,12 +21,16 @@ _NO_WINNER = -1.0
 
 
 @kernel
-def route_planes(share: Share, sizes: Sizes, x: Buffer, grad: Buffer, grad_x: Buffer, winners: Buffer, pitch: int) -> None:
+def route_planes(
+    share: Share, sizes: Sizes, x: Buffer, grad: Buffer, grad_x: Buffer, winners: Buffer, pitch: int
+) -> None:
     _route(share, sizes, x, grad, grad_x, winners, pitch, _plane_winners, _write_plane_rows)
 
 
 @kernel
-def route_pixels(share: Share, sizes: Sizes, x: Buffer, grad: Buffer, grad_x: Buffer, winners: Buffer, pitch: int) -> None:
+def route_pixels(
+    share: Share, sizes: Sizes, x: Buffer, grad: Buffer, grad_x: Buffer, winners: Buffer, pitch: int
+) -> None:
     _route(share, sizes, x, grad, grad_x, winners, pitch, _pixel_winners, _write_pixel_rows)
 
 
@@ -69,7 +73,9 @@ def _challenge(best: Vector, winner: Vector, value: Vector, tap: Vector | float)
 
 
 @inline
-def _row_winner(left: Vector, centre: Vector, right: Vector, left_tap: Vector, right_tap: float) -> tuple[Vector, Vector]:
+def _row_winner(
+    left: Vector, centre: Vector, right: Vector, left_tap: Vector, right_tap: float
+) -> tuple[Vector, Vector]:
     """The best of one window row, and its column: 0, 1 or 2."""
     best, winner = _challenge(left, left_tap, centre, 1.0)
     return _challenge(best, winner, right, right_tap)

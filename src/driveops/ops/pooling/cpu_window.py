@@ -22,7 +22,11 @@ def window_rows(x: Buffer, sizes: Sizes, image: int, y: int) -> tuple[Buffer, Bu
     """The three input rows under output row `y`. A row beyond the edge repeats the middle one."""
     pitch = sizes.width * sizes.channels
     middle = (image * sizes.height + 2 * y) * pitch
-    return x + (middle - pitch if y else middle), x + middle, x + (middle + pitch if 2 * y + 1 < sizes.height else middle)
+    return (
+        x + (middle - pitch if y else middle),
+        x + middle,
+        x + (middle + pitch if 2 * y + 1 < sizes.height else middle),
+    )
 
 
 @inline

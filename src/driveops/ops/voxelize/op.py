@@ -26,7 +26,9 @@ def dynamic_voxelize(points: Tensor, voxel_size: Sequence[float], point_range: S
         (N, 3) int32 cells in (x, y, z) order; (−1, −1, −1) for a point that is outside the grid or not finite.
     """
     checks.tensors(points=points)
-    return _FORWARD.call(points, checks.floats("voxel_size", voxel_size, 3), checks.floats("point_range", point_range, 6))
+    return _FORWARD.call(
+        points, checks.floats("voxel_size", voxel_size, 3), checks.floats("point_range", point_range, 6)
+    )
 
 
 def voxel_grid_size(voxel_size: Sequence[float], point_range: Sequence[float]) -> tuple[int, int, int]:

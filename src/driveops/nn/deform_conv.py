@@ -1,0 +1,134 @@
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from driveops.core import checks
+from driveops.core.checks import IntOrInts
+from driveops.ops.deform_conv.op import deform_conv2d, window_arguments
+
+
+class _DeformConv(nn.Module):
+    """The parameters and settings that both forms have."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: IntOrInts,
+        stride: IntOrInts = 1,
+        padding: IntOrInts = 0,
+        dilation: IntOrInts = 1,
+        groups: int = 1,
+        bias: bool = True,
+        *,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.in_channels = checks.integer("in_channels", in_channels, minimum=1)
+        self.out_channels = checks.integer("out_channels", out_channels, minimum=1)
+        self.groups = checks.integer("groups", groups, minimum=1)
+        if in_channels % groups or out_channels % groups:
+            raise ValueError(
+                f"groups must divide in_channels {in_channels} and out_channels {out_channels}, got {groups}"
+            )
+        self.kernel_size = checks.integers("kernel_size", kernel_size, 2, minimum=1)
+        self.stride, sides, self.dilation = window_arguments(stride, padding, dilation)
+        self.padding = sides[::2] if sides[::2] == sides[1::2] else sides
+        shape = (out_channels, in_channels // groups, *self.kernel_size)
+        self.weight = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+        self.bias = nn.Parameter(torch.empty(out_channels, device=device, dtype=dtype)) if bias else None
+        _DeformConv.reset_parameters(self)
+
+    def reset_parameters(self) -> None:
+        """As `torch.nn.Conv2d` does."""
+        bound = 1 / math.sqrt(math.prod(self.weight.shape[1:]))
+        for parameter in (self.weight, self.bias):
+            if parameter is not None:
+                nn.init.uniform_(parameter, -bound, bound)
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, stride={self.stride}, "
+            f"padding={self.padding}, dilation={self.dilation}, groups={self.groups}, bias={self.bias is not None}"
+        )
+
+    def _convolve(self, input: Tensor, offset: Tensor, mask: Tensor | None) -> Tensor:
+        return deform_conv2d(input, offset, self.weight, self.bias, self.stride, self.padding, self.dilation, mask)
+
+
+class DeformConv2d(_DeformConv):
+    """`driveops.deform_conv2d` with its weight and bias. It has torchvision's arguments and state dict."""
+
+    def forward(self, input: Tensor, offset: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self._convolve(input, offset, mask)
+
+
+class DeformConv2dPack(_DeformConv):
+    """A deformable convolution that predicts its own offsets, and so can stand in for `torch.nn.Conv2d`.
+
+    It loads the state dict of mmcv's DCNv2 layer, and with ``modulated=False, bias=False`` that of its DCN layer.
+
+    Args:
+        offset_groups: How many groups of input channels have offsets of their own.
+        modulated: Whether a mask is predicted too.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: IntOrInts,
+        stride: IntOrInts = 1,
+        padding: IntOrInts = 0,
+        dilation: IntOrInts = 1,
+        groups: int = 1,
+        bias: bool = True,
+        *,
+        offset_groups: int = 1,
+        modulated: bool = True,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__(
+            in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias, device=device, dtype=dtype
+        )
+        self.offset_groups, self.modulated = checks.integer("offset_groups", offset_groups, minimum=1), modulated
+        if in_channels % offset_groups:
+            raise ValueError(f"offset_groups must divide in_channels {in_channels}, got {offset_groups}")
+        predicted = (3 if modulated else 2) * offset_groups * math.prod(self.kernel_size)
+        window: Any = (self.kernel_size, self.stride, self.padding if len(self.padding) == 2 else 0, self.dilation)
+        self.conv_offset = nn.Conv2d(in_channels, predicted, *window, device=device, dtype=dtype)
+        self._reset_offsets()
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self._reset_offsets()
+
+    def forward(self, input: Tensor) -> Tensor:
+        if len(self.padding) == 2:
+            predicted = self.conv_offset(input)
+        else:
+            predicted = self.conv_offset(nn.functional.pad(input, self.padding[2:] + self.padding[:2]))
+        if not self.modulated:
+            return self._convolve(input, predicted, None)
+        offsets = 2 * self.conv_offset.out_channels // 3
+        return self._convolve(input, predicted[:, :offsets], predicted[:, offsets:].sigmoid())
+
+    def _reset_offsets(self) -> None:
+        """Training starts from an undeformed kernel."""
+        for parameter in self.conv_offset.parameters():
+            nn.init.zeros_(parameter)
+
+    # mmcv looks for the old key names in any checkpoint of a lower version.
+    _version = 2
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any, **named: Any) -> None:
+        """mmcv's oldest checkpoints keep the predictor of a layer ``P`` beside it, as ``P_offset``."""
+        for name in ("weight", "bias"):
+            old, new = f"{prefix[:-1]}_offset.{name}", f"{prefix}conv_offset.{name}"
+            if new not in state_dict and old in state_dict:
+                state_dict[new] = state_dict.pop(old)
+        super()._load_from_state_dict(state_dict, prefix, *rest, **named)

@@ -1,0 +1,108 @@
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from driveops.core import checks
+from driveops.core.gradient import define_backward
+from driveops.core.operator import Operator
+from driveops.core.plan import Plan
+from driveops.core.platform import Platform
+from driveops.core.tensors import autocast
+from driveops.ops.aggregation import reference
+from driveops.ops.aggregation.maps import read_maps
+from driveops.ops.aggregation.plan import plan_anchors
+from driveops.ops.aggregation.sizes import measure
+
+
+def deformable_aggregation(
+    features: Tensor, spatial_shapes: Tensor, level_starts: Tensor, locations: Tensor, weights: Tensor
+) -> Tensor:
+    """Sparse4D's weighted sum of bilinear samples over P key points, M cameras and L levels.
+
+    Under autocast `features` keeps its dtype, and `locations` and `weights` take f32.
+
+    Args:
+        features: (B, S, C), all maps flattened, as `flatten_feature_maps` makes them.
+        spatial_shapes: (M, L, 2) integers, the height and width of each map.
+        level_starts: (M, L) integers, the row of S where each map begins.
+        locations: (B, A, P, M, 2), as (x, y) with the image from 0 to 1. One that is not strictly inside is skipped.
+            Of the dtype of `features`, or f32.
+        weights: (B, A, P, M, L, G), for G equal groups of consecutive channels. Of the dtype of `features`, or f32.
+
+    Returns:
+        (B, A, C).
+    """
+    checks.tensors(
+        features=features,
+        spatial_shapes=spatial_shapes,
+        level_starts=level_starts,
+        locations=locations,
+        weights=weights,
+    )
+    return _FORWARD.call(features, spatial_shapes, level_starts, locations, weights)
+
+
+def flatten_feature_maps(levels: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+    """The `features`, `spatial_shapes` and `level_starts` of `deformable_aggregation`.
+
+    Args:
+        levels: L tensors of shape (B, M, C, H, W), which differ only in H and W.
+
+    Returns:
+        (B, S, C) features in the order camera, level, y, x, and the two int64 tables on their device.
+    """
+    if not isinstance(levels, (list, tuple)):
+        raise TypeError(f"levels must be a list of tensors, got {type(levels).__name__}")
+    if len(levels) == 0:
+        raise ValueError("levels must hold at least one tensor, got none")
+    for index, level in enumerate(levels):
+        name = f"levels[{index}]"
+        checks.tensors(**{name: level})
+        checks.rank(name, level, 5, "(B, M, C, H, W)")
+        checks.shape(name, level, (*levels[0].shape[:3], *level.shape[3:]), "(B, M, C, H, W)")
+        checks.dtype(name, level, (levels[0].dtype,))
+        checks.same_device("levels[0]", levels[0], **{name: level})
+
+    features = torch.cat([level.flatten(3).transpose(2, 3) for level in levels], dim=2).flatten(1, 2)
+    cameras, shapes = levels[0].shape[1], [list(level.shape[3:]) for level in levels]
+    starts = list(itertools.accumulate([height * width for height, width in shapes] * cameras, initial=0))[:-1]
+    spatial_shapes = torch.tensor(shapes, dtype=torch.int64, device=features.device).repeat(cameras, 1, 1)
+    level_starts = torch.tensor(starts, dtype=torch.int64, device=features.device).view(cameras, len(levels))
+    return features.contiguous(), spatial_shapes, level_starts
+
+
+def _infer(features: Tensor, *rest: Tensor) -> Tensor:
+    sizes = measure(features, *rest)
+    return features.new_empty((sizes.batch, sizes.anchors, sizes.channels))
+
+
+def _validate(features: Tensor, spatial_shapes: Tensor, level_starts: Tensor, *_: Tensor) -> None:
+    # Reading a GPU's tables would stall its stream. There, a map that is out of range is skipped.
+    if not features.is_cuda:
+        read_maps(spatial_shapes, level_starts, features.shape[1])
+
+
+def _plan(platform: Platform, *arguments: Tensor) -> Plan:
+    return plan_anchors(measure(*arguments), arguments[0].itemsize, platform)
+
+
+def _autocast(
+    _: torch.dtype, features: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
+) -> tuple[Any, ...]:
+    return features, shapes, starts, autocast(locations, torch.float32), autocast(weights, torch.float32)
+
+
+_FORWARD = Operator(
+    "deformable_aggregation(Tensor features, Tensor spatial_shapes, Tensor level_starts, Tensor locations, "
+    "Tensor weights) -> Tensor",
+    package=__package__,
+    infer=_infer,
+    reference=reference.deformable_aggregation,
+    plan=_plan,
+    validate=_validate,
+    autocast=_autocast,
+)
+define_backward(_FORWARD, "features", "locations", "weights")

@@ -1,0 +1,67 @@
+"""The forward kernels."""
+
+from driveops.cpu.kernel import Share, kernel
+from driveops.cpu.layout import transpose
+from driveops.cpu.matmul import CONTINUE, Left, Matrix, multiply
+from driveops.cpu.rows import copy_row
+from driveops.cpu.vector import Buffer, panel_width
+from driveops.ops.deform_conv.cpu_sampling import Sampler, sample_columns, sample_tap
+from driveops.ops.deform_conv.geometry import Geometry
+
+
+@kernel
+def convolve(
+    share: Share,
+    g: Geometry,
+    pixels_per_unit: int,
+    run: int,
+    sampler: Sampler,
+    panels: Buffer,
+    bias: Buffer,
+    output: Buffer,
+    channels_last: int,
+    columns: Matrix,
+    sums: Matrix,
+) -> None:
+    """Samples a (tile, run) piece of the column matrix and multiplies it while it is in the cache."""
+    depth, outputs, width = g.taps * g.channels // g.groups, g.out_channels // g.groups, panel_width(panels)
+    group_panels = (outputs + width - 1) // width
+    stop = share.stop * pixels_per_unit
+    for first in range(share.start * pixels_per_unit, stop, share.tile):
+        count = min(share.tile, stop - first)
+        for group in range(g.groups):
+            for row in range(count):
+                copy_row(bias + group * outputs, sums.data + row * sums.pitch, outputs)
+            for start in range(0, depth, run):
+                end = min(start + run, depth)
+                sample_columns(g, sampler, first, count, group, start, end, columns.data, columns.pitch)
+                weights = panels + (group * group_panels * depth + start) * width
+                samples = Left(columns.data, columns.pitch, 1)
+                multiply(samples, weights, depth * width, sums, count, end - start, outputs, CONTINUE)
+
+            if channels_last:
+                for row in range(count):
+                    into = output + ((first + row) * g.out_channels + group * outputs)
+                    copy_row(sums.data + row * sums.pitch, into, outputs)
+                continue
+            done = 0
+            while done < count:
+                image, pixel = divmod(first + done, g.pixels)
+                in_image = min(count - done, g.pixels - pixel)
+                into = output + ((image * g.out_channels + group * outputs) * g.pixels + pixel)
+                transpose(sums.data + done * sums.pitch, sums.pitch, into, g.pixels, in_image, outputs)
+                done += in_image
+
+
+@kernel
+def unfold(share: Share, g: Geometry, sampler: Sampler, output: Buffer) -> None:
+    """Fills (N, Ho, kh, Wo, kw, C)."""
+    shared_channels, pitch = g.channels // g.offset_groups, g.kernel_width * g.channels
+    for unit in range(share.start, share.stop):
+        image, row = divmod(unit, g.out_height)
+        for tap in range(g.taps):
+            i, j = divmod(tap, g.kernel_width)
+            into = output + ((unit * g.kernel_height + i) * g.out_width * pitch + j * g.channels)
+            for channel in range(0, g.channels, shared_channels):
+                first = row * g.out_width
+                sample_tap(g, sampler, image, first, g.out_width, tap, channel, shared_channels, into + channel, pitch)
