@@ -9,6 +9,8 @@ from torch import Tensor
 
 from driveops.core import settings
 
+DESCRIPTIONS = {"cpu": "Numba kernel", "gpu": "Triton kernel", "reference": "plain PyTorch"}
+
 
 def choose(tensor: Tensor) -> str:
     """The backend for an operator whose first argument is `tensor`: "cpu" or "reference"."""

@@ -49,10 +49,10 @@ class InPlaceOperator(Operator):
 
     def _run_with_autograd(self, keyset: torch.DispatchKeySet, *arguments: Any) -> None:
         target = arguments[0]
-        if torch.is_grad_enabled() and target.requires_grad:
-            # Autograd would refuse these too, but only after they had been overwritten.
-            if (target if target._base is None else target._base).is_leaf:
-                raise RuntimeError(f"{self.name} cannot overwrite a leaf tensor that requires grad, or a view of one")
+        base = target if target._base is None else target._base
+        # Autograd would refuse these too, but only after they had been overwritten.
+        if torch.is_grad_enabled() and target.requires_grad and base.is_leaf:
+            raise RuntimeError(f"{self.name} cannot overwrite a leaf tensor that requires grad, or a view of one")
         super()._run_with_autograd(keyset, *arguments)
 
     def _run_reference(self, *arguments: Any) -> None:

@@ -99,8 +99,9 @@ class DeformConv2dPack(_DeformConv):
         if in_channels % offset_groups:
             raise ValueError(f"offset_groups must divide in_channels {in_channels}, got {offset_groups}")
         predicted = (3 if modulated else 2) * offset_groups * math.prod(self.kernel_size)
-        window: Any = (self.kernel_size, self.stride, self.padding if len(self.padding) == 2 else 0, self.dilation)
-        self.conv_offset = nn.Conv2d(in_channels, predicted, *window, device=device, dtype=dtype)
+        window: dict[str, Any] = {"kernel_size": self.kernel_size, "stride": self.stride, "dilation": self.dilation}
+        window["padding"] = self.padding if len(self.padding) == 2 else 0
+        self.conv_offset = nn.Conv2d(in_channels, predicted, **window, device=device, dtype=dtype)
         self._reset_offsets()
 
     def reset_parameters(self) -> None:
@@ -121,14 +122,3 @@ class DeformConv2dPack(_DeformConv):
         """Training starts from an undeformed kernel."""
         for parameter in self.conv_offset.parameters():
             nn.init.zeros_(parameter)
-
-    # mmcv looks for the old key names in any checkpoint of a lower version.
-    _version = 2
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any, **named: Any) -> None:
-        """mmcv's oldest checkpoints keep the predictor of a layer ``P`` beside it, as ``P_offset``."""
-        for name in ("weight", "bias"):
-            old, new = f"{prefix[:-1]}_offset.{name}", f"{prefix}conv_offset.{name}"
-            if new not in state_dict and old in state_dict:
-                state_dict[new] = state_dict.pop(old)
-        super()._load_from_state_dict(state_dict, prefix, *rest, **named)

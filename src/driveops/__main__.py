@@ -1,0 +1,3 @@
+from driveops.cli import main
+
+main()

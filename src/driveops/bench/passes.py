@@ -1,0 +1,66 @@
+"""Running one pass of a function, and judging its results."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from driveops.bench.workload import Function, Pass
+from driveops.core.settings import backend
+
+Call = Callable[[], list[Tensor]]
+
+# Relative to a tensor's largest value: two roundings for the half types, and a sum of 10⁴ to 10⁵ terms otherwise.
+TOLERANCES = {torch.float64: 1e-12, torch.float32: 1e-4, torch.float16: 2**-9, torch.bfloat16: 2**-6}
+
+
+def make_call(function: Function, arguments: Sequence[Any], which: Pass, grad: Tensor | None = None) -> Call:
+    """A call that returns the pass's outputs and gradients. It has its own copy of any argument that it overwrites."""
+    if getattr(function, "__name__", "").endswith("_"):
+        arguments = [arguments[0].clone(), *arguments[1:]]
+    if which == "forward":
+        return lambda: _as_list(function(*arguments))
+    arguments = [each.detach().requires_grad_() if is_float(each) else each for each in arguments]
+    inputs = [each for each in arguments if is_float(each)]
+
+    def gradients(output: Tensor, keep: bool) -> list[Tensor]:
+        found = torch.autograd.grad(output, inputs, grad, retain_graph=keep, allow_unused=True)
+        return [each for each in found if each is not None]
+
+    def train() -> list[Tensor]:
+        output = _as_list(function(*arguments))[0]
+        return [output.detach(), *gradients(output, keep=False)]
+
+    if which == "train":
+        return train
+    kept = _as_list(function(*arguments))[0]
+    return lambda: gradients(kept, keep=True)
+
+
+def reference_results(function: Function, arguments: Sequence[Any], which: Pass, grad: Tensor | None) -> list[Tensor]:
+    with backend("reference"):
+        return make_call(function, arguments, which, grad)()
+
+
+def relative_error(results: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
+    """The worst of each tensor's largest error over its largest value. Integers are right or infinitely wrong."""
+    worst = 0.0
+    for result, wanted in zip(results, expected, strict=True):
+        if result.shape == wanted.shape and torch.equal(result, wanted):
+            continue
+        if result.shape != wanted.shape or not wanted.is_floating_point():
+            return math.inf
+        wanted = wanted.to(torch.promote_types(wanted.dtype, torch.float32))
+        error = float((result - wanted).abs_().max() / wanted.abs().max())
+        worst = max(worst, math.inf if math.isnan(error) else error)
+    return worst
+
+
+def is_float(argument: Any) -> bool:
+    return isinstance(argument, Tensor) and argument.is_floating_point()
+
+
+def _as_list(result: Any) -> list[Tensor]:
+    return [result] if isinstance(result, Tensor) else list(result)

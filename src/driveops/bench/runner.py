@@ -1,0 +1,126 @@
+"""From a workload to rows: check, then time."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from driveops.bench import passes
+from driveops.bench.machine import Limits
+from driveops.bench.passes import TOLERANCES, Call
+from driveops.bench.timing import interleave, peak_bytes
+from driveops.bench.workload import Pass, Peer, Workload
+
+OURS = "driveops"
+
+# Peers round their coordinates in other ways, and sum half types as halves.
+_PEER_TOLERANCES = {torch.float64: 1e-6, torch.float32: 1e-2, torch.float16: 0.5, torch.bfloat16: 0.5}
+_PRODUCTS_PER_PASS = {"forward": 1, "backward": 2, "train": 3}
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    name: str
+    milliseconds: float
+    spread: float
+    peak_bytes: int | None  # None for a peer that does not use torch's allocator.
+    yardstick: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    operator: str
+    case: str
+    which: Pass
+    dtype: str
+    error: float
+    ours: Result
+    peers: list[Result]
+    left_out: dict[str, str]  # Peers, and why.
+    limit: str  # "copy" or "matrix", whichever binds.
+    share_of_limit: float
+
+    @property
+    def best_peer(self) -> Result | None:
+        return min((peer for peer in self.peers if not peer.yardstick), key=lambda p: p.milliseconds, default=None)
+
+
+def run(workload: Workload, dtype: torch.dtype, device: torch.device, limits: Limits, seconds: float) -> Iterator[Row]:
+    torch.manual_seed(0)
+    arguments = [
+        _placed(argument, torch.float32 if index in workload.coordinates and dtype.itemsize == 2 else dtype, device)
+        for index, argument in enumerate(workload.make_arguments())
+    ]
+    output = passes.make_call(workload.function, arguments, "forward")()[0]
+    grad = torch.randn_like(output) if output.is_floating_point() else None
+    for which in workload.passes:
+        calls = {OURS: passes.make_call(workload.function, arguments, which, grad)}
+        results = calls[OURS]()
+        expected = passes.reference_results(workload.function, arguments, which, grad)
+        error = passes.relative_error(results, expected)
+        if error > TOLERANCES[dtype]:
+            raise ArithmeticError(f"{workload.operator} {workload.case} {which} is off the reference by {error:.1e}")
+
+        left_out = {}
+        for peer in workload.peers:
+            if (peer.trains or which == "forward") and not (peer.cpu_f32_only and not _is_cpu_f32(dtype, device)):
+                try:
+                    calls[peer.name] = _checked_peer(peer, arguments, which, grad, expected, dtype)
+                except ImportError:
+                    left_out[peer.name] = "not installed"
+                except Exception as failure:  # A peer may fail in any way, and the others should still be timed.
+                    left_out[peer.name] = str(failure).strip().partition("\n")[0][:100] or type(failure).__name__
+
+        floors = _floors(workload, arguments, which, results, limits)
+        del results, expected
+        timings, peers = interleave(calls, device, seconds), {peer.name: peer for peer in workload.peers}
+        ours, *others = [
+            Result(
+                name,
+                *timings[name],
+                peak_bytes(call, device) if name == OURS or peers[name].uses_torch else None,
+                name != OURS and peers[name].yardstick,
+            )
+            for name, call in calls.items()
+        ]
+        limit = max(floors, key=floors.__getitem__)
+        share, dtype_name = 1e3 * floors[limit] / ours.milliseconds, str(dtype).removeprefix("torch.")
+        yield Row(workload.operator, workload.case, which, dtype_name, error, ours, others, left_out, limit, share)
+
+
+def _placed(argument: Any, dtype: torch.dtype, device: torch.device) -> Any:
+    if not isinstance(argument, Tensor):
+        return argument
+    return argument.to(device, dtype if argument.is_floating_point() else None)
+
+
+def _is_cpu_f32(dtype: torch.dtype, device: torch.device) -> bool:
+    return dtype is torch.float32 and device.type == "cpu"
+
+
+def _checked_peer(
+    peer: Peer, arguments: list[Any], which: Pass, grad: Tensor | None, expected: list[Tensor], dtype: torch.dtype
+) -> Call:
+    call = passes.make_call(peer.prepare(*arguments), arguments, which, grad)
+    results = call()
+    # Only the first result: a gradient jumps where a sample crosses a pixel, and peers round differently.
+    if peer.checked and (error := passes.relative_error(results[:1], expected[:1])) > _PEER_TOLERANCES[dtype]:
+        raise ArithmeticError(f"its result is off by {error:.1e}")
+    return call
+
+
+def _floors(
+    workload: Workload, arguments: list[Any], which: Pass, results: list[Tensor], limits: Limits
+) -> dict[str, float]:
+    """Seconds to read each input and write each result once, and to do the matrix products."""
+    tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
+    read = workload.bytes_read(*arguments) if workload.bytes_read else sum(tensor.nbytes for tensor in tensors)
+    written = sum(each.nbytes for each in {result.data_ptr(): result for result in results}.values())
+    incoming_gradient = results[0].nbytes if which == "train" else 0
+    flops = workload.flops(*arguments) * _PRODUCTS_PER_PASS[which] if workload.flops else 0
+    return {
+        "copy": (read + written + incoming_gradient) / limits.bytes_per_second,
+        "matrix": flops / limits.flops_per_second,
+    }

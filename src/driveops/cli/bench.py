@@ -1,0 +1,63 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from driveops.cli import console, output
+from driveops.cli.console import Dtype
+from driveops.core import checks
+
+_PACKAGES = ("driveops", "torch", "numba", "triton", "torchvision", "mmcv", "onnxruntime", "openvino")
+
+
+def bench(
+    operators: Annotated[list[str] | None, typer.Argument(help="Only these operators.", show_default=False)] = None,
+    every_case: Annotated[bool, typer.Option("--all", help="Also the cases beyond the headline ones.")] = False,
+    case: Annotated[str | None, typer.Option(help="Only the cases, headline or not, whose name holds this.")] = None,
+    dtype: Annotated[list[Dtype] | None, typer.Option(help="May be repeated. The default is f32.")] = None,
+    device: Annotated[str, typer.Option(help="cpu, cuda, cuda:1, …")] = "cpu",
+    seconds: Annotated[float, typer.Option(min=0, help="Time a row for this long, and at least five rounds.")] = 3.0,
+    path: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The JSON file; the chart goes beside it.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
+) -> None:
+    """Check the operators, and time them against the peers that are installed."""
+    from driveops.bench import machine, report, runner, scene
+    from driveops.bench.workloads import all_workloads
+
+    workloads, where, dtypes = all_workloads(), console.parse_device(device), dtype or [Dtype.f32]
+    for name in operators or ():
+        checks.one_of("an operator", name, sorted({each.operator for each in workloads}))
+    workloads = [each for each in workloads if not operators or each.operator in operators]
+    chosen = [each for each in workloads if (case in each.case if case else every_case or each.headline)]
+    if not chosen:
+        raise ValueError(f"--case must be part of one of {sorted({each.case for each in workloads})}, got {case!r}")
+    json_path, chart_path = output.choose_paths(path, "driveops-bench", (".json", ".png"), force)
+
+    rows: list[runner.Row] = []
+    limits = {}
+    with console.progress(len(dtypes) * (1 + len(chosen))) as begin:
+        for each in dtypes:
+            begin("measuring the machine's limits")
+            limits[each] = machine.measure_limits(where, each.torch)
+            for workload in chosen:
+                begin(f"{workload.operator} {workload.case}, {each}")
+                rows += runner.run(workload, each.torch, where, limits[each], seconds)
+
+    setting: dict[str, Any] = {
+        "machine": machine.describe(where),
+        "data": scene.source(),
+        "versions": machine.versions(*_PACKAGES),
+        "limits": {name: limit._asdict() for name, limit in limits.items()},
+    }
+    console.show(f"{setting['machine']}; {setting['data']}", ", ".join(map(" ".join, setting["versions"].items())))
+    for name, (bandwidth, rate) in limits.items():
+        console.show(f"Limits for {name}: copy {bandwidth / 1e9:.0f} GB/s, matrix {rate / 1e9:,.0f} GFLOP/s")
+    console.show(report.table(rows))
+    for operator, peer, reason in dict.fromkeys((row.operator, *why) for row in rows for why in row.left_out.items()):
+        console.show(f"Left out for {operator}: {peer} ({reason})")
+    chart = report.chart(setting["machine"], rows)
+    output.write(json_path, report.as_json(setting, rows), force)
+    output.write(chart_path, chart, force)
+    console.show(f"Wrote {json_path} and {chart_path}")

@@ -1,0 +1,1 @@
+"""`driveops demo`: one training step on one frame, a table and a picture."""

@@ -1,0 +1,42 @@
+"""From a frame to what the network reads."""
+
+import dataclasses
+
+import torch
+from torch import Tensor
+
+from driveops.data import Camera, Frame
+from driveops.data.rig import surround_rig
+
+IMAGE_SIZE = (256, 704)
+_FARTHEST_DRAWN = 60.0  # Metres
+
+
+def network_cameras(frame: Frame) -> tuple[Camera, ...]:
+    """The frame's cameras at the network's image size. A frame that has none gets six views of its scan."""
+    cameras = frame.cameras or tuple(_view_of_scan(camera, frame.points[:, :3]) for camera in surround_rig())
+    return tuple(_fitted(camera) for camera in cameras)
+
+
+def _fitted(camera: Camera) -> Camera:
+    """Scaled to cover IMAGE_SIZE, and cropped: the sky goes, as in Sparse4D."""
+    _, height, width = camera.image.shape
+    scale = max(IMAGE_SIZE[0] / height, IMAGE_SIZE[1] / width)
+    size = (round(scale * height), round(scale * width))
+    image = torch.nn.functional.interpolate(camera.image[None].float(), size, mode="bilinear", antialias=True)[0]
+    top, left = (size[0] - IMAGE_SIZE[0]) * 3 // 4, (size[1] - IMAGE_SIZE[1]) // 2
+    change = torch.tensor([[size[1] / width, 0, -left], [0, size[0] / height, -top], [0, 0, 1]])
+    image = image[:, top : top + IMAGE_SIZE[0], left : left + IMAGE_SIZE[1]].round().to(torch.uint8)
+    return dataclasses.replace(camera, intrinsics=change @ camera.intrinsics, image=image)
+
+
+def _view_of_scan(camera: Camera, points: Tensor) -> Camera:
+    """Nearer points are brighter."""
+    _, height, width = camera.image.shape
+    locations = camera.project(points)
+    seen = ((locations > 0) & (locations < 1)).all(dim=1)
+    x, y = (locations[seen] * torch.tensor([width - 1, height - 1])).long().unbind(1)
+    brightness = 255 * (1 - points[seen].norm(dim=1) / _FARTHEST_DRAWN).clamp(min=0.2)
+    plane = torch.zeros(height * width).scatter_reduce(0, y * width + x, brightness, "amax").view(1, height, width)
+    image = torch.nn.functional.max_pool2d(plane, 3, 1, 1).to(torch.uint8).expand(3, -1, -1)
+    return dataclasses.replace(camera, name=f"{camera.name} (drawn from the scan)", image=image)

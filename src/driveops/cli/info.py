@@ -1,0 +1,34 @@
+import torch
+from rich import box
+from rich.table import Table
+
+import driveops
+from driveops.cli import console
+from driveops.core import backends
+from driveops.core.operator import OPERATORS
+from driveops.core.platform import host
+from driveops.cpu import cache, target
+
+_FEATURES = ("sse4.2", "avx", "avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512bf16", "neon", "fullfp16", "sve")
+
+
+def info() -> None:
+    """Show versions, the processor, and the backend that each operator has on each device."""
+    from driveops.bench import machine
+
+    versions = {"driveops": driveops.__version__, **machine.versions("torch", "numba", "llvmlite", "numpy", "triton")}
+    devices = [torch.device("cpu")]
+    if (accelerator := torch.accelerator.current_accelerator(check_available=True)) is not None:
+        devices += [torch.device(accelerator.type, index) for index in range(torch.accelerator.device_count())]
+    console.show(
+        ", ".join(map(" ".join, versions.items())),
+        f"CPU: {machine.describe(devices[0])}, {host().fast_memory // 1024} kB of L2 a core",
+        f"CPU features: {' '.join(filter(target.current().has, _FEATURES)) or 'none that the kernels use'}",
+        *(f"{device}: {machine.describe(device)}" for device in devices if device.type == "cuda"),
+        f"Kernel cache: {cache.folder()}",
+    )
+    table = Table("Operator", *map(str, devices), box=box.SIMPLE_HEAD)
+    for name in sorted(OPERATORS.keys() & set(driveops.__all__)):
+        probes = [torch.empty(0, device=device) for device in devices]
+        table.add_row(name, *(backends.DESCRIPTIONS[OPERATORS[name].backend_for(probe)] for probe in probes))
+    console.show(table)

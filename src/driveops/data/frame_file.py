@@ -1,0 +1,90 @@
+"""frame.json: a scan, its cameras and its boxes. docs/command-line.md has the format."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from driveops.data.frame import Camera, Frame
+from driveops.data.scan_file import read_scan
+
+
+def read_frame(path: str | os.PathLike[str], *, columns: int | None = None) -> Frame:
+    """A frame from a frame.json, from the folder that holds one, or from a bare scan.
+
+    Args:
+        columns: As for `read_scan`.
+    """
+    path = Path(path)
+    if path.is_dir():
+        path /= "frame.json"
+    if path.suffix.lower() != ".json":
+        return Frame(read_scan(path, columns=columns))
+    try:
+        document = _Entry(json.loads(path.read_bytes()), path, "")
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path}: not valid JSON: {error}") from None
+
+    boxes = document.entries("boxes")
+    return Frame(
+        points=read_scan(document.file("lidar"), columns=columns),
+        cameras=tuple(_read_camera(camera) for camera in document.entries("cameras")),
+        boxes=torch.stack([box.numbers("box", (7,)) for box in boxes]) if boxes else torch.zeros(0, 7),
+        labels=tuple(box.text("label") for box in boxes),
+    )
+
+
+def _read_camera(camera: "_Entry") -> Camera:
+    intrinsics, lidar_to_camera = camera.numbers("intrinsics", (3, 3)), camera.numbers("lidar_to_camera", (4, 4))
+    file = camera.file("image")
+    try:
+        with Image.open(file) as image:
+            pixels = np.array(image.convert("RGB"))
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise ValueError(f"{file}: cannot be read as an image: {error}") from None
+    return Camera(camera.text("name"), intrinsics, lidar_to_camera, torch.from_numpy(pixels).permute(2, 0, 1))
+
+
+class _Entry:
+    """A JSON object whose errors say where in the file it stands."""
+
+    def __init__(self, fields: Any, path: Path, place: str) -> None:
+        if not isinstance(fields, dict):
+            raise ValueError(f"{path}: {place.rstrip('.') or 'the file'} must be an object, got {fields!r:.60}")
+        self._fields, self._path, self._place = fields, path, place
+
+    def text(self, key: str) -> str:
+        value = self._fields.get(key)
+        if not isinstance(value, str) or not value:
+            raise self._wrong(key, "a string")
+        return value
+
+    def file(self, key: str) -> Path:
+        file = self._path.parent / self.text(key).replace("\\", "/")
+        if not file.is_file():
+            raise self._wrong(key, f"the name of a file, counted from {self._path.parent.resolve()}")
+        return file
+
+    def numbers(self, key: str, shape: tuple[int, ...]) -> Tensor:
+        try:
+            values = torch.tensor(self._fields[key], dtype=torch.float32)
+        except (KeyError, TypeError, ValueError, RuntimeError, OverflowError):
+            values = None
+        if values is None or values.shape != shape or not values.isfinite().all():
+            raise self._wrong(key, "×".join(map(str, shape)) + " finite numbers")
+        return values
+
+    def entries(self, key: str) -> list["_Entry"]:
+        items = [] if self._fields.get(key) is None else self._fields[key]
+        if not isinstance(items, list):
+            raise self._wrong(key, "a list")
+        return [_Entry(item, self._path, f"{self._place}{key}[{index}].") for index, item in enumerate(items)]
+
+    def _wrong(self, key: str, expected: str) -> ValueError:
+        found = f"{self._fields[key]!r:.60}" if key in self._fields else "nothing"
+        return ValueError(f"{self._path}: {self._place}{key} must be {expected}, got {found}")

@@ -1,0 +1,51 @@
+"""Rays cast at upright boxes that stand on flat ground."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from driveops.data.frame import box_corners, turn
+
+GROUND_Z = -1.84  # The LiDAR is the origin, on the car's roof.
+GROUND, SKY = -1, -2
+
+
+class Hits(NamedTuple):
+    """What each of R rays met first."""
+
+    distance: Tensor  # (R,); infinite for the sky.
+    box: Tensor  # (R,): a box's number, GROUND or SKY.
+    axis: Tensor  # (R,): which of the box's axes the face is normal to.
+
+
+def cast_rays(directions: Tensor, boxes: Tensor) -> Hits:
+    """Casts (R, 3) unit vectors from the origin at (K, 7) boxes, none of which stands over or under it."""
+    downwards = directions[:, 2] < 0
+    distance = torch.where(downwards, GROUND_Z / directions[:, 2], math.inf)
+    struck = torch.where(downwards, GROUND, SKY)
+    axis = torch.full_like(struck, 2)
+
+    # With the rays sorted by bearing, those that can meet a box are one run. Two turns let a run cross ±π.
+    bearings, order = torch.atan2(directions[:, 1], directions[:, 0]).sort()
+    bearings, order = torch.cat((bearings, bearings + 2 * math.pi)), order.repeat(2)
+    runs = torch.searchsorted(bearings, _bearing_ranges(boxes))
+    for number, (box, (start, stop)) in enumerate(zip(boxes, runs.tolist(), strict=True)):
+        rays = order[start:stop]
+        along, centre = turn(directions[rays], -box[6]), turn(box[:3], -box[6])
+        first, second = (centre - box[3:6] / 2) / along, (centre + box[3:6] / 2) / along
+        enters, face = torch.minimum(first, second).max(dim=1)
+        met = (enters > 0) & (enters < torch.maximum(first, second).amin(dim=1)) & (enters < distance[rays])
+        rays = rays[met]
+        distance[rays], struck[rays], axis[rays] = enters[met], number, face[met]
+    return Hits(distance, struck, axis)
+
+
+def _bearing_ranges(boxes: Tensor) -> Tensor:
+    """(K, 2): the first bearing of each box, from −π to π, and its last."""
+    centre = torch.atan2(boxes[:, 1], boxes[:, 0])
+    corners = turn(box_corners(boxes), -centre[:, None])
+    low, high = torch.atan2(corners[..., 1], corners[..., 0]).aminmax(dim=1)
+    first = (centre + low + math.pi) % (2 * math.pi) - math.pi
+    return torch.stack((first, first + high - low), dim=1)

@@ -1,0 +1,44 @@
+"""Each test runs fresh processes over a cache of its own."""
+
+import shutil
+
+from tests.support import ROOT, finish, run_python, start_python
+
+PROGRAM = """
+import sys, torch, driveops
+assert "numba" not in sys.modules and "triton" not in sys.modules
+print(driveops.add_relu(torch.tensor([1.0, -5.0]), torch.tensor([2.0, 1.0])).tolist(), "numba" in sys.modules)
+"""
+COMPILED, LOADED = "[3.0, 0.0] True\n", "[3.0, 0.0] False\n"
+
+
+def run(folder, **environment):
+    return run_python("-c", PROGRAM, DRIVEOPS_CACHE_DIR=folder, **environment)
+
+
+def test_two_processes_compile_at_once_and_a_third_loads(tmp_path):
+    processes = [start_python("-c", PROGRAM, DRIVEOPS_CACHE_DIR=tmp_path) for _ in range(2)]
+    assert {finish(process) for process in processes} <= {COMPILED, LOADED}
+    assert run(tmp_path) == LOADED
+
+    (file,) = tmp_path.iterdir()  # Only the kernel that was needed.
+    whole = file.read_bytes()
+    file.write_bytes(whole[: len(whole) // 2])
+    assert run(tmp_path) == COMPILED
+    assert len(file.read_bytes()) == len(whole)
+
+    assert run(tmp_path, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="") == COMPILED
+
+
+def test_no_folder_can_be_written(tmp_path):
+    (tmp_path / "file").touch()
+    assert run(tmp_path / "file" / "cache") == COMPILED
+
+
+def test_an_upgrade_of_a_helper_is_noticed(tmp_path):
+    source, cache = tmp_path / "src", tmp_path / "cache"
+    shutil.copytree(ROOT / "src", source, ignore=shutil.ignore_patterns("__pycache__"))
+    assert run(cache, PYTHONPATH=source) == COMPILED
+    helper = source / "driveops/ops/add_relu/cpu.py"
+    helper.write_text(helper.read_text().replace("total = x + y", "total = x * y"))
+    assert run(cache, PYTHONPATH=source) == "[2.0, 0.0] True\n"

@@ -1,0 +1,80 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from driveops.data import read_frame, read_scan
+
+
+def scan(columns):
+    """20 points, so that the size fits both layouts."""
+    points = np.random.default_rng(0).normal(size=(20, columns)).astype("<f4")
+    points[:, 3:] = np.arange(20)[:, None] / (20 if columns == 4 else 1)
+    return points
+
+
+@pytest.mark.parametrize("columns", [4, 5])
+def test_columns_are_told_by_content(columns, tmp_path):
+    scan(columns).tofile(tmp_path / "SCAN.BIN")
+    assert read_scan(tmp_path / "SCAN.BIN").tolist() == scan(columns).tolist()
+
+
+@pytest.mark.parametrize(
+    ("contents", "cause"),
+    [(b"", "empty"), (scan(5).tobytes()[:-6], "truncated"), (bytes(80), "cannot tell"), (b"abc", "truncated")],
+)
+def test_bad_scans(contents, cause, tmp_path):
+    (tmp_path / "scan.bin").write_bytes(contents)
+    with pytest.raises(ValueError, match=f"scan.bin: .*{cause}"):
+        read_scan(tmp_path / "scan.bin")
+
+
+def test_columns_may_be_given(tmp_path):
+    scan(6).tofile(tmp_path / "scan.bin")
+    assert read_scan(tmp_path / "scan.bin", columns=6).shape == (20, 6)
+
+
+@pytest.fixture
+def document(tmp_path):
+    scan(4).tofile(tmp_path / "scan.bin")
+    Image.new("RGB", (8, 4), (9, 8, 7)).save(tmp_path / "up.png")
+    camera = {"name": "up", "image": "up.png", "intrinsics": [[2, 0, 4], [0, 2, 2], [0, 0, 1]]}
+    camera["lidar_to_camera"] = np.eye(4).tolist()
+    return {"lidar": "scan.bin", "cameras": [camera], "boxes": [{"label": "vélo", "box": [1, 2, 3, 4, 5, 6, 0.5]}]}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_frame(document, encoding, tmp_path):
+    (tmp_path / "frame.json").write_text(json.dumps(document, ensure_ascii=False), encoding)
+    frame = read_frame(tmp_path)
+    assert (len(frame.points), frame.labels, frame.boxes.tolist()) == (20, ("vélo",), [[1, 2, 3, 4, 5, 6, 0.5]])
+    (camera,) = frame.cameras
+    assert camera.image[:, 0, 0].tolist() == [9, 8, 7]
+    assert camera.project(torch.tensor([[1.0, -1, 2], [0, 0, -2]])).tolist() == [[0.625, 0.25], [-1, -1]]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda d: d.pop("lidar"), "lidar must be a string, got nothing"),
+        (lambda d: d.update(lidar="gone.bin"), "lidar must be the name of a file"),
+        (lambda d: d.update(cameras={}), "cameras must be a list"),
+        (lambda d: d["cameras"][0].update(intrinsics=[1, 2]), r"cameras\[0\].intrinsics must be 3×3 finite numbers"),
+        (lambda d: d["cameras"][0].update(image="scan.bin"), "cannot be read as an image"),
+        (lambda d: d["boxes"][0].update(box=["a"] * 7), r"boxes\[0\].box must be 7 finite numbers"),
+        (lambda d: d["boxes"].append(3), r"boxes\[1\] must be an object"),
+    ],
+)
+def test_bad_frames(document, spoil, message, tmp_path):
+    spoil(document)
+    (tmp_path / "frame.json").write_text(json.dumps(document))
+    with pytest.raises(ValueError, match=message):
+        read_frame(tmp_path / "frame.json")
+
+
+def test_real_frames(real_data):
+    nuscenes, kitti = read_frame(real_data / "nuscenes"), read_frame(real_data / "kitti")
+    assert (nuscenes.points.shape, len(nuscenes.cameras), len(nuscenes.boxes)) == ((34_688, 5), 6, 69)
+    assert (kitti.points.shape, len(kitti.cameras), len(kitti.boxes)) == ((17_238, 4), 0, 6)

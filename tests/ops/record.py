@@ -1,0 +1,85 @@
+"""One record describes an operator to the generic tests. Each family's `records.py` has a list named RECORDS."""
+
+import dataclasses
+import importlib
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+import driveops
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """Arguments are dicts by name, with tensors on the CPU and floats in f32.
+
+    Attributes:
+        small: Takes a size from 2 to 4, and makes a few dozen elements at which the operator is smooth.
+        cases: Makers by name, which between them reach every branch of the kernels.
+        large: Enough work for several threads.
+        empties: Makers of arguments that leave nothing to do.
+        bad: (changes to ``small(2)``, exception, pattern of its message).
+        differentiable: The arguments that get a gradient.
+        coordinates: The arguments that may stay f32 beside half types.
+        any_rank: The tensor arguments for which no rank is wrong.
+        autocasts: Whether the result takes the autocast dtype.
+        exact: Whether the outputs of every backend are equal, not just close.
+    """
+
+    function: Callable
+    small: Callable[[int], dict]
+    cases: dict[str, Callable[[], dict]]
+    large: Callable[[], dict]
+    empties: list[Callable[[], dict]]
+    bad: list[tuple[dict, type[Exception], str]]
+    differentiable: tuple[str, ...] = ()
+    coordinates: tuple[str, ...] = ()
+    any_rank: tuple[str, ...] = ()
+    autocasts: bool = False
+    exact: bool = False
+
+    @property
+    def name(self):
+        return self.function.__name__
+
+    def place(self, arguments, device, dtype=torch.float32, mixed=False):
+        """With `mixed`, the coordinates stay f32."""
+
+        def placed(name, value):
+            if not isinstance(value, torch.Tensor):
+                return value
+            converts = value.is_floating_point() and not (mixed and name in self.coordinates)
+            return value.to(device, dtype if converts else None)
+
+        return {name: placed(name, value) for name, value in arguments.items()}
+
+    def with_grad(self, arguments, wanted=None):
+        wanted = self.differentiable if wanted is None else wanted
+        return {
+            name: value.detach().requires_grad_() if name in wanted and value is not None else value
+            for name, value in arguments.items()
+        }
+
+    def run(self, arguments, wanted=None, function=None, restride=lambda grad: grad):
+        """The outputs, then the gradients under a fixed incoming one."""
+        arguments = self.with_grad(arguments, wanted)
+        outputs = as_list((function or self.function)(**arguments))
+        inputs = [value for value in arguments.values() if isinstance(value, torch.Tensor) and value.requires_grad]
+        if not inputs:
+            return outputs
+        grad = torch.randn(outputs[0].shape, generator=torch.Generator().manual_seed(1)).to(outputs[0])
+        return [*outputs, *torch.autograd.grad(outputs[0], inputs, restride(grad))]
+
+    def expected(self, arguments, **options):
+        with driveops.backend("reference"):
+            return self.run(arguments, **options)
+
+
+def as_list(result):
+    return [result] if isinstance(result, torch.Tensor) else list(result)
+
+
+def all_records():
+    families = sorted(path.parent.name for path in Path(__file__).parent.glob("*/records.py"))
+    return [record for family in families for record in importlib.import_module(f"tests.ops.{family}.records").RECORDS]

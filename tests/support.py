@@ -1,0 +1,75 @@
+"""Comparisons and switches that tests of all kinds use."""
+
+import contextlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+ROOT = Path(__file__).parents[1]
+DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+
+# Relative to a tensor's largest value. f32 and f64: sums of up to 10⁴ terms in another order. Half types: both sides
+# round once from f32, so they are at most one step apart.
+TOLERANCES = {torch.float64: 1e-13, torch.float32: 1e-5, torch.float16: 2**-10, torch.bfloat16: 2**-7}
+
+
+def assert_close(actual, expected, tolerance=None):
+    """Of two tensors, or two lists of them. NaN must meet NaN, and integers must be equal."""
+    if not isinstance(actual, torch.Tensor):
+        for each, wanted in zip(actual, expected, strict=True):
+            assert_close(each, wanted, tolerance)
+        return
+    actual, expected = actual.detach().cpu(), expected.detach().cpu()
+    allowed = 0.0
+    if expected.is_floating_point() and expected.numel():
+        largest = expected.nan_to_num(0, 0, 0).abs().max().item()
+        allowed = largest * (TOLERANCES[expected.dtype] if tolerance is None else tolerance)
+    torch.testing.assert_close(actual, expected, rtol=0, atol=allowed, equal_nan=True)
+
+
+def assert_equal(actual, expected):
+    assert_close(actual, expected, tolerance=0)
+
+
+@contextlib.contextmanager
+def threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextlib.contextmanager
+def deterministic():
+    """torch then also fills every fresh tensor with NaN or the largest integer, so an unwritten element shows."""
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def start_python(*arguments, cwd=None, **environment):
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join((str(ROOT / "src"), str(ROOT))), **environment}
+    command = [sys.executable, *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, cwd=cwd, env={name: str(value) for name, value in environment.items()}, **pipes)
+
+
+def finish(process):
+    """What it printed. It must succeed."""
+    try:
+        printed, errors = process.communicate(timeout=600)
+    finally:
+        process.kill()
+    assert process.returncode == 0, printed + errors
+    return printed
+
+
+def run_python(*arguments, **options):
+    return finish(start_python(*arguments, **options))
