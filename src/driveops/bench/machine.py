@@ -34,7 +34,7 @@ def measure_limits(device: torch.device, dtype: torch.dtype) -> Limits:
         "convolution": lambda: torch.conv2d(image, filters),
     }
     work = {"copy": 2 * _COPIED_BYTES, "product": 2 * side**3, "convolution": 2 * 2 * 64 * 96 * filters.numel()}
-    rates = {name: 1e3 * work[name] / each.milliseconds for name, each in interleave(calls, device, 1.0).items()}
+    rates = {name: 1e3 * work[name] / each.fastest for name, each in interleave(calls, device, 4.0).items()}
     return Limits(rates["copy"], max(rates["product"], rates["convolution"]))
 
 

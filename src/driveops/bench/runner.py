@@ -79,7 +79,7 @@ def run(workload: Workload, dtype: torch.dtype, device: torch.device, limits: Li
         ours, *others = [
             Result(
                 name,
-                *timings[name],
+                *timings[name][:2],
                 peak_bytes(call, device) if name == OURS or peers[name].uses_torch else None,
                 name != OURS and peers[name].yardstick,
             )

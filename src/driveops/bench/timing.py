@@ -21,6 +21,7 @@ _SETTLING_TIME = 0.02
 class Timing(NamedTuple):
     milliseconds: float  # The median.
     spread: float  # The interquartile range, over the median.
+    fastest: float
 
 
 def interleave(
@@ -78,7 +79,7 @@ def _time(call: Callable[[], Any], repeats: int, device: torch.device) -> float:
 
 def _summarise(times: list[float]) -> Timing:
     low, median, high = statistics.quantiles(times, n=4, method="inclusive")
-    return Timing(1e3 * median, (high - low) / median)
+    return Timing(1e3 * median, (high - low) / median, 1e3 * min(times))
 
 
 @contextlib.contextmanager

@@ -70,6 +70,8 @@ def integer(name: str, value: Any, minimum: int) -> int:
 
 def integers(name: str, values: IntOrInts, count: int, minimum: int) -> tuple[int, ...]:
     """`count` integers, from that many or from one that stands for all."""
+    if type(values) is int and minimum <= values <= LARGEST_INT:
+        return (values,) * count
     if not isinstance(values, (tuple, list)):
         return (integer(name, values, minimum),) * count
     if len(values) == 1:

@@ -16,6 +16,14 @@ OPERATORS: dict[str, "Operator"] = {}
 
 _AUTOCAST_KEYS = ("AutocastCPU", "AutocastCUDA", "AutocastXPU", "AutocastMPS", "AutocastPrivateUse1")
 
+# What the dispatcher passes for ordinary tensors, when no mode, subclass or lazy view waits below autograd.
+_PLAIN_KEYSETS = {
+    torch.DispatchKeySet(getattr(torch.DispatchKey, device))
+    .add(getattr(torch.DispatchKey, f"Autograd{device}"))
+    .raw_repr()
+    for device in ("CPU", "CUDA")
+}
+
 
 class Operator:
     """``torch.ops.driveops.<name>``, with all its registrations.
@@ -117,6 +125,8 @@ class Operator:
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
             return self._function.apply(*arguments) if self._function else self._run_reference(*arguments)
         with torch._C._AutoDispatchBelowAutograd():
+            if keyset.raw_repr() in _PLAIN_KEYSETS:  # Saves a third of a tiny call.
+                return self._run(*arguments)
             return self.call.redispatch(keyset & torch._C._after_autograd_keyset, *arguments)
 
     def _run_with_autocast(self, rule: Callable[..., tuple[Any, ...]], key: str, *arguments: Any) -> Any:

@@ -33,6 +33,9 @@ class Platform:
             checks.integer(field, getattr(self, field), minimum=1)
         checks.one_of("rules", self.rules, ("cpu", "ascend"))
 
+    def __hash__(self) -> int:
+        return self.vector_cores  # Every call looks up a plan by its platform, and few platforms are ever in use.
+
 
 PROFILES = {
     "ascend910b": Platform("ascend910b", vector_cores=48, matrix_cores=24, fast_memory=196_608, rules="ascend"),

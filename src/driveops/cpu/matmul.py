@@ -120,15 +120,22 @@ def multiply(
 ) -> None:
     """The (rows, depth) × (depth, columns) product. Each row of `sums` needs room for whole panels."""
     width = panel_width(panels)
+    # Panels come from beyond the L2 cache, so the blocks of rows each fetch a part of the next one as they go.
+    ahead = (width * ROWS + rows - 1) // max(rows, ROWS)
     for panel in range((columns + width - 1) // width):
+        current = panels + panel * panel_stride
         for row in range(0, rows, ROWS):
             block = Left(left.data + row * left.row_stride, left.row_stride, left.depth_stride)
-            into = sums.data + (row * sums.pitch + panel * width)
-            _micro_kernel(block, panels + panel * panel_stride, into, sums.pitch, min(ROWS, rows - row), depth, mode)
+            into = Matrix(sums.data + (row * sums.pitch + panel * width), sums.pitch)
+            wanted_soon = Matrix(current + (panel_stride + row // ROWS * depth * ahead), ahead)
+            _micro_kernel(block, current, wanted_soon, into, min(ROWS, rows - row), depth, mode)
 
 
 @inline
-def _micro_kernel(left: Left, panel: Buffer, target: Buffer, stride: int, rows: int, depth: int, mode: int) -> None:
+def _micro_kernel(
+    left: Left, panel: Buffer, wanted_soon: Matrix, sums: Matrix, rows: int, depth: int, mode: int
+) -> None:
+    target, stride = sums
     # Rows past the end repeat the last one: they compute, and store, the same values again.
     r1, r2, r3, r4, r5 = min(1, rows - 1), min(2, rows - 1), min(3, rows - 1), min(4, rows - 1), min(5, rows - 1)
     data, apart = left.data, left.row_stride
@@ -147,6 +154,7 @@ def _micro_kernel(left: Left, panel: Buffer, target: Buffer, stride: int, rows: 
     at = 0
     for step in range(depth):
         right = load_panel(panel, step * panel_width(panel))
+        prefetch(wanted_soon.data, step * wanted_soon.pitch)
         s0, s1, s2 = fma(right, a0[at], s0), fma(right, a1[at], s1), fma(right, a2[at], s2)
         s3, s4, s5 = fma(right, a3[at], s3), fma(right, a4[at], s4), fma(right, a5[at], s5)
         at += left.depth_stride

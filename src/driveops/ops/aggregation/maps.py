@@ -14,15 +14,14 @@ class Maps(NamedTuple):
 
 def read_maps(spatial_shapes: Tensor, level_starts: Tensor, rows: int) -> Maps:
     """Checks the tables against features of `rows` rows."""
-    shapes = tuple([tuple(shape) for camera in spatial_shapes.tolist() for shape in camera])
-    starts = tuple([start for camera in level_starts.tolist() for start in camera])
+    shapes, starts = tuple(spatial_shapes.flatten().tolist()), tuple(level_starts.flatten().tolist())
     return _make_maps(shapes, starts, level_starts.shape[1], rows)
 
 
 @functools.lru_cache(maxsize=64)
-def _make_maps(shapes: tuple[tuple[int, int], ...], starts: tuple[int, ...], levels: int, rows: int) -> Maps:
+def _make_maps(shapes: tuple[int, ...], starts: tuple[int, ...], levels: int, rows: int) -> Maps:
     table, cells = [], 0
-    for index, ((height, width), start) in enumerate(zip(shapes, starts, strict=True)):
+    for index, (height, width, start) in enumerate(zip(shapes[::2], shapes[1::2], starts, strict=True)):
         place = "[{}, {}]".format(*divmod(index, levels))
         if height < 0 or width < 0:
             raise ValueError(f"spatial_shapes{place} must not be negative, got {(height, width)}")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from driveops.core import checks
+from driveops.core import checks, remember
 
 
 class Sizes(NamedTuple):
@@ -19,6 +19,7 @@ class Sizes(NamedTuple):
     groups: int
 
 
+@remember.by_shapes
 def measure(
     features: Tensor, spatial_shapes: Tensor, level_starts: Tensor, locations: Tensor, weights: Tensor
 ) -> Sizes:

@@ -9,7 +9,7 @@ from driveops.core.gradient import unpack
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout, matmul, reduce
 from driveops.cpu.bilinear import zero_row
-from driveops.ops.deform_conv import cpu_forward, geometry
+from driveops.ops.deform_conv import cpu_depthwise, cpu_forward, geometry
 from driveops.ops.deform_conv.cpu_input_gradient import from_unfolded, input_gradients, through_weights
 from driveops.ops.deform_conv.cpu_sampling import make_sampler
 from driveops.ops.deform_conv.cpu_weight_gradient import weight_gradient
@@ -30,20 +30,16 @@ def deform_conv2d(
     g = geometry.of_convolution(input, offset, weight, bias, mask, *window)
     plan, dtype = plan_convolution(g, settings.current_platform()), compute_dtype(input.dtype)
     outputs, tile = g.out_channels // g.groups, min(plan.tile, g.batch * g.pixels)
-    by_tap = weight.reshape(g.groups, outputs, weight.shape[1], g.taps).permute(0, 3, 2, 1)
-    cpu_forward.convolve(
-        plan,
-        g,
-        plan.pixels_per_unit,
-        plan.run,
-        make_sampler(input, offset, mask),
-        matmul.pack_panels(by_tap),
-        zero_row(g.out_channels, dtype) if bias is None else layout.dense(bias, dtype),
-        output,
-        layout.is_rows(output),
-        matmul.scratch_matrix(tile, plan.run, dtype),
-        matmul.scratch_matrix(tile, outputs, dtype),
-    )
+    sampler = make_sampler(input, offset, mask)
+    bias = zero_row(g.out_channels, dtype) if bias is None else layout.dense(bias, dtype)
+    into = (output, layout.is_rows(output))
+    if g.is_depthwise:
+        filters, tiles = cpu_depthwise.by_tap(weight, bias), matmul.scratch_matrix(tile, g.channels, dtype)
+        cpu_depthwise.convolve(plan, g, plan.pixels_per_unit, sampler, filters, bias, *into, tiles, tiles)
+        return
+    panels = matmul.pack_panels(weight.reshape(g.groups, outputs, weight.shape[1], g.taps).permute(0, 3, 2, 1))
+    columns, sums = matmul.scratch_matrix(tile, plan.run, dtype), matmul.scratch_matrix(tile, outputs, dtype)
+    cpu_forward.convolve(plan, g, plan.pixels_per_unit, plan.run, sampler, panels, bias, *into, columns, sums)
 
 
 def deform_conv2d_backward(gradients: list[Tensor], grad: Tensor, *rest: Any) -> None:
@@ -61,9 +57,13 @@ def deform_conv2d_backward(gradients: list[Tensor], grad: Tensor, *rest: Any) ->
         return
     sampler = make_sampler(input, offset, mask)
     if grad_weight is not None:
-        weight_gradient(plan.weight_gradient, g, sampler, grad_rows, grad_weight)
+        sum_over_pixels = cpu_depthwise.weight_gradient if g.is_depthwise else weight_gradient
+        sum_over_pixels(plan.weight_gradient, g, sampler, grad_rows, grad_weight)
     if any(each is not grad_weight for each in sampled):
-        source = through_weights(plan.input_gradient, g, grad_rows, weight)
+        if g.is_depthwise:
+            source = cpu_depthwise.through_weights(grad_rows, weight)
+        else:
+            source = through_weights(plan.input_gradient, g, grad_rows, weight)
         input_gradients(plan.input_gradient, g, sampler, source, grad_input, grad_offset, grad_mask)
 
 

@@ -1,11 +1,11 @@
 """The forward kernels."""
 
 from driveops.cpu.kernel import Share, kernel
-from driveops.cpu.layout import transpose
 from driveops.cpu.matmul import CONTINUE, Left, Matrix, multiply
 from driveops.cpu.rows import copy_row
 from driveops.cpu.vector import Buffer, panel_width
-from driveops.ops.deform_conv.cpu_sampling import Sampler, sample_columns, sample_tap
+from driveops.ops.deform_conv.cpu_sampling import Sampler, group_span, sample_columns, sample_tap
+from driveops.ops.deform_conv.cpu_tiles import write_tile
 from driveops.ops.deform_conv.geometry import Geometry
 
 
@@ -34,23 +34,11 @@ def convolve(
                 copy_row(bias + group * outputs, sums.data + row * sums.pitch, outputs)
             for start in range(0, depth, run):
                 end = min(start + run, depth)
-                sample_columns(g, sampler, first, count, group, start, end, columns.data, columns.pitch)
+                sample_columns(g, sampler, first, count, group_span(g, group), start, end, columns)
                 weights = panels + (group * group_panels * depth + start) * width
                 samples = Left(columns.data, columns.pitch, 1)
                 multiply(samples, weights, depth * width, sums, count, end - start, outputs, CONTINUE)
-
-            if channels_last:
-                for row in range(count):
-                    into = output + ((first + row) * g.out_channels + group * outputs)
-                    copy_row(sums.data + row * sums.pitch, into, outputs)
-                continue
-            done = 0
-            while done < count:
-                image, pixel = divmod(first + done, g.pixels)
-                in_image = min(count - done, g.pixels - pixel)
-                into = output + ((image * g.out_channels + group * outputs) * g.pixels + pixel)
-                transpose(sums.data + done * sums.pitch, sums.pitch, into, g.pixels, in_image, outputs)
-                done += in_image
+            write_tile(g, sums, first, count, group * outputs, outputs, output, channels_last)
 
 
 @kernel

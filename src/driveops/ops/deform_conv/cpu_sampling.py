@@ -10,6 +10,7 @@ from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout
 from driveops.cpu.bilinear import Window, blend_row, corner_rows, corner_weights, is_live, locate, zero_row
 from driveops.cpu.kernel import helper, inline
+from driveops.cpu.matmul import Matrix
 from driveops.cpu.rows import fill_row
 from driveops.cpu.vector import Buffer, cast
 from driveops.ops.deform_conv.geometry import Geometry
@@ -50,25 +51,29 @@ def tap_origin(g: Geometry, tap: int) -> tuple[int, int]:
     return row * g.dilation_y - g.pad_top, column * g.dilation_x - g.pad_left
 
 
+@inline
+def group_span(g: Geometry, group: int) -> tuple[int, int]:
+    """The first input channel of a group, and how many it has."""
+    return group * (g.channels // g.groups), g.channels // g.groups
+
+
 @helper
 def sample_columns(
-    g: Geometry, sampler: Sampler, first: int, count: int, group: int, start: int, stop: int, into: Buffer, pitch: int
+    g: Geometry, sampler: Sampler, first: int, count: int, span: tuple[int, int], start: int, stop: int, into: Matrix
 ) -> None:
     """Columns `start` to `stop` of a group's (pixels, K·C/groups) sample matrix, for `count` of the N·Ho·Wo pixels."""
-    group_channels, shared_channels = g.channels // g.groups, g.channels // g.offset_groups
+    (first_channel, group_channels), shared_channels = span, g.channels // g.offset_groups
     column = start
     while column < stop:
         tap, within = divmod(column, group_channels)
-        channel = group * group_channels + within
+        channel = first_channel + within
         # As many channels as are sampled at one place.
         width = min(stop - column, group_channels - within, shared_channels - channel % shared_channels)
         done = 0
         while done < count:
             image, pixel = divmod(first + done, g.pixels)
-            in_image = min(count - done, g.pixels - pixel)
-            sample_tap(
-                g, sampler, image, pixel, in_image, tap, channel, width, into + (done * pitch + column - start), pitch
-            )
+            in_image, target = min(count - done, g.pixels - pixel), into.data + (done * into.pitch + column - start)
+            sample_tap(g, sampler, image, pixel, in_image, tap, channel, width, target, into.pitch)
             done += in_image
         column += width
 

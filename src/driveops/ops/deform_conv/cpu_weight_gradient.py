@@ -13,7 +13,7 @@ from driveops.cpu.kernel import Scratch, Share, kernel
 from driveops.cpu.matmul import ADD, OVERWRITE, Left, Matrix, multiply, pack_rows, scratch_matrix
 from driveops.cpu.rows import add_row, copy_row
 from driveops.cpu.vector import Buffer, panel_width
-from driveops.ops.deform_conv.cpu_sampling import Sampler, sample_columns
+from driveops.ops.deform_conv.cpu_sampling import Sampler, group_span, sample_columns
 from driveops.ops.deform_conv.geometry import Geometry
 from driveops.ops.deform_conv.plan import weight_chunks
 
@@ -61,7 +61,7 @@ def _sum_chunks(
             pack_rows(Matrix(grad + (first * g.out_channels + group * outputs), g.out_channels), count, outputs, panels)
             for start in range(first_row, stop_row, share.tile):
                 end = min(start + share.tile, stop_row)
-                sample_columns(g, sampler, first, count, group, start, end, columns.data, columns.pitch)
+                sample_columns(g, sampler, first, count, group_span(g, group), start, end, columns)
                 sums = Matrix(partial.data + (matrix * depth + start) * partial.pitch, partial.pitch)
                 samples = Left(columns.data, 1, columns.pitch)
                 multiply(samples, panels, count * panel_width(panels), sums, end - start, count, outputs, mode)

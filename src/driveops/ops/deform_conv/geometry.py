@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from driveops.core import checks
+from driveops.core import checks, remember
 
 
 class Geometry(NamedTuple):
@@ -29,7 +29,12 @@ class Geometry(NamedTuple):
     out_channels: int
     groups: int
 
+    @property
+    def is_depthwise(self) -> bool:
+        return 1 < self.groups == self.channels == self.out_channels
 
+
+@remember.by_shapes
 def of_convolution(
     input: Tensor,
     offset: Tensor,
@@ -60,6 +65,7 @@ def of_convolution(
     return _measure(input, offset, mask, (kernel_height, kernel_width), stride, padding, dilation, out_channels, groups)
 
 
+@remember.by_shapes
 def of_unfold(
     input: Tensor,
     offset: Tensor,

@@ -8,6 +8,7 @@ from driveops.ops.deform_conv.geometry import Geometry
 # Tiles are whole blocks of the matrix micro-kernel (6 rows) and of the transposition (16).
 _TILE_STEP = 48
 _LARGEST_TILE = 192
+_DEPTHWISE_TILE = 16
 _RUN = 256
 
 _ASCEND_TAPS = 2048
@@ -60,9 +61,12 @@ def plan_convolution(g: Geometry, platform: Platform) -> ConvolutionPlan:
         run = depth if depth <= _ASCEND_CHANNELS else min(g.channels // g.groups, _ASCEND_CHANNELS)
     else:
         unit, pixels_per_unit, shares = "output pixel", 1, even_shares(g.batch * g.pixels, cores, multiple=6)
-        tile = _tile(run + g.out_channels // g.groups, platform)
-    weight_rows = weight_chunks(g) * g.groups * depth
-    weight_gradient = Plan("(pixel chunk, weight row)", even_shares(weight_rows, cores), tile=max(1, min(run, _RUN)))
+        tile = _DEPTHWISE_TILE if g.is_depthwise else _tile(run + g.out_channels // g.groups, platform)
+    if g.is_depthwise:
+        weight_gradient = Plan("(pixel chunk, tap)", even_shares(weight_chunks(g) * g.taps, cores), tile=1)
+    else:
+        weight_rows = even_shares(weight_chunks(g) * g.groups * depth, cores)
+        weight_gradient = Plan("(pixel chunk, weight row)", weight_rows, tile=max(1, min(run, _RUN)))
     regions = _plan_regions(g, cores, _tile(g.channels // g.offset_groups + g.out_channels, platform))
     return ConvolutionPlan(unit, shares, tile, pixels_per_unit, max(run, 1), regions, weight_gradient)
 
@@ -79,6 +83,8 @@ def weight_chunks(g: Geometry) -> int:
 
     It depends on the shapes alone, so the order of the sum, and its bits, are the same on every platform.
     """
+    if g.is_depthwise:
+        return ceil_div(g.batch * g.pixels, 256)
     return max(1, min(4096 // max(1, g.taps * g.channels), g.batch * g.pixels // 1024))
 
 
