@@ -63,6 +63,10 @@ def load_strided(buffer: Buffer, index: int, stride: int, count: int) -> Vector:
     """Elements `stride` apart. Lanes from `count` on repeat the last one; `count` is at least 1."""
 
 
+def load_triples(buffer: Buffer, index: int, stride: int) -> tuple[Vector, Vector, Vector]:
+    """The first, second and third elements of rows that are `stride` apart. It also reads each row's fourth."""
+
+
 def load_panel(buffer: Buffer, index: int) -> Vector:
     """The panel at `index`, as one wide vector."""
 

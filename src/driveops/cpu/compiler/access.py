@@ -184,6 +184,32 @@ def _load_strided(buffer: BufferType, *_: Any) -> Any:
     return buffer.vector, code
 
 
+@primitive(vector.load_triples)
+def _load_triples(buffer: BufferType, *_: Any) -> Any:
+    triple, lanes = types.UniTuple(buffer.vector, 3), buffer.lanes
+
+    def code(emit: Emitter, value: Any, index: Any, stride: Any) -> Any:
+        builder, memory = emit.builder, _Memory(emit, buffer, value)
+        rows = [memory.read(builder.add(index, builder.mul(I64(lane), stride)), 4) for lane in range(lanes)]
+        rows = [widen(emit, buffer, row) for row in rows] * (1 if lanes >= 4 else 2)
+        # Four vectors with a row in each 128-bit part, since shuffles within such parts are the cheap ones.
+        parts = [rows[first::4] for first in range(4)]
+        while len(parts[0]) > 1:
+            parts = [[emit.join(*pair) for pair in zip(part[::2], part[1::2], strict=True)] for part in parts]
+        (a,), (b,), (c,), (d,) = parts
+        side = a.type.count
+
+        def mix(first: Any, second: Any, *picks: int) -> Any:
+            """In each part, picks 0 to 3 are from `first` and 4 to 7 from `second`."""
+            return emit.shuffle(first, second, [at + p % 4 + p // 4 * side for at in range(0, side, 4) for p in picks])
+
+        low, high = [(mix(a, b, *picks), mix(c, d, *picks)) for picks in ((0, 4, 1, 5), (2, 6, 3, 7))]
+        columns = (mix(*low, 0, 1, 4, 5), mix(*low, 2, 3, 6, 7), mix(*high, 0, 1, 4, 5))
+        return emit.context.make_tuple(builder, triple, [emit.shuffle(each, each, range(lanes)) for each in columns])
+
+    return triple, code
+
+
 @primitive(vector.transpose_block)
 def _transpose_block(source: BufferType, _source_stride: Any, into: BufferType, _target_stride: Any) -> Any:
     def code(emit: Emitter, source_value: Any, source_stride: Any, into_value: Any, into_stride: Any) -> None:

@@ -145,7 +145,7 @@ def _interleave(*kinds: VectorType) -> Any:
         parts = list(values)
         while len(parts) > 2:
             parts += parts[-1:] * (len(parts) % 2)
-            parts = [emit.shuffle(a, b, range(2 * a.type.count)) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+            parts = [emit.join(a, b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
         return emit.shuffle(parts[0], parts[1], (way * lanes + lane for lane in range(lanes) for way in range(ways)))
 
     return VectorType(kinds[0].element, lanes * ways), code

@@ -92,6 +92,9 @@ class Emitter:
         order = list(lanes)
         return self.builder.shuffle_vector(first, second, ir.VectorType(I32, len(order))(order))
 
+    def join(self, first: Any, second: Any) -> Any:
+        return self.shuffle(first, second, range(2 * first.type.count))
+
     def choose(self, condition: Any, usually: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
         """A branch, where `select` would run both sides. Returns the value of the side taken, if it has one."""
         arms = []
