@@ -34,7 +34,7 @@ def plan_anchors(s: Sizes, itemsize: int, platform: Platform) -> AggregationPlan
         shares = shares_of(anchors, ceil_div(anchors, platform.vector_cores))
         list_cores = row_cores = platform.vector_cores
     else:
-        tile = max(1, platform.fast_memory // (16 * max(1, s.channels)))
+        tile = max(1, platform.fast_memory // (4 * max(1, s.channels)))
         shares = even_shares(anchors, cores_for(samples * (s.channels + 16), platform))
         list_cores = cores_for(8 * samples, platform)
         row_cores = cores_for((samples + s.batch * s.rows) * s.channels, platform)

@@ -7,7 +7,7 @@ from driveops.ops.deform_conv.geometry import Geometry
 
 # Tiles are whole blocks of the matrix micro-kernel (6 rows) and of the transposition (16).
 _TILE_STEP = 48
-_LARGEST_TILE = 192
+_SMALLEST_TILE, _LARGEST_TILE = 96, 192  # A smaller one uses each weight too few times.
 _DEPTHWISE_TILE = 16
 _RUN = 256
 
@@ -95,7 +95,7 @@ def _cores(work: int, platform: Platform) -> int:
 def _tile(floats_per_pixel: int, platform: Platform) -> int:
     """As many pixels as fill a third of the fast memory; weights and input stream through the rest."""
     fitting = platform.fast_memory // (3 * 4 * max(1, floats_per_pixel))
-    return min(_LARGEST_TILE, max(_TILE_STEP, fitting - fitting % _TILE_STEP))
+    return min(_LARGEST_TILE, max(_SMALLEST_TILE, fitting - fitting % _TILE_STEP))
 
 
 def _plan_regions(g: Geometry, cores: int, tile: int) -> RegionPlan:
