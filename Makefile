@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test lint test-cpu test-bounds bench
+.PHONY: demo test lint test-cpu test-gpu test-bounds bench
 
 demo: .venv/has-package
 	$(BIN)/driveops demo $(FRAME)
 
-test: lint test-cpu
+test: lint test-cpu test-gpu
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -17,6 +17,10 @@ lint: .venv/has-dev
 
 test-cpu: .venv/has-dev
 	$(PYTEST)
+
+# On a GPU if there is one, else in Triton's interpreter. Either way every kernel is also compiled for four GPUs.
+test-gpu: .venv/has-dev
+	$(PYTEST) --gpu
 
 # Every load and store of the CPU kernels is checked against its buffer.
 test-bounds: .venv/has-dev

@@ -4,9 +4,12 @@ from pathlib import Path
 # Idle OpenMP threads spin by default, and starve the other test workers.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+
+from driveops.core import settings as switches
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -19,9 +22,41 @@ def _seeded():
     torch.manual_seed(0)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="test the Triton kernels: on a GPU, or else in the interpreter")
+
+
+def pytest_configure(config):
+    if config.getoption("--gpu") and not torch.cuda.is_available():
+        from tests.gpu import interpreter
+
+        interpreter.install()
+
+
+def pytest_collection_modifyitems(config, items):
+    """With --gpu, only the tests that take a device run, and those that are marked for it."""
+
+    def wanted(item):
+        marked = any(item.get_closest_marker(name) for name in ("gpu_only", "needs_cuda"))
+        return marked or "device" in item.fixturenames if config.getoption("--gpu") else not marked
+
+    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+    items[:] = filter(wanted, items)
+    for item in items:
+        if item.get_closest_marker("needs_cuda") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+
+
 @pytest.fixture
-def device():
-    return torch.device("cpu")
+def device(request):
+    if not request.config.getoption("--gpu"):
+        yield torch.device("cpu")
+    elif torch.cuda.is_available():
+        yield torch.device("cuda")
+    else:
+        # The interpreter computes masked-off lanes too, and NumPy would warn about them.
+        with switches.applied(switches.Settings(backend="interpreter")), np.errstate(all="ignore"):
+            yield torch.device("cpu")
 
 
 @pytest.fixture(scope="session")

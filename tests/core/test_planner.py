@@ -84,7 +84,7 @@ def test_the_platform_block_sets_the_default():
 
 
 def test_bad_requests():
-    with pytest.raises(ValueError, match="platform must be one of host, ascend910b, got 'tpu'"):
+    with pytest.raises(ValueError, match="platform must be one of host, ascend910b, h100, got 'tpu'"):
         driveops.plan(*adding(1), platform="tpu")
     with pytest.raises(ValueError, match="runs none"):
         driveops.plan(torch.add, meta(1), meta(1))

@@ -15,9 +15,10 @@ class Record:
     """Arguments are dicts by name, with tensors on the CPU and floats in f32.
 
     Attributes:
-        small: Takes a size from 2 to 4, and makes a few dozen elements at which the operator is smooth.
+        small: Takes a size from 1 to 4, and makes a few dozen elements at which the operator is smooth.
         cases: Makers by name, which between them reach every branch of the kernels.
         large: Enough work for several threads.
+        typical: Makes a list of arguments with the channel counts of real models, for which the GPU kernels compile.
         empties: Makers of arguments that leave nothing to do.
         bad: (changes to ``small(2)``, exception, pattern of its message).
         differentiable: The arguments that get a gradient.
@@ -31,6 +32,7 @@ class Record:
     small: Callable[[int], dict]
     cases: dict[str, Callable[[], dict]]
     large: Callable[[], dict]
+    typical: Callable[[], list[dict]]
     empties: list[Callable[[], dict]]
     bad: list[tuple[dict, type[Exception], str]]
     differentiable: tuple[str, ...] = ()

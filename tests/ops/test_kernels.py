@@ -95,8 +95,8 @@ def test_each_gradient_alone(record, device):
 
 
 @each_case
-def test_same_bits_under_any_plan(record, make, device):
-    arguments = record.place(make(), device)
+def test_same_bits_under_any_plan(record, make):
+    arguments = make()
     with deterministic():
         results = record.run(arguments)
         for platform in ("ascend910b", driveops.Platform("odd", 7, 3, 150_000, rules="ascend")):

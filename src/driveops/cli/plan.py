@@ -50,7 +50,7 @@ _SPELLINGS = "; ".join(f"{name} {form.spelling}" for name, form in _FORMS.items(
 def plan(
     operator: Annotated[str, typer.Argument(help=", ".join(_FORMS))],
     shape: Annotated[str, typer.Argument(help=f"Sizes between commas: {_SPELLINGS}")],
-    platform: Annotated[str, typer.Option(help="host or ascend910b")] = "host",
+    platform: Annotated[str, typer.Option(help="host, ascend910b or h100")] = "host",
     cores: Annotated[int | None, typer.Option(min=1, max=65536, help="Plan for this many cores instead.")] = None,
     dtype: Dtype = Dtype.f32,
 ) -> None:
@@ -79,6 +79,7 @@ def _describe(title: str, found: Plan) -> Iterator[str]:
     yield f"  unit    {found.unit}"
     yield f"  shares  {' + '.join(f'{count} × {share:,}' for count, share in runs) or 'none'} ({balance:.0%} even)"
     fields = {field.name.replace("_", " "): getattr(found, field.name) for field in dataclasses.fields(found)[2:]}
+    fields |= fields.pop("blocks", {})
     yield from (f"  {name:<6}  {value:,}" for name, value in fields.items() if not isinstance(value, Plan))
     for name, value in fields.items():
         if isinstance(value, Plan):

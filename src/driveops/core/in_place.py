@@ -40,7 +40,7 @@ class InPlaceOperator(Operator):
         self.infer(*arguments)
         if target.is_inference() and not torch.is_inference_mode_enabled():
             raise RuntimeError(f"{self.name} cannot overwrite an inference tensor outside inference mode")
-        kernel = backends.find_kernel(self.package, backends.choose(target), self._functional.name)
+        kernel = backends.find_kernel(self.package, backends.choose(arguments), self._functional.name)
         if kernel is None:
             target.copy_(self.reference(*arguments))
         else:

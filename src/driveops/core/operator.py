@@ -32,7 +32,7 @@ class Operator:
 
     Args:
         schema: As for `torch.library.define`.
-        package: The family. Its ``cpu`` module has a function ``name(output, *arguments)`` that fills the output.
+        package: The family. Its ``cpu`` and ``gpu`` modules have ``name(output, *arguments)``, which fills the output.
         infer: Checks the arguments and returns the uninitialised output. It is also the fake implementation, so it
             reads no values.
         reference: The plain-PyTorch definition.
@@ -89,11 +89,11 @@ class Operator:
         self._function = gradient_function(self.name, forward, backward)
 
     def backend_for(self, tensor: Tensor) -> str:
-        backend = backends.choose(tensor)
+        backend = backends.choose((tensor,))
         return backend if backends.find_kernel(self.package, backend, self.name) else "reference"
 
     def _run(self, *arguments: Any) -> Any:
-        backend = backends.choose(arguments[0])
+        backend = backends.choose(arguments)
         kernel = backends.find_kernel(self.package, backend, self.name)
         if kernel is None:
             return self._run_reference(*arguments)

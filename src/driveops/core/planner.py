@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.overrides import TorchFunctionMode
 
-from driveops.core import settings
+from driveops.core import backends, settings
 from driveops.core.operator import OPERATORS, Operator
 from driveops.core.plan import Plan
 from driveops.core.platform import Platform, resolve
@@ -16,7 +16,7 @@ def plan(op: Callable[..., Any], *args: Any, platform: Platform | str | None = N
 
     Args:
         op: An operator, such as `driveops.deform_conv2d`.
-        platform: ``"host"``, ``"ascend910b"`` or a `Platform`. The default is the one that kernels follow now.
+        platform: ``"host"``, ``"ascend910b"``, ``"h100"`` or a `Platform`. The default is the CPU kernels'.
     """
     target = settings.current_platform() if platform is None else resolve(platform)
     if not callable(op):
@@ -29,6 +29,11 @@ def plan(op: Callable[..., Any], *args: Any, platform: Platform | str | None = N
     else:
         raise ValueError(f"op must be a call that runs a driveops kernel, but {op!r} runs none for these arguments")
     operator.infer(*arguments)
+    if target.rules == "gpu":
+        gpu_plan = backends.find_kernel(operator.package, "gpu_plan", operator.name.removesuffix("_"))
+        if gpu_plan is None:
+            raise ValueError(f"platform must be one that {operator.name} has a kernel for, got the GPU {target.name}")
+        return gpu_plan(target, *arguments)
     return operator.plan(target, *arguments)
 
 

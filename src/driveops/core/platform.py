@@ -18,7 +18,7 @@ class Platform:
         name: A label for messages.
         vector_cores: Cores that run element-wise and sampling work.
         matrix_cores: Cores that run matrix products. On a CPU they are the same cores.
-        fast_memory: Bytes of fast memory per core; on a CPU, the L2 cache.
+        fast_memory: Bytes of fast memory per core; the L2 cache of a CPU, or the shared memory of a GPU.
         rules: Whose rules divide the work.
     """
 
@@ -26,12 +26,12 @@ class Platform:
     vector_cores: int
     matrix_cores: int
     fast_memory: int
-    rules: Literal["cpu", "ascend"] = "cpu"
+    rules: Literal["cpu", "ascend", "gpu"] = "cpu"
 
     def __post_init__(self) -> None:
         for field in ("vector_cores", "matrix_cores", "fast_memory"):
             checks.integer(field, getattr(self, field), minimum=1)
-        checks.one_of("rules", self.rules, ("cpu", "ascend"))
+        checks.one_of("rules", self.rules, ("cpu", "ascend", "gpu"))
 
     def __hash__(self) -> int:
         return self.vector_cores  # Every call looks up a plan by its platform, and few platforms are ever in use.
@@ -39,6 +39,7 @@ class Platform:
 
 PROFILES = {
     "ascend910b": Platform("ascend910b", vector_cores=48, matrix_cores=24, fast_memory=196_608, rules="ascend"),
+    "h100": Platform("h100", vector_cores=132, matrix_cores=132, fast_memory=232_448, rules="gpu"),
 }
 
 

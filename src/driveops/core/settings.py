@@ -10,7 +10,7 @@ from driveops.core.platform import Platform, host, resolve
 
 
 class Settings(NamedTuple):
-    backend: str = "auto"
+    backend: str = "auto"  # Or "reference"; tests also set "interpreter", which gives CPU tensors to Triton.
     platform: Platform | None = None  # None follows torch's thread count.
 
 
@@ -51,5 +51,8 @@ def platform(target: Platform | str) -> Iterator[None]:
     Args:
         target: ``"host"``, ``"ascend910b"`` or a `Platform`.
     """
-    with applied(current()._replace(platform=resolve(target))):
+    found = resolve(target)
+    if found.rules == "gpu":
+        raise ValueError(f"target must be a platform whose plans a CPU kernel can follow, got the GPU {found.name}")
+    with applied(current()._replace(platform=found)):
         yield

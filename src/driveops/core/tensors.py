@@ -21,6 +21,25 @@ def empty_image(like: Tensor, shape: tuple[int, ...]) -> Tensor:
     return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=memory_format)
 
 
+def dense_image(image: Tensor, channels_last: bool) -> Tensor:
+    return image.contiguous(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
+
+
+def merged_axes(*tensors: Tensor) -> list[tuple[int, ...]]:
+    """The axes of tensors of one shape, each as its size and then every tensor's stride.
+
+    The first tensor's innermost axis comes first. Axes of size 1 go, and neighbours are joined where all allow it.
+    """
+    axes = zip(tensors[0].shape, *(tensor.stride() for tensor in tensors), strict=True)
+    merged: list[tuple[int, ...]] = []
+    for size, *strides in sorted((axis for axis in axes if axis[0] > 1), key=lambda axis: axis[1]):
+        if merged and strides == [merged[-1][0] * inner for inner in merged[-1][1:]]:
+            merged[-1] = (merged[-1][0] * size, *merged[-1][1:])
+        else:
+            merged.append((size, *strides))
+    return merged
+
+
 def autocast(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
     """Casts as torch's autocast does: f64 and integers are left alone."""
     if tensor is None or not tensor.is_floating_point() or tensor.dtype is torch.float64:

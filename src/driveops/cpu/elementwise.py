@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from driveops.core.plan import Plan
+from driveops.core.tensors import merged_axes
 from driveops.cpu.kernel import Share, inline, kernel
 from driveops.cpu.vector import Buffer, Vector, lanes, load, load_strided, splat, store
 
@@ -20,7 +21,8 @@ def combine(function: Combine, plan: Plan, output: Tensor, a: Tensor, b: Tensor)
     if output.is_contiguous() and a.is_contiguous() and b.is_contiguous() and a.numel() == b.numel() == output.numel():
         _combine_flat(plan, function, output, a, b)
         return
-    axes = _merged_axes(output, a.expand_as(output), b.expand_as(output))
+    axes = merged_axes(output, a.expand_as(output), b.expand_as(output))
+    axes += [(1, 1, 1, 1)] * (2 - len(axes))
     if axes[0][1:] == (1, 1, 1) and axes[0][0] == output.numel():
         _combine_flat(plan, function, output, a, b)
     elif axes[0][1] == 1:
@@ -30,20 +32,6 @@ def combine(function: Combine, plan: Plan, output: Tensor, a: Tensor, b: Tensor)
         dense = torch.empty_like(output)
         combine(function, plan, dense, a, b)
         output.copy_(dense)
-
-
-def _merged_axes(output: Tensor, a: Tensor, b: Tensor) -> list[_Axis]:
-    """At least two axes, innermost first, with neighbours joined where all three tensors allow it."""
-    axes = zip(output.shape, output.stride(), a.stride(), b.stride(), strict=True)
-    merged: list[_Axis] = []
-    for axis in sorted((axis for axis in axes if axis[0] > 1), key=lambda axis: axis[1]):
-        if merged and all(
-            outer == merged[-1][0] * inner for outer, inner in zip(axis[1:], merged[-1][1:], strict=True)
-        ):
-            merged[-1] = (merged[-1][0] * axis[0], *merged[-1][1:])
-        else:
-            merged.append(axis)
-    return merged + [(1, 1, 1, 1)] * (2 - len(merged))
 
 
 @kernel

@@ -20,6 +20,7 @@ RECORDS = [
             "scalar": lambda: pair((3, 1500), ()),
         },
         large=lambda: pair((5, 33, 50, 41), (33, 1, 1)),
+        typical=lambda: [pair((2, 64, 8, 8))],
         empties=[lambda: pair((0, 3)), lambda: pair((2, 0), (2, 1))],
         bad=[({"y": torch.ones(3, 3)}, ValueError, r"y must broadcast with x of shape \(2, 5\), got \(3, 3\)")],
         differentiable=("x", "y"),

@@ -33,6 +33,7 @@ RECORDS = [
             "overlapping maps": overlapping_maps,
         },
         large=lambda: aggregation(2, 301, 7, 3, 48, levels=((20, 31), (7, 9))),
+        typical=lambda: [aggregation(2, 9, 13, 6, 256, 8)],
         empties=[
             lambda size=size: aggregation(**{size: 0}) for size in ("batch", "anchors", "points", "cameras", "channels")
         ],

@@ -62,6 +62,7 @@ RECORDS = [
             "one pixel": lambda: convolution((1, 4, 1, 1), 3),
         },
         large=lambda: convolution((2, 24, 41, 37), 20),
+        typical=lambda: [convolution((2, 256, 29, 50), 256)],
         empties=[
             lambda: convolution((0, 4, 5, 5), 3),
             lambda: convolution((2, 4, 5, 5), 0),
@@ -89,6 +90,7 @@ RECORDS = [
             ),
         },
         large=lambda: unfolding((1, 18, 41, 37)),
+        typical=lambda: [unfolding((2, 64, 9, 10))],
         empties=[lambda: unfolding((0, 4, 5, 5)), lambda: unfolding((2, 0, 5, 5))],
         bad=[*BAD_WINDOWS, ({"kernel_size": 0}, ValueError, "kernel_size must be between 1")],
         differentiable=("input", "offset", "mask"),

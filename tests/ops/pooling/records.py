@@ -24,6 +24,7 @@ RECORDS = [
             "channels-last, 3 channels": lambda: pixels(1, 3, 6, 45),
         },
         large=lambda: planes(3, 11, 97, 131),
+        typical=lambda: [planes(2, 64, 32, 32), pixels(2, 64, 32, 32)],
         empties=[lambda: planes(0, 3, 4, 4), lambda: planes(2, 0, 4, 4), lambda: planes(2, 3, 0, 4)],
         bad=[
             ({"stride": 0}, ValueError, "stride must be between 1"),

@@ -17,6 +17,7 @@ RECORDS = [
         small=lambda size: cloud(5 * size),
         cases={"four columns": lambda: cloud(1001), "three": lambda: cloud(37, 3), "five": lambda: cloud(64, 5)},
         large=lambda: cloud(100_003, 5),
+        typical=lambda: [cloud(1001, 5)],
         empties=[lambda: cloud(0)],
         bad=[
             ({"points": torch.ones(4, 2)}, ValueError, "points must have shape"),

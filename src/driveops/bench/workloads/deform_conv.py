@@ -110,6 +110,6 @@ def small_calls(dtype: torch.dtype) -> Iterator[SmallCall]:
     for layout in (torch.contiguous_format, torch.channels_last):
         image = torch.ones(1, 2, 4, 4, dtype=dtype).contiguous(memory_format=layout)
         yield deform_unfold, (image, offset, 3, 1, 1, 1, mask)
-        for group_channels in (1, 2):
+        for group_channels in (2, 1):
             weight = torch.ones(2, group_channels, 3, 3, dtype=dtype)
             yield deform_conv2d, (image, offset, weight, torch.ones(2, dtype=dtype), 1, 1, 1, mask)

@@ -1,26 +1,21 @@
 import itertools
 import math
 
-import torch
 from torch import Tensor
 
 from driveops.core import settings
-from driveops.core.tensors import compute_dtype
 from driveops.cpu import elementwise, reduce
 from driveops.cpu.kernel import inline
 from driveops.cpu.vector import Vector, where
 from driveops.ops.add_relu.plan import plan_elements
+from driveops.ops.add_relu.promotion import run_promoted
 
 
 def add_relu(output: Tensor, x: Tensor, y: Tensor) -> None:
-    if not x.dtype is y.dtype is output.dtype:
-        dtype = torch.result_type(x, y)
-        if dtype is not output.dtype:  # In place, into the narrower type.
-            wide = torch.empty_like(output, dtype=dtype)
-            add_relu(wide, x, y)
-            output.copy_(wide)
-            return
-        x, y = _readable_as(x, dtype), _readable_as(y, dtype)
+    run_promoted(_forward, output, x, y)
+
+
+def _forward(output: Tensor, x: Tensor, y: Tensor) -> None:
     elementwise.combine(_add_relu, plan_elements(output.numel(), settings.current_platform()), output, x, y)
 
 
@@ -43,11 +38,6 @@ def unbroadcast(total: Tensor, grad: Tensor, shape: list[int]) -> None:
         else:
             inner *= size
     kept.copy_(sums.view(kept.shape))
-
-
-def _readable_as(operand: Tensor, dtype: torch.dtype) -> Tensor:
-    """Loads widen half types to f32; any other promotion takes a copy."""
-    return operand if compute_dtype(operand.dtype) is dtype else operand.to(dtype)
 
 
 @inline

@@ -51,14 +51,14 @@ class Product(NamedTuple):
 
     grad: Buffer  # (N·Ho·Wo, Cout)
     panels: Buffer  # For each segment and tap, a (Cout/groups, segment) matrix.
-    segment: int  # Channels that lie in one group and in one offset group.
+    segment: int
     gathered: Matrix
 
 
 def through_weights(plan: RegionPlan, g: Geometry, grad_rows: Tensor, weight: Tensor) -> tuple[Any, ...]:
     """The `source` of `input_gradients` for a convolution."""
     group_channels, outputs = g.channels // g.groups, g.out_channels // g.groups
-    segment = math.gcd(group_channels, g.channels // g.offset_groups)
+    segment = g.segment
     weight = weight.reshape(g.groups, outputs, group_channels // segment, segment, g.taps).permute(0, 2, 4, 1, 3)
     gathered = scratch_matrix(plan.tile, outputs, grad_rows.dtype)
     return _multiply_by_weights, Product(grad_rows, matmul.pack_panels(weight), segment, gathered)  # type: ignore[arg-type]

@@ -1,5 +1,6 @@
 """The sizes of one deformable convolution, worked out from its arguments and checked against each other."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -28,6 +29,11 @@ class Geometry(NamedTuple):
     offset_groups: int
     out_channels: int
     groups: int
+
+    @property
+    def segment(self) -> int:
+        """Consecutive channels that lie in one group and in one offset group."""
+        return math.gcd(self.channels // self.groups, self.channels // self.offset_groups)
 
     @property
     def is_depthwise(self) -> bool:

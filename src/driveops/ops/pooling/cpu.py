@@ -6,24 +6,23 @@ values wins, and the last NaN. Comparing along rows first and then down the colu
 
 import math
 
-import torch
 from torch import Tensor
 
 from driveops.core import settings
 from driveops.core.plan import round_up
-from driveops.core.tensors import compute_dtype, is_channels_last
+from driveops.core.tensors import compute_dtype, dense_image, is_channels_last
 from driveops.cpu import target
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.vector import Buffer, Vector, lanes, load, splat, store, where
 from driveops.ops.pooling import cpu_backward
-from driveops.ops.pooling.cpu_window import Sizes, split_row, window_rows
-from driveops.ops.pooling.plan import plan_rows, pooled
+from driveops.ops.pooling.cpu_window import split_row, window_rows
+from driveops.ops.pooling.plan import Sizes, measure, plan_rows
 
 
 def max_pool2d(output: Tensor, x: Tensor) -> None:
     channels_last = is_channels_last(x)
     plan = plan_rows(x.shape, channels_last, settings.current_platform())
-    x, sizes = _dense(x, channels_last), _sizes(x, channels_last)
+    x, sizes = dense_image(x, channels_last), measure(x.shape, channels_last)
     (_pool_pixels if channels_last else _pool_planes)(plan, sizes, x, output)
 
 
@@ -32,23 +31,22 @@ def max_pool2d_backward(gradients: list[Tensor], grad: Tensor, x: Tensor, needed
         return
     channels_last = is_channels_last(x)
     plan = plan_rows(x.shape, channels_last, settings.current_platform())
-    sizes, dtype = _sizes(x, channels_last), compute_dtype(x.dtype)
+    sizes, dtype = measure(x.shape, channels_last), compute_dtype(x.dtype)
     # One more pixel than the row has, and a vector's overhang.
     pitch = round_up((sizes.out_width + 1) * sizes.channels, 16) + target.current().lanes(dtype)
-    grad_x = _dense(gradients[0], channels_last)
+    grad_x = dense_image(gradients[0], channels_last)
     route = cpu_backward.route_pixels if channels_last else cpu_backward.route_planes
-    route(plan, sizes, _dense(x, channels_last), _dense(grad, channels_last), grad_x, Scratch(2 * pitch, dtype), pitch)
+    route(
+        plan,
+        sizes,
+        dense_image(x, channels_last),
+        dense_image(grad, channels_last),
+        grad_x,
+        Scratch(2 * pitch, dtype),
+        pitch,
+    )
     if grad_x is not gradients[0]:
         gradients[0].copy_(grad_x)
-
-
-def _dense(image: Tensor, channels_last: bool) -> Tensor:
-    return image.contiguous(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
-
-
-def _sizes(x: Tensor, channels_last: bool) -> Sizes:
-    _, channels, height, width = x.shape
-    return Sizes(height, width, pooled(height), pooled(width), channels if channels_last else 1)
 
 
 @inline

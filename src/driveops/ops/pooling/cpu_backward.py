@@ -15,7 +15,8 @@ from collections.abc import Callable
 from driveops.cpu.kernel import Share, helper, inline, kernel
 from driveops.cpu.rows import fill_row
 from driveops.cpu.vector import Buffer, Vector, interleave, lanes, load, shift_in, splat, store, where
-from driveops.ops.pooling.cpu_window import Sizes, split_row, window_rows
+from driveops.ops.pooling.cpu_window import split_row, window_rows
+from driveops.ops.pooling.plan import Sizes
 
 _NO_WINNER = -1.0
 

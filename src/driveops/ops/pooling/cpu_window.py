@@ -1,20 +1,10 @@
 """Reading the 3×3 window, for the forward and the backward kernels."""
 
 import math
-from typing import NamedTuple
 
 from driveops.cpu.kernel import inline
 from driveops.cpu.vector import Buffer, Vector, deinterleave, lanes, load, shift_in
-
-
-class Sizes(NamedTuple):
-    """Images of (height, width, channels). In torch's contiguous layout each channel is an image of its own."""
-
-    height: int
-    width: int
-    out_height: int
-    out_width: int
-    channels: int
+from driveops.ops.pooling.plan import Sizes
 
 
 @inline
