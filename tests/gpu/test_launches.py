@@ -15,8 +15,9 @@ from tests.support import assert_close, assert_equal, deterministic
 
 pytestmark = pytest.mark.gpu_only
 
-RECORDS = {record.name: record for record in all_records()}
+RECORDS = {record.name: record for record in all_records() if record.on_gpu}
 each_record = pytest.mark.parametrize("record", RECORDS.values(), ids=RECORDS)
+CAPTURABLE = {name: record for name, record in RECORDS.items() if not record.data_dependent}
 
 
 def first_case(record):
@@ -61,7 +62,7 @@ def test_a_map_outside_the_features_is_skipped(shape, start, device, monkeypatch
     assert_close(record.expected(arguments), expected)
 
 
-@each_record
+@pytest.mark.parametrize("record", CAPTURABLE.values(), ids=CAPTURABLE)
 @pytest.mark.parametrize("in_order", [False, True])
 def test_launch_code_reads_no_values(record, in_order, monkeypatch):
     """Meta tensors have none to read, so code that runs on them cannot stall a stream or break a graph capture."""
@@ -106,6 +107,8 @@ class TestOnHardware:
                 assert_equal(record.run(arguments), results)
 
     def test_graph_capture_on_a_side_stream(self, record):
+        if record.data_dependent:
+            pytest.skip("its sizes depend on values")
         arguments = record.with_grad(record.place(first_case(record), "cuda"))
 
         def step():

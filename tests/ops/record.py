@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 import driveops
+from driveops.core.operator import OPERATORS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +26,10 @@ class Record:
         coordinates: The arguments that may stay f32 beside half types.
         any_rank: The tensor arguments for which no rank is wrong.
         autocasts: Whether the result takes the autocast dtype.
+        operator: The name of the `Operator` that does the work, if it is not the function's.
+        on_gpu: Whether that has a Triton kernel.
+        data_dependent: Whether some size depends on values, so that a GPU has to wait for the host.
+        planned: Whether `driveops.plan` knows it.
         exact: Whether the outputs of every backend are equal, not just close.
     """
 
@@ -39,7 +44,15 @@ class Record:
     coordinates: tuple[str, ...] = ()
     any_rank: tuple[str, ...] = ()
     autocasts: bool = False
+    operator: str = ""
+    on_gpu: bool = True
+    data_dependent: bool = False
+    planned: bool = True
     exact: bool = False
+
+    @property
+    def registered(self):
+        return OPERATORS[self.operator or self.name]
 
     @property
     def name(self):

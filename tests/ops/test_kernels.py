@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import driveops
-from driveops.core.operator import OPERATORS
+from driveops.core import backends
 from tests.ops.record import all_records, as_list
 from tests.support import DTYPES, assert_close, assert_equal, deterministic, threads
 
@@ -25,7 +25,9 @@ def assert_matches_reference(record, arguments, **options):
 
 @each_record
 def test_a_kernel_serves_it(record, device):
-    assert OPERATORS[record.name].backend_for(torch.empty(0, device=device)) != "reference"
+    backend = backends.choose((probe := torch.empty(0, device=device),))
+    assert backend != "reference"
+    assert record.registered.backend_for(probe) == (backend if backend == "cpu" or record.on_gpu else "reference")
 
 
 @each_case
@@ -112,7 +114,7 @@ def test_same_bits_for_any_thread_count(record):
     assert_close(results, record.expected(arguments))
     for count in (2, 3, 8):
         with threads(count):
-            assert len(driveops.plan(record.function, **arguments).shares) > 1
+            assert not record.planned or len(driveops.plan(record.function, **arguments).shares) > 1
             assert_equal(record.run(arguments), results)
 
 

@@ -5,7 +5,6 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import driveops
-from driveops.core.operator import OPERATORS
 from tests.ops.record import all_records, as_list
 from tests.support import assert_close
 
@@ -17,8 +16,18 @@ each_differentiable = pytest.mark.parametrize(
 
 
 def test_every_public_operator_has_a_record():
-    public = {name for name in OPERATORS if name in driveops.__all__ and not name.endswith("_")}
-    assert public <= {record.name for record in RECORDS}
+    helpers = {
+        "add_relu_",
+        "backend",
+        "flatten_feature_maps",
+        "nn",
+        "plan",
+        "platform",
+        "split_offset_mask",
+        "voxel_grid_size",
+    }
+    functions = {name for name in driveops.__all__ if name.islower()} - helpers
+    assert functions <= {record.name for record in RECORDS}
 
 
 def as_function_of_tensors(record):
@@ -63,7 +72,7 @@ def test_opcheck(record):
         record.run(record.small(2))
     assert calls.seen
     for operator, arguments in calls.seen:
-        if operator is OPERATORS[record.name].call and record.differentiable:
+        if operator is record.registered.call and record.differentiable:
             arguments = [a.requires_grad_() if torch.is_tensor(a) and a.is_floating_point() else a for a in arguments]
         torch.library.opcheck(operator, tuple(arguments))
 
@@ -94,7 +103,7 @@ def test_exports(record):
     constants = {name: value for name, value in arguments.items() if not torch.is_tensor(value)}
     shapes = {name: [torch.export.Dim.AUTO] * tensor.dim() for name, tensor in tensors_of(arguments).items()}
     program = torch.export.export(Model(), (tensors_of(arguments),), dynamic_shapes=(shapes,))
-    assert f"driveops.{record.name}" in str(program.graph)
+    assert f"driveops.{record.registered.name}" in str(program.graph)
     other = record.small(4)
     assert_close(as_list(program.module()(tensors_of(other))), as_list(record.function(**other)))
 

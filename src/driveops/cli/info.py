@@ -28,7 +28,7 @@ def info() -> None:
         f"Kernel cache: {cache.folder()}",
     )
     table = Table("Operator", *map(str, devices), box=box.SIMPLE_HEAD)
-    for name in sorted(OPERATORS.keys() & set(driveops.__all__)):
+    for name in sorted(name for name in OPERATORS if not name.endswith("_backward") and name != "unbroadcast"):
         probes = [torch.empty(0, device=device) for device in devices]
         table.add_row(name, *(backends.DESCRIPTIONS[OPERATORS[name].backend_for(probe)] for probe in probes))
     console.show(table)

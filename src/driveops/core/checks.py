@@ -13,6 +13,8 @@ INTEGERS = (torch.int64, torch.int32)
 # Kernels multiply sizes, strides and paddings with each other in 64 bits; this bound keeps that from wrapping.
 LARGEST_INT = 2**31 - 1
 
+LARGEST_RESULT = 16 << 30  # Bytes
+
 IntOrInts = int | Sequence[int]
 
 
@@ -51,6 +53,12 @@ def same_device(first_name: str, first: Tensor, **others: Tensor | None) -> None
     for name, tensor in others.items():
         if tensor is not None and tensor.device != device:
             raise ValueError(f"{name} is on {tensor.device} but {first_name} is on {device}; expected one device")
+
+
+def fits_memory(cause: str, size: int) -> None:
+    """For a result whose size a number decides, and not only the size of an input."""
+    if type(size) is int and size > LARGEST_RESULT:
+        raise ValueError(f"{cause} asks for {size / 2**30:,.0f} GiB; expected at most {LARGEST_RESULT >> 30} GiB")
 
 
 def one_of(name: str, value: object, allowed: Sequence[str]) -> None:

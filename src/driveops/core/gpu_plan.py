@@ -8,6 +8,8 @@ import torch
 from driveops.core.plan import Plan, even_shares
 from driveops.core.platform import PROFILES, Platform
 
+LEAST_DOT = 16  # The smallest side that `tl.dot` takes.
+
 
 @dataclasses.dataclass(frozen=True)
 class GpuPlan(Plan):

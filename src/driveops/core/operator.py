@@ -69,8 +69,7 @@ class Operator:
             LIBRARY.impl(self.name, self._run_with_autograd, "Autograd", with_keyset=True)
         else:
             LIBRARY.impl(self.name, torch.library.fallthrough_kernel, "Autograd")
-        # Fake tensors use the Meta kernel too, and `register_fake` would add a tenth of a second to the import.
-        LIBRARY.impl(self.name, infer, "Meta")
+        self._register_fake()
         if autocast is not None:
             for key in _AUTOCAST_KEYS:
                 LIBRARY.impl(self.name, functools.partial(self._run_with_autocast, autocast, key), key)
@@ -91,6 +90,9 @@ class Operator:
     def backend_for(self, tensor: Tensor) -> str:
         backend = backends.choose((tensor,))
         return backend if backends.find_kernel(self.package, backend, self.name) else "reference"
+
+    def _register_fake(self) -> None:
+        LIBRARY.impl(self.name, self.infer, "Meta")  # Fake tensors use it too.
 
     def _run(self, *arguments: Any) -> Any:
         backend = backends.choose(arguments)

@@ -35,6 +35,9 @@ class Plan:
         return array("q", itertools.accumulate(self.shares, initial=0))
 
 
+SERIAL = Plan("call", shares=(1,), tile=1)  # For a pass whose steps depend on one another.
+
+
 def ceil_div(numerator: int, denominator: int) -> int:
     return -(-numerator // denominator)
 

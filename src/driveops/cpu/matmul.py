@@ -31,6 +31,7 @@ from driveops.cpu.vector import (
 )
 
 ROWS = 6
+_Rows = tuple[int, int, int, int, int, int]
 
 # What a product does with the values that are in the target.
 OVERWRITE, CONTINUE, ADD = range(3)
@@ -102,16 +103,14 @@ def _pack(
         position += stop - first
 
 
-@helper
-def pack_rows(matrix: Matrix, depth: int, columns: int, packed: Buffer) -> None:
-    """Packs a (depth, columns) matrix as (panels, depth, panel width), filled out with zeros."""
+@inline
+def pack_row(row: Buffer, step: int, depth: int, columns: int, packed: Buffer) -> None:
+    """Packs one row of a (depth, columns) matrix into (panels, depth, panel width), filled out with zeros."""
     width = panel_width(packed)
-    for step in range(depth):
-        for panel in range((columns + width - 1) // width):
-            for lane in range(0, width, lanes(packed)):
-                column = panel * width + lane
-                values = load(matrix.data, step * matrix.pitch + column, columns - column)
-                store(packed, (panel * depth + step) * width + lane, values)
+    for panel in range((columns + width - 1) // width):
+        for lane in range(0, width, lanes(packed)):
+            column = panel * width + lane
+            store(packed, (panel * depth + step) * width + lane, load(row, column, columns - column))
 
 
 @helper
@@ -125,31 +124,78 @@ def multiply(
     for panel in range((columns + width - 1) // width):
         current = panels + panel * panel_stride
         for row in range(0, rows, ROWS):
-            block = Left(left.data + row * left.row_stride, left.row_stride, left.depth_stride)
-            into = Matrix(sums.data + (row * sums.pitch + panel * width), sums.pitch)
+            block, into = _block(row, rows), Matrix(sums.data + panel * width, sums.pitch)
             wanted_soon = Matrix(current + (panel_stride + row // ROWS * depth * ahead), ahead)
-            _micro_kernel(block, current, wanted_soon, into, min(ROWS, rows - row), depth, mode)
+            for below in range(ROWS):
+                prefetch(into.data, (row + below + (ROWS if mode == CONTINUE else 0)) * sums.pitch)
+            _micro_kernel(left, block, current, wanted_soon, into, block, depth, mode)
+
+
+@helper
+def multiply_listed(
+    left: Matrix,
+    left_rows: Buffer,
+    panels: Buffer,
+    sums: Matrix,
+    sum_rows: Buffer,
+    count: int,
+    depth: int,
+    columns: int,
+) -> None:
+    """Adds the product of each listed row of `left` to its listed row of `sums`. Those are distinct."""
+    width, operand = panel_width(panels), Left(left.data, left.pitch, 1)
+    for panel in range((columns + width - 1) // width):
+        current, into = panels + panel * depth * width, Matrix(sums.data + panel * width, sums.pitch)
+        for first in range(0, count, ROWS):
+            sources, targets = _listed(left_rows, _block(first, count)), _listed(sum_rows, _block(first, count))
+            _micro_kernel(operand, sources, current, Matrix(current, 0), into, targets, depth, CONTINUE)
+
+
+@inline
+def _block(first: int, rows: int) -> _Rows:
+    """Rows past the end repeat the last one: they compute, and store, the same values again."""
+    last = rows - 1
+    return (
+        first,
+        min(first + 1, last),
+        min(first + 2, last),
+        min(first + 3, last),
+        min(first + 4, last),
+        min(first + 5, last),
+    )
+
+
+@inline
+def _listed(rows: Buffer, at: _Rows) -> _Rows:
+    return rows[at[0]], rows[at[1]], rows[at[2]], rows[at[3]], rows[at[4]], rows[at[5]]
+
+
+@inline
+def _starts(rows: _Rows, pitch: int) -> _Rows:
+    return rows[0] * pitch, rows[1] * pitch, rows[2] * pitch, rows[3] * pitch, rows[4] * pitch, rows[5] * pitch
 
 
 @inline
 def _micro_kernel(
-    left: Left, panel: Buffer, wanted_soon: Matrix, sums: Matrix, rows: int, depth: int, mode: int
+    left: Left,
+    left_rows: _Rows,
+    panel: Buffer,
+    wanted_soon: Matrix,
+    sums: Matrix,
+    sum_rows: _Rows,
+    depth: int,
+    mode: int,
 ) -> None:
-    target, stride = sums
-    # Rows past the end repeat the last one: they compute, and store, the same values again.
-    r1, r2, r3, r4, r5 = min(1, rows - 1), min(2, rows - 1), min(3, rows - 1), min(4, rows - 1), min(5, rows - 1)
-    data, apart = left.data, left.row_stride
-    a0, a1, a2 = data, data + r1 * apart, data + r2 * apart
-    a3, a4, a5 = data + r3 * apart, data + r4 * apart, data + r5 * apart
-    t0, t1, t2, t3, t4, t5 = 0, r1 * stride, r2 * stride, r3 * stride, r4 * stride, r5 * stride
+    data, target = left.data, sums.data
+    r0, r1, r2, r3, r4, r5 = _starts(left_rows, left.row_stride)
+    a0, a1, a2, a3, a4, a5 = data + r0, data + r1, data + r2, data + r3, data + r4, data + r5
+    t0, t1, t2, t3, t4, t5 = _starts(sum_rows, sums.pitch)
 
     if mode == CONTINUE:
         s0, s1, s2 = load_panel(target, t0), load_panel(target, t1), load_panel(target, t2)
         s3, s4, s5 = load_panel(target, t3), load_panel(target, t4), load_panel(target, t5)
     else:
         s0 = s1 = s2 = s3 = s4 = s5 = zero_panel(target)
-    for row in range(ROWS):
-        prefetch(target, (row + (ROWS if mode == CONTINUE else 0)) * stride)
 
     at = 0
     for step in range(depth):

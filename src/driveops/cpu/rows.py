@@ -1,7 +1,7 @@
 """Small loops over a row of elements."""
 
 from driveops.cpu.kernel import inline
-from driveops.cpu.vector import Buffer, lanes, load, splat, store
+from driveops.cpu.vector import Buffer, Vector, lanes, load, splat, store, where
 
 
 @inline
@@ -21,3 +21,9 @@ def copy_row(source: Buffer, target: Buffer, width: int) -> None:
 def add_row(source: Buffer, target: Buffer, width: int) -> None:
     for i in range(0, width, lanes(source)):
         store(target, i, load(target, i, width - i) + load(source, i, width - i), width - i)
+
+
+@inline
+def larger(best: Vector, value: Vector) -> Vector:
+    """The maximum, in which NaN beats everything."""
+    return where((value > best) | (value != value), value, best)

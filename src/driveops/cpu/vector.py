@@ -79,6 +79,10 @@ def splat(buffer: Buffer, value: float) -> Vector:
     """`value` in every lane of the type that `buffer` is computed in."""
 
 
+def splat_index(buffer: Buffer, value: int) -> Vector:
+    """An integer in as many lanes as `buffer`'s vectors have. It can only be chosen by `where`, and stored."""
+
+
 def cast(like: Buffer | float, value: float) -> float:
     """`value` in the type that `like` is computed in. Numba would widen f32 to f64 on meeting an int or a literal."""
 
@@ -93,6 +97,10 @@ def fma(a: Vector, b: Vector | float, c: Vector) -> Vector:
 
 def floor(value: Value) -> Value:
     """The largest whole number that is not above the value, still as a float."""
+
+
+def absolute(vector: Vector) -> Vector:
+    """Without its sign."""
 
 
 def where(flags: Vector, if_set: Vector | float, otherwise: Vector | float) -> Vector:

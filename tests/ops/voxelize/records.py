@@ -30,3 +30,38 @@ RECORDS = [
         exact=True,
     )
 ]
+
+
+def crowded(count, features=4, max_points=3, max_voxels=None):
+    return cloud(count, features) | {"voxel_size": (2, 2.5, 3), "max_points": max_points, "max_voxels": max_voxels}
+
+
+RECORDS.append(
+    Record(
+        driveops.hard_voxelize,
+        small=lambda size: crowded(9 * size),
+        cases={
+            "full voxels": lambda: crowded(500),
+            "too many voxels": lambda: crowded(300, 19, max_points=5, max_voxels=7),
+            "a huge grid": lambda: crowded(100, 3) | {"voxel_size": (1e-8,) * 3},
+        },
+        large=lambda: cloud(60_000, 5) | {"max_points": 4},
+        typical=list,
+        empties=[
+            lambda: crowded(0),
+            lambda: crowded(9, max_voxels=0),
+            lambda: crowded(9) | {"points": torch.full((9, 4), 99.0)},
+        ],
+        bad=[
+            ({"max_points": 0}, ValueError, "max_points must be between 1"),
+            ({"max_points": 2**31 - 1}, ValueError, "max_points .* asks for"),
+            ({"max_voxels": -1}, ValueError, "max_voxels must be between 0"),
+            ({"points": []}, ValueError, "points must hold at least one scan"),
+            ({"points": [torch.ones(1, 3), torch.ones(1, 4)]}, ValueError, r"points\[1\] must have shape"),
+        ],
+        on_gpu=False,
+        data_dependent=True,
+        planned=False,
+        exact=True,
+    )
+)

@@ -82,7 +82,7 @@ class _Memory:
         return builder.load(slot)
 
     def _has_masked_moves(self) -> bool:
-        return target.current().has("avx512bw" if self.kind.dtype.itemsize == 2 else "avx")
+        return target.current().has("avx512bw" if self.kind.dtype.itemsize <= 2 else "avx")
 
 
 def _first_lanes(emit: Emitter, count: Any, lanes: int) -> Any:

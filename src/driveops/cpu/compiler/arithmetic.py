@@ -67,6 +67,11 @@ def _splat(buffer: BufferType, number: Any) -> Any:
     return buffer.vector, lambda emit, _, value: emit.cast(value, number, buffer.vector)
 
 
+@primitive(vector.splat_index)
+def _splat_index(buffer: BufferType, _: Any) -> Any:
+    return VectorType(types.int64, buffer.lanes), lambda emit, _, value: emit.repeat(value, buffer.lanes)
+
+
 @primitive(vector.cast)
 def _cast(like: Any, number: Any) -> Any:
     wanted = like.computed if isinstance(like, BufferType) else like
@@ -92,6 +97,11 @@ def _fma(kind: VectorType, factor: Any, _: VectorType) -> Any:
 @primitive(vector.floor)
 def _floor(kind: Any) -> Any:
     return kind, lambda emit, value: emit.intrinsic(f"llvm.floor.{suffix(value.type)}", value.type, value)
+
+
+@primitive(vector.absolute)
+def _absolute(kind: VectorType) -> Any:
+    return kind, lambda emit, value: emit.intrinsic(f"llvm.fabs.{suffix(value.type)}", value.type, value)
 
 
 @primitive(vector.where)

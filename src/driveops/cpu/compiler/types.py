@@ -20,6 +20,7 @@ _ELEMENTS = {
     torch.float64: (F64, types.float64),
     torch.float16: (I16, types.float32),
     torch.bfloat16: (I16, types.float32),
+    torch.bool: (I8, types.int64),  # Only written.
     torch.int32: (I32, types.int64),
     torch.int64: (I64, types.int64),
 }
@@ -50,7 +51,8 @@ class VectorType(types.Type):
 
     @property
     def llvm(self) -> Any:
-        return ir.VectorType({types.float32: F32, types.float64: F64, types.boolean: I1}[self.element], self.lanes)
+        elements = {types.float32: F32, types.float64: F64, types.int64: I64, types.boolean: I1}
+        return ir.VectorType(elements[self.element], self.lanes)
 
 
 @register_model(BufferType)

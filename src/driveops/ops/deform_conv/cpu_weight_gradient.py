@@ -10,7 +10,7 @@ from driveops.core import memory, settings
 from driveops.core.plan import Plan, ceil_div, round_up, spread
 from driveops.cpu import layout, target
 from driveops.cpu.kernel import Scratch, Share, kernel
-from driveops.cpu.matmul import ADD, OVERWRITE, Left, Matrix, multiply, pack_rows, scratch_matrix
+from driveops.cpu.matmul import ADD, OVERWRITE, Left, Matrix, multiply, pack_row, scratch_matrix
 from driveops.cpu.rows import add_row, copy_row
 from driveops.cpu.vector import Buffer, panel_width
 from driveops.ops.deform_conv.cpu_sampling import Sampler, group_span, sample_columns
@@ -58,7 +58,8 @@ def _sum_chunks(
         chunk_start, chunk_stop = pixels * chunk // chunks, pixels * (chunk + 1) // chunks
         for first in range(chunk_start, chunk_stop, _BLOCK):
             count, mode = min(_BLOCK, chunk_stop - first), OVERWRITE if first == chunk_start else ADD
-            pack_rows(Matrix(grad + (first * g.out_channels + group * outputs), g.out_channels), count, outputs, panels)
+            for step in range(count):
+                pack_row(grad + ((first + step) * g.out_channels + group * outputs), step, count, outputs, panels)
             for start in range(first_row, stop_row, share.tile):
                 end = min(start + share.tile, stop_row)
                 sample_columns(g, sampler, first, count, group_span(g, group), start, end, columns)

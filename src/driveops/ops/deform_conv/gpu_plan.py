@@ -7,14 +7,13 @@ from typing import Any
 
 from torch import Tensor
 
-from driveops.core.gpu_plan import GpuPlan, block_for, launch
+from driveops.core.gpu_plan import LEAST_DOT, GpuPlan, block_for, launch
 from driveops.core.plan import ceil_div
 from driveops.core.platform import Platform
 from driveops.ops.deform_conv import geometry
 from driveops.ops.deform_conv.geometry import Geometry
 
 _PIXELS = 64
-_LEAST_DOT = 16  # The smallest side that `tl.dot` takes.
 _ROOMY = 128 * 1024  # Bytes of shared memory, as data-centre GPUs have.
 
 
@@ -63,8 +62,8 @@ def _pixel_blocks(g: Geometry) -> int:
 
 
 def _channels(g: Geometry, largest: int) -> int:
-    return block_for(g.segment, largest, _LEAST_DOT)
+    return block_for(g.segment, largest, LEAST_DOT)
 
 
 def _outputs(g: Geometry, largest: int) -> int:
-    return block_for(g.out_channels // g.groups, largest, _LEAST_DOT)
+    return block_for(g.out_channels // g.groups, largest, LEAST_DOT)

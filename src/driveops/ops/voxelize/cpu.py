@@ -1,8 +1,10 @@
+import torch
 from torch import Tensor
 
-from driveops.core import settings
+from driveops.core import memory, settings
 from driveops.cpu.kernel import Share, inline, kernel
 from driveops.cpu.vector import Buffer, Vector, floor, interleave, lanes, load, load_strided, load_triples, store, where
+from driveops.ops.voxelize.cpu_hard import gather_voxels
 from driveops.ops.voxelize.grid import Grid, make_grid
 from driveops.ops.voxelize.plan import plan_points
 
@@ -10,6 +12,14 @@ from driveops.ops.voxelize.plan import plan_points
 def dynamic_voxelize(cells: Tensor, points: Tensor, voxel_size: list[float], point_range: list[float]) -> None:
     plan = plan_points(points.shape[0], settings.current_platform())
     _voxelize(plan, make_grid(tuple(voxel_size), tuple(point_range)), points, *points.stride(), cells)
+
+
+def hard_voxelize(
+    points: Tensor, voxel_size: list[float], point_range: list[float], max_points: int, max_voxels: int
+) -> tuple[Tensor, ...]:
+    cells = memory.empty(3 * len(points), torch.int32)
+    dynamic_voxelize(cells, points, voxel_size, point_range)
+    return gather_voxels(points, cells, max_points, max_voxels)
 
 
 @kernel

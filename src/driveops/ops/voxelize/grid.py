@@ -5,7 +5,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
+from driveops.core import checks
 from driveops.core.checks import LARGEST_INT
 
 
@@ -34,3 +36,7 @@ def make_grid(voxel_size: tuple[float, ...], point_range: tuple[float, ...]) -> 
         )
     cells = tuple(math.floor(quotient + 0.5) for quotient in quotients.tolist())
     return Grid(tuple(limits[:3].tolist()), tuple(voxel.tolist()), cells)
+
+
+def check_voxel_memory(voxels: int, max_points: int, points: Tensor) -> None:
+    checks.fits_memory(f"max_points = {max_points:,} for {voxels:,} voxels", voxels * max_points * points[:1].nbytes)

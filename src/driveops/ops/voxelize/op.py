@@ -37,11 +37,15 @@ def voxel_grid_size(voxel_size: Sequence[float], point_range: Sequence[float]) -
     return x, y, z
 
 
-def _infer(points: Tensor, voxel_size: list[float], point_range: list[float]) -> Tensor:
+def check_scan(points: Tensor, voxel_size: list[float], point_range: list[float]) -> None:
     if points.dim() != 2 or points.shape[1] < 3:
         raise ValueError(f"points must have shape (N, F) with F at least 3, got {tuple(points.shape)}")
     checks.dtype("points", points, checks.FLOATS)
     make_grid(tuple(voxel_size), tuple(point_range))
+
+
+def _infer(points: Tensor, voxel_size: list[float], point_range: list[float]) -> Tensor:
+    check_scan(points, voxel_size, point_range)
     return points.new_empty((points.shape[0], 3), dtype=torch.int32)
 
 

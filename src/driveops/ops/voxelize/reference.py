@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from driveops.core.tensors import compute_dtype
-from driveops.ops.voxelize.grid import make_grid
+from driveops.ops.voxelize.grid import check_voxel_memory, make_grid
 
 
 def dynamic_voxelize(points: Tensor, voxel_size: list[float], point_range: list[float]) -> Tensor:
@@ -13,3 +13,23 @@ def dynamic_voxelize(points: Tensor, voxel_size: list[float], point_range: list[
     cells = torch.floor((positions - low) / voxel)
     inside = ((cells >= 0) & (cells < limits)).all(dim=1, keepdim=True)
     return torch.where(inside, cells, -1).to(torch.int32)
+
+
+def hard_voxelize(
+    points: Tensor, voxel_size: list[float], point_range: list[float], max_points: int, max_voxels: int
+) -> tuple[Tensor, ...]:
+    cells = torch.ops.driveops.dynamic_voxelize(points, voxel_size, point_range)
+    rows = (cells[:, 0] >= 0).nonzero()[:, 0]
+    for axis in range(3):  # Stable, so each voxel's points end up side by side and still in their order.
+        rows = rows[cells[rows, axis].argsort(stable=True)]
+    is_first = (cells[rows] != torch.cat((cells.new_full((1, 3), -1), cells[rows]))[:-1]).any(dim=1)
+    starts, run = is_first.nonzero()[:, 0], is_first.cumsum(dim=0) - 1
+    first_points, arrival = rows[starts].sort()
+    voxel, place = arrival.argsort()[run], torch.arange(len(rows), device=points.device) - starts[run]
+
+    total = min(len(starts), max_voxels)
+    check_voxel_memory(total, max_points, points)
+    kept = (voxel < total) & (place < max_points)
+    voxels = points.new_zeros((total, max_points, points.shape[1]))
+    voxels[voxel[kept], place[kept]] = points[rows[kept]]
+    return voxels, cells[first_points[:total]], torch.bincount(voxel[kept], minlength=total).int()

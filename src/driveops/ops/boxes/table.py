@@ -1,0 +1,59 @@
+"""Boxes as the kernels read them."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from driveops.core import checks
+
+MEASURES = ("area", "iou", "iou_3d")
+AREA, IOU, IOU_3D = range(3)
+
+
+class Box(NamedTuple):
+    """The rows of a table. Each is a tensor here, and a vector or a block in a kernel."""
+
+    x: Any
+    y: Any
+    z: Any
+    half_x: Any
+    half_y: Any
+    half_z: Any
+    cos: Any
+    sin: Any
+    radius: Any  # Of the circle round the footprint; −inf for a void box, which is then near nothing.
+
+
+def check_boxes(name: str, boxes: Tensor, columns: tuple[int, ...], ranks: tuple[int, ...] | None, layout: str) -> None:
+    if boxes.dim() == 0 or boxes.shape[-1] not in columns or (ranks is not None and boxes.dim() not in ranks):
+        expected = " or ".join(f"({layout}, {count})" for count in columns)
+        raise ValueError(f"{name} must have shape {expected}, got {tuple(boxes.shape)}")
+    checks.dtype(name, boxes, checks.FLOATS)
+
+
+def describe(boxes: Tensor, dtype: torch.dtype, solid: bool) -> Box:
+    """Of (…, 7) or (…, 5) boxes. Unless `solid`, z and the height are not read.
+
+    A box is void if a side is not positive or a value is not finite. Its other fields are then harmless stand-ins.
+    """
+    boxes = boxes.to(dtype)
+    if not solid:
+        x, y, dx, dy, yaw = (boxes[..., column] for column in ((0, 1, 3, 4, 6) if boxes.shape[-1] == 7 else range(5)))
+        boxes = torch.stack((x, y, torch.zeros_like(x), dx, dy, torch.ones_like(x), yaw), dim=-1)
+    sound = boxes.isfinite().all(dim=-1) & (boxes[..., 3:6] > 0).all(dim=-1)
+    x, y, z, dx, dy, dz, yaw = torch.where(sound[..., None], boxes, 1).unbind(-1)
+    # In f64, so that every device rounds to the same f32.
+    angle = yaw if boxes.device.type == "mps" else yaw.double()
+    radius = torch.where(sound, torch.hypot(dx, dy).detach() / 2, -torch.inf)
+    return Box(x, y, z, dx / 2, dy / 2, dz / 2, angle.cos().to(dtype), angle.sin().to(dtype), radius)
+
+
+def make_table(boxes: Tensor, dtype: torch.dtype, solid: bool) -> Tensor:
+    """(9, boxes), with the fields of `Box`."""
+    return torch.stack(describe(boxes.reshape(boxes.shape[:-1].numel(), boxes.shape[-1]), dtype, solid))
+
+
+def by_falling_score(scores: Tensor) -> Tensor:
+    """Equal scores keep their order, and NaN counts as −inf."""
+    return torch.where(scores.isnan(), -torch.inf, scores).argsort(descending=True, stable=True)

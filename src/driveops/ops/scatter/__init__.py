@@ -1,0 +1,1 @@
+"""Reducing rows by index or by cell, and laying them out on a grid."""

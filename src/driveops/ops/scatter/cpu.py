@@ -1,0 +1,146 @@
+"""Rows are first listed by group. Each group then has one owner, which takes its rows in their order."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from driveops.core import memory, settings
+from driveops.core.plan import SERIAL
+from driveops.core.tensors import compute_dtype
+from driveops.cpu import layout
+from driveops.cpu.kernel import Scratch, Share, inline, kernel
+from driveops.cpu.rows import copy_row, fill_row, larger
+from driveops.cpu.vector import Buffer, Vector, lanes, load, prefetch, splat, splat_index, store, where
+from driveops.ops.scatter.cpu_cells import group_cells as group_cells
+from driveops.ops.scatter.plan import MAX, MEAN, REDUCTIONS, plan_groups
+
+_BLOCK = 64  # Rows that are summed before they join the total, which keeps the rounding error of a large group small.
+_LOOK_AHEAD = 8
+
+
+class Groups(NamedTuple):
+    """Group g has the rows ``members[starts[g] : starts[g + 1]]``. The skipped rows are one more group at the end."""
+
+    starts: Buffer
+    members: Buffer
+    size: int
+    rows: int
+    width: int
+
+
+def scatter_reduce(output: Tensor, src: Tensor, index: Tensor, size: int, reduce: str) -> None:
+    plan, groups = plan_groups(src.shape, size, settings.current_platform()), _list_groups(src, index, size)
+    totals = Scratch(groups.width, compute_dtype(src.dtype))
+    _reduce(plan, groups, src.contiguous(), REDUCTIONS.index(reduce), output, totals)
+
+
+def scatter_argmax(output: Tensor, src: Tensor, index: Tensor, size: int) -> None:
+    plan = plan_groups(src.shape, size, settings.current_platform())
+    _find_winners(plan, _list_groups(src, index, size), src.contiguous(), output)
+
+
+def scatter_reduce_backward(
+    gradients: list[Tensor], grad: Tensor, src: Tensor, index: Tensor, size: int, reduce: str, needed: list[bool]
+) -> None:
+    if not gradients:
+        return
+    plan, groups = plan_groups(src.shape, size + 1, settings.current_platform()), _list_groups(src, index, size)
+    with layout.filling(gradients[0]) as grad_src:
+        values = src.contiguous() if reduce == "max" else src  # Only the maximum reads them.
+        _route(plan, groups, values, REDUCTIONS.index(reduce), grad.contiguous(), grad_src)
+
+
+def _list_groups(src: Tensor, index: Tensor, size: int) -> Groups:
+    starts, members = memory.empty(size + 3, torch.int64), memory.empty(len(src), torch.int64)
+    groups = Groups(starts, members, size, len(src), math.prod(src.shape[1:]))  # type: ignore[arg-type]
+    _counting_sort(SERIAL, layout.dense(index, torch.int64), groups)
+    return groups
+
+
+@kernel
+def _counting_sort(share: Share, index: Buffer, groups: Groups) -> None:
+    """Counts land two places on. Filing the rows then moves each start back to one place on, as the next one's."""
+    starts, size = groups.starts, groups.size
+    for group in range(size + 3):
+        starts[group] = 0
+    for row in range(groups.rows):
+        starts[(index[row] if 0 <= index[row] < size else size) + 2] += 1
+    for group in range(2, size + 3):
+        starts[group] += starts[group - 1]
+    for row in range(groups.rows):
+        after = (index[row] if 0 <= index[row] < size else size) + 1
+        groups.members[starts[after]] = row
+        starts[after] += 1
+
+
+@inline
+def _read(groups: Groups, src: Buffer, member: int, i: int) -> Vector:
+    prefetch(src, groups.members[min(member + _LOOK_AHEAD, groups.rows - 1)] * groups.width + i)
+    return load(src, groups.members[member] * groups.width + i, groups.width - i)
+
+
+@inline
+def _largest(groups: Groups, src: Buffer, start: int, stop: int, i: int) -> Vector:
+    best = splat(src, -math.inf)
+    for member in range(start, stop):
+        best = larger(best, _read(groups, src, member, i))
+    return best
+
+
+@kernel
+def _reduce(share: Share, groups: Groups, src: Buffer, mode: int, output: Buffer, totals: Buffer) -> None:
+    width = groups.width
+    for group in range(share.start, share.stop):
+        start, stop, into = groups.starts[group], groups.starts[group + 1], output + group * width
+        if start == stop:
+            fill_row(into, 0.0, width)
+        elif start + 1 == stop:
+            copy_row(src + groups.members[start] * width, into, width)
+        for first in range(start, stop if stop - start > 1 else start, _BLOCK):
+            last = min(first + _BLOCK, stop)
+            for i in range(0, width, lanes(src)):
+                if mode == MAX:
+                    value = _largest(groups, src, first, last, i)
+                    value = value if first == start else larger(load(totals, i, width - i), value)
+                else:
+                    value = splat(src, 0.0) if first == start else load(totals, i, width - i)
+                    block = splat(src, 0.0)
+                    for member in range(first, last):
+                        block += _read(groups, src, member, i)
+                    value += block
+                if last < stop:
+                    store(totals, i, value, width - i)
+                else:
+                    store(into, i, value / (stop - start) if mode == MEAN else value, width - i)
+
+
+@kernel
+def _find_winners(share: Share, groups: Groups, src: Buffer, winners: Buffer) -> None:
+    for group in range(share.start, share.stop):
+        start, stop = groups.starts[group], groups.starts[group + 1]
+        for i in range(0, groups.width, lanes(src)):
+            best, winner = _largest(groups, src, start, stop, i), splat_index(src, -1)
+            for member in range(stop - 1, start - 1, -1):
+                value = _read(groups, src, member, i)
+                winner = where((value == best) | (value != value), splat_index(src, groups.members[member]), winner)
+            store(winners, group * groups.width + i, winner, groups.width - i)
+
+
+@kernel
+def _route(share: Share, groups: Groups, src: Buffer, mode: int, grad: Buffer, grad_src: Buffer) -> None:
+    width = groups.width
+    for group in range(share.start, share.stop):
+        start, stop = groups.starts[group], groups.starts[group + 1]
+        for i in range(0, width if start < stop else 0, lanes(grad)):
+            incoming = load(grad, group * width + i, width - i) if group < groups.size else splat(grad, 0.0)
+            incoming = incoming / (stop - start) if mode == MEAN else incoming
+            best = _largest(groups, src, start, stop if mode == MAX else start, i)
+            for member in range(start, stop):
+                given = incoming
+                if mode == MAX:
+                    value = _read(groups, src, member, i)
+                    wins = (value == best) | (value != value)
+                    given, incoming = where(wins, incoming, 0.0), where(wins, 0.0, incoming)
+                store(grad_src, groups.members[member] * width + i, given, width - i)

@@ -1,0 +1,11 @@
+import math
+
+from driveops.core.plan import Plan, spread
+from driveops.core.platform import Platform
+
+REDUCTIONS = ("sum", "mean", "max")
+SUM, MEAN, MAX, ARGMAX = range(4)
+
+
+def plan_groups(shape: tuple[int, ...], size: int, platform: Platform) -> Plan:
+    return spread("output row", size, (math.prod(shape[1:]) + 8) * (1 + shape[0] // max(1, size)), platform)

@@ -1,0 +1,1 @@
+"""Sparse 3-D convolution and pooling."""

@@ -1,0 +1,74 @@
+"""The operators that find a layer's output sites and their neighbours.
+
+`sizes` is a grid as (batch, X, Y, Z). A neighbour table is (M, K) int32: the input row under each of an output site's
+K taps, or −1. No row appears twice in one column.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from driveops.core import checks
+from driveops.core.data_dependent import DataDependentOperator
+from driveops.core.operator import Operator
+from driveops.ops.cells import check_grid
+from driveops.ops.sparse import reference
+from driveops.ops.sparse.window import make_window, output_grid
+
+_WINDOW = "int[] kernel_size, int[] stride, int[] padding, int[] dilation"
+
+
+def check_table(table: Tensor) -> None:
+    checks.rank("table", table, 2, "(M, K)")
+    checks.dtype("table", table, (torch.int32,))
+
+
+def _check_cells(cells: Tensor, sizes: list[int], *window: list[int]) -> None:
+    checks.rank("cells", cells, 2, "(N, 4)")
+    checks.shape("cells", cells, (cells.shape[0], 4), "(N, 4)")
+    checks.dtype("cells", cells, (torch.int32,))
+    check_grid("grid_size", checks.integers("sizes", sizes, 4, minimum=0))
+    taps = math.prod(make_window(*window).kernel)
+    checks.fits_memory(f"kernel_size {tuple(window[0])}", 4 * taps * cells.shape[0])
+    checks.fits_memory(f"kernel_size {tuple(window[0])}", 1024 * taps)
+
+
+def _check_output_cells(cells: Tensor, sizes: list[int], *window: list[int]) -> None:
+    _check_cells(cells, sizes, *window)
+    check_grid("the output's grid_size", (sizes[0], *output_grid(tuple(sizes[1:]), make_window(*window))))
+
+
+def _infer_neighbours(cells: Tensor, out_cells: Tensor, sizes: list[int], *window: list[int]) -> Tensor:
+    _check_cells(cells, sizes, *window)
+    _check_cells(out_cells, sizes, *window)
+    checks.same_device("cells", cells, out_cells=out_cells)
+    return cells.new_empty((out_cells.shape[0], math.prod(window[0])))
+
+
+def _infer_transposed(table: Tensor, rows: int) -> Tensor:
+    check_table(table)
+    return table.new_empty((rows, table.shape[1]))
+
+
+OUTPUT_CELLS = DataDependentOperator(
+    f"sparse_output_cells(Tensor cells, SymInt[] sizes, {_WINDOW}) -> Tensor",
+    package=__package__,
+    check=_check_output_cells,
+    allocate=lambda total, cells, *_: cells.new_empty((total, 4)),
+    reference=reference.sparse_output_cells,
+)
+NEIGHBOURS = Operator(
+    f"sparse_neighbours(Tensor cells, Tensor out_cells, SymInt[] sizes, {_WINDOW}) -> Tensor",
+    package=__package__,
+    infer=_infer_neighbours,
+    reference=reference.sparse_neighbours,
+    differentiable=False,
+)
+TRANSPOSE = Operator(
+    "sparse_transpose(Tensor table, SymInt rows) -> Tensor",
+    package=__package__,
+    infer=_infer_transposed,
+    reference=reference.sparse_transpose,
+    differentiable=False,
+)

@@ -1,0 +1,147 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from driveops.core import checks
+from driveops.core.checks import IntOrInts
+from driveops.core.gradient import define_backward
+from driveops.core.operator import Operator
+from driveops.core.plan import Plan
+from driveops.core.platform import Platform
+from driveops.core.tensors import autocast
+from driveops.ops.sparse import maps, reference
+from driveops.ops.sparse.plan import plan_pooling, plan_sites
+from driveops.ops.sparse.tensor import Sites, SparseTensor, on_sites
+from driveops.ops.sparse.window import centred_window, make_window
+
+
+def submanifold_conv3d(
+    x: SparseTensor, weight: Tensor, bias: Tensor | None = None, dilation: IntOrInts = 1
+) -> SparseTensor:
+    """A centred convolution that is read at the input's own cells, in their order.
+
+    Under autocast the features, `weight` and `bias` take the autocast dtype.
+
+    Args:
+        weight: (kx, ky, kz, C, Cout). Tap ⌊k/2⌋ is the centre.
+        bias: (Cout,).
+    """
+    window = centred_window(_kernel_size(weight, bias), dilation)
+    return _convolve(x, weight, bias, _sites(x), _sites(x).own_neighbours(window))
+
+
+def sparse_conv3d(
+    x: SparseTensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: IntOrInts = 1,
+    padding: IntOrInts = 0,
+    dilation: IntOrInts = 1,
+) -> SparseTensor:
+    """`torch.conv3d`, read at every cell whose window holds an active one. Arguments are as for `submanifold_conv3d`.
+
+    The result's cells are sorted by batch, then x, y and z.
+    """
+    window = make_window(_kernel_size(weight, bias), stride, padding, dilation)
+    return _convolve(x, weight, bias, *_sites(x).reached_by(window))
+
+
+def sparse_inverse_conv3d(x: SparseTensor, weight: Tensor, bias: Tensor | None = None) -> SparseTensor:
+    """The transposed convolution that returns to the cells before the latest `sparse_conv3d` or pooling not yet undone.
+
+    It has that layer's stride, padding and dilation, and `weight` must have its kernel size.
+    """
+    kernel, origin = _kernel_size(weight, bias), _sites(x).origin
+    if origin is None:
+        raise ValueError("x must come from sparse_conv3d or sparse_max_pool3d, but has no such layer left to undo")
+    if kernel != origin.window.kernel:
+        raise ValueError(
+            f"weight must have the kernel size {origin.window.kernel} of the layer it undoes, got {kernel}"
+        )
+    return _convolve(x, weight, bias, origin.sites, maps.TRANSPOSE.call(origin.table, origin.sites.cells.shape[0]))
+
+
+def sparse_max_pool3d(
+    x: SparseTensor,
+    kernel_size: IntOrInts,
+    stride: IntOrInts | None = None,
+    padding: IntOrInts = 0,
+    dilation: IntOrInts = 1,
+) -> SparseTensor:
+    """The maximum of the active cells in each window, at the cells of `sparse_conv3d`. Autocast casts nothing.
+
+    The stride defaults to the kernel size. NaN counts as the largest value; the first of equals gets the gradient.
+    """
+    window = make_window(kernel_size, kernel_size if stride is None else stride, padding, dilation)
+    sites, table = _sites(x).reached_by(window)
+    return on_sites(_POOLING.call(x.features, table), sites)
+
+
+def _sites(x: SparseTensor) -> Sites:
+    if not isinstance(x, SparseTensor):
+        raise TypeError(f"x must be a driveops.SparseTensor, got {type(x).__name__}")
+    return x._sites
+
+
+def _kernel_size(weight: Tensor, bias: Tensor | None) -> tuple[int, ...]:
+    checks.tensors(weight=weight)
+    checks.optional_tensors(bias=bias)
+    checks.rank("weight", weight, 5, "(kx, ky, kz, C, Cout)")
+    # Tracers must see these as constants, since a map is found by them.
+    return tuple([len(range(size)) for size in weight.shape[:3]])
+
+
+def _convolve(x: SparseTensor, weight: Tensor, bias: Tensor | None, sites: Sites, table: Tensor) -> SparseTensor:
+    return on_sites(_CONVOLUTION.call(x.features, weight.flatten(0, 2), bias, table), sites)
+
+
+def _infer_pooling(features: Tensor, table: Tensor) -> Tensor:
+    _check(features, table)
+    return features.new_empty((table.shape[0], features.shape[1]))
+
+
+def _infer_convolution(features: Tensor, weight: Tensor, bias: Tensor | None, table: Tensor) -> Tensor:
+    _check(features, table)
+    checks.same_device("features", features, weight=weight, bias=bias)
+    checks.rank("weight", weight, 3, "(K, C, Cout)")
+    checks.shape("weight", weight, (table.shape[1], features.shape[1], weight.shape[2]), "(kx·ky·kz, C, Cout)")
+    checks.dtype("weight", weight, (features.dtype,))
+    if bias is not None:
+        checks.shape("bias", bias, (weight.shape[2],), "(Cout,)")
+        checks.dtype("bias", bias, (features.dtype,))
+    return features.new_empty((table.shape[0], weight.shape[2]))
+
+
+def _check(features: Tensor, table: Tensor) -> None:
+    checks.rank("features", features, 2, "(N, C)")
+    checks.dtype("features", features, checks.FLOATS)
+    maps.check_table(table)
+    checks.same_device("features", features, table=table)
+
+
+def _plan(platform: Platform, features: Tensor, weight: Tensor, bias: Tensor | None, table: Tensor) -> Plan:
+    return plan_sites(table.shape[0], *weight.shape, platform)
+
+
+def _autocast(dtype: torch.dtype, *arguments: Any) -> tuple[Any, ...]:
+    return tuple(autocast(argument, dtype) for argument in arguments)
+
+
+_CONVOLUTION = Operator(
+    "sparse_conv(Tensor features, Tensor weight, Tensor? bias, Tensor table) -> Tensor",
+    package=__package__,
+    infer=_infer_convolution,
+    reference=reference.sparse_conv,
+    plan=_plan,
+    autocast=_autocast,
+)
+define_backward(_CONVOLUTION, "features", "weight", "bias")
+_POOLING = Operator(
+    "sparse_max_pool(Tensor features, Tensor table) -> Tensor",
+    package=__package__,
+    infer=_infer_pooling,
+    reference=reference.sparse_max_pool,
+    plan=lambda platform, features, table: plan_pooling(*table.shape, features.shape[1], platform),
+)
+define_backward(_POOLING, "features")

@@ -1,0 +1,42 @@
+"""The geometry of a sparse layer."""
+
+from typing import NamedTuple
+
+from driveops.core import checks
+from driveops.core.checks import IntOrInts
+
+Triple = tuple[int, ...]
+
+
+class Window(NamedTuple):
+    """Tap j of output cell o reads the input cell o·stride − padding + j·dilation. Taps are numbered z fastest."""
+
+    kernel: Triple
+    stride: Triple
+    padding: Triple
+    dilation: Triple
+
+
+def make_window(kernel_size: IntOrInts, stride: IntOrInts, padding: IntOrInts, dilation: IntOrInts) -> Window:
+    return Window(
+        checks.integers("kernel_size", kernel_size, 3, minimum=1),
+        checks.integers("stride", stride, 3, minimum=1),
+        checks.integers("padding", padding, 3, minimum=0),
+        checks.integers("dilation", dilation, 3, minimum=1),
+    )
+
+
+def centred_window(kernel_size: IntOrInts, dilation: IntOrInts) -> Window:
+    kernel, stride, _, steps = make_window(kernel_size, 1, 0, dilation)
+    return Window(kernel, stride, tuple([size // 2 * step for size, step in zip(kernel, steps, strict=True)]), steps)
+
+
+def output_grid(grid_size: Triple, window: Window) -> Triple:
+    sizes = tuple(
+        [(size + 2 * p - d * (k - 1) - 1) // s + 1 for size, k, s, p, d in zip(grid_size, *window, strict=True)]
+    )
+    if not all(1 <= size <= checks.LARGEST_INT for size in sizes):
+        raise ValueError(
+            f"kernel_size, padding and dilation must leave 1 to 2³¹ − 1 cells a side of {grid_size}, got {sizes}"
+        )
+    return sizes
