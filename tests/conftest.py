@@ -31,6 +31,8 @@ def pytest_configure(config):
         from tests.gpu import interpreter
 
         interpreter.install()
+        settings.register_profile("interpreted", parent=settings(), max_examples=5)
+        settings.load_profile("interpreted")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -1,5 +1,6 @@
 """Triton's interpreter, made to treat bf16 as a GPU does and to refuse any access outside the launch's tensors."""
 
+import dataclasses
 import os
 
 import numpy as np
@@ -11,7 +12,35 @@ def install():
     from triton.runtime import interpreter
 
     _mend_bf16(interpreter)
+    _mend_comparisons(interpreter)
     _check_addresses(interpreter)
+    _speed_up(interpreter)
+
+
+def _mend_comparisons(interpreter):
+    """It labels their results with the operands' type, so that a broadcast turns a flag into a float."""
+    import triton.language as tl
+
+    operate = interpreter.InterpreterBuilder.binary_op
+
+    def labelled(self, *operands):
+        result = operate(self, *operands)
+        return interpreter.TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
+
+    interpreter.InterpreterBuilder.binary_op = labelled
+
+
+def _speed_up(interpreter):
+    """Most of its time goes on overflow checks that only a debug build reports, and on patching Triton at each call."""
+    builder, call = interpreter.interpreter_builder, interpreter.InterpretedFunction.__call__
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
+
+    def call_without_patching(self, *arguments, **named):
+        if self.fn.__module__.startswith("driveops."):  # The launch has already patched all that these use.
+            return self.rewrite()(*arguments, **named)
+        return call(self, *arguments, **named)
+
+    interpreter.InterpretedFunction.__call__ = call_without_patching
 
 
 def _mend_bf16(interpreter):

@@ -18,6 +18,7 @@ class Record:
     Attributes:
         small: Takes a size from 1 to 4, and makes a few dozen elements at which the operator is smooth.
         cases: Makers by name, which between them reach every branch of the kernels.
+        cpu_cases: The names of cases that are too slow for Triton's interpreter, and reach no other branch there.
         large: Enough work for several threads.
         typical: Makes a list of arguments with the channel counts of real models, for which the GPU kernels compile.
         empties: Makers of arguments that leave nothing to do.
@@ -44,6 +45,7 @@ class Record:
     coordinates: tuple[str, ...] = ()
     any_rank: tuple[str, ...] = ()
     autocasts: bool = False
+    cpu_cases: tuple[str, ...] = ()
     operator: str = ""
     on_gpu: bool = True
     data_dependent: bool = False

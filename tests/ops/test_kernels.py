@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import driveops
-from driveops.core import backends
+from driveops.core import backends, settings
 from tests.ops.record import all_records, as_list
 from tests.support import DTYPES, assert_close, assert_equal, deterministic, threads
 
@@ -14,6 +14,14 @@ each_case = pytest.mark.parametrize(
     ("record", "make"),
     [pytest.param(each, make, id=f"{each.name}-{name}") for each in RECORDS for name, make in each.cases.items()],
 )
+
+
+def spare_the_interpreter(record, make, dtype=torch.float32):
+    """It takes seconds a launch, so only a record's first case runs there in every dtype."""
+    if settings.current().backend == "interpreter":
+        is_first, is_slow = make is next(iter(record.cases.values())), make in map(record.cases.get, record.cpu_cases)
+        if is_slow or not (is_first or dtype is torch.float32):
+            pytest.skip("too slow in the interpreter")
 
 
 def assert_matches_reference(record, arguments, **options):
@@ -33,6 +41,7 @@ def test_a_kernel_serves_it(record, device):
 @each_case
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_matches_reference(record, make, dtype, device):
+    spare_the_interpreter(record, make, dtype)
     assert_matches_reference(record, record.place(make(), device, dtype, mixed=dtype.itemsize == 2))
 
 
@@ -43,6 +52,7 @@ def test_coordinates_may_be_half_too(record, device):
 
 @each_case
 def test_writes_all_of_its_outputs_and_none_of_its_inputs(record, make, device):
+    spare_the_interpreter(record, make)
     arguments = record.place(make(), device)
     tensors = [value for value in arguments.values() if isinstance(value, torch.Tensor)]
     before = [tensor.clone() for tensor in tensors]

@@ -52,13 +52,13 @@ RECORDS = [
         driveops.deform_conv2d,
         small=lambda size: convolution((size, 2, size + 1, 3), 3, **SMALL),
         cases={
-            "plain": lambda: convolution((2, 19, 6, 7), 21),
+            "plain": lambda: convolution((2, 19, 6, 7), 21, kernel=(2, 2)),
             "DCNv1": lambda: convolution((1, 3, 5, 18), 4, biased=False, masked=False),
             "lopsided window": lambda: convolution((3, 5, 7, 6), 2, **LOPSIDED),
-            "groups across offset groups": lambda: convolution((1, 12, 5, 5), 9, groups=3, offset_groups=2),
+            "groups across offset groups": lambda: convolution((1, 12, 5, 5), 9, groups=3, offset_groups=2, kernel=(1, 2)),
             "depthwise": lambda: convolution((2, 40, 5, 6), 40, groups=40, offset_groups=2),
-            "depthwise with a multiplier": lambda: convolution((1, 3, 4, 5), 6, groups=3),
-            "several runs and panels": lambda: channels_last(convolution((1, 70, 4, 5), 67)),
+            "depthwise with a multiplier": lambda: convolution((1, 3, 4, 5), 6, groups=3, kernel=(2, 1)),
+            "several runs and panels": lambda: channels_last(convolution((1, 70, 4, 5), 67, kernel=(3, 2))),
             "one pixel": lambda: convolution((1, 4, 1, 1), 3),
         },
         large=lambda: convolution((2, 24, 41, 37), 20),
@@ -78,13 +78,14 @@ RECORDS = [
         ],
         differentiable=("input", "offset", "weight", "bias", "mask"),
         coordinates=("offset", "mask"),
+        cpu_cases=("depthwise",),
         autocasts=True,
     ),
     Record(
         driveops.deform_unfold,
         small=lambda size: unfolding((size, 2, size + 1, 3), **SMALL),
         cases={
-            "plain": lambda: unfolding((2, 19, 6, 7)),
+            "plain": lambda: unfolding((2, 19, 6, 7), kernel=(2, 2)),
             "lopsided window": lambda: channels_last(
                 unfolding((2, 6, 7, 6), offset_groups=3, masked=False, **LOPSIDED)
             ),
