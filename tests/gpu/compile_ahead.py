@@ -82,6 +82,7 @@ def main(name, which="typical"):
     target, shared_memory = TARGETS[name]
     triton.runtime.driver.set_active(AbsentDriver(target))
     platform.PROFILES["h100"] = dataclasses.replace(platform.PROFILES["h100"], fast_memory=shared_memory)
+    torch.version.hip = "any" if target.backend == "hip" else None
     seen = set()
 
     def compile_only(self, grid, arguments, options):

@@ -26,6 +26,8 @@ def make_call(function: Function, arguments: Sequence[Any], which: Pass, grad: T
     inputs = [each for each in arguments if is_float(each)]
 
     def gradients(output: Tensor, keep: bool) -> list[Tensor]:
+        if not output.requires_grad:
+            return []
         found = torch.autograd.grad(output, inputs, grad, retain_graph=keep, allow_unused=True)
         return [each for each in found if each is not None]
 

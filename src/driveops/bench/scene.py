@@ -11,6 +11,8 @@ from torch import Tensor
 from driveops.data import Frame, read_frame, simulate_street
 from driveops.data.rig import surround_rig
 
+NUSCENES_GRID = ((0.075, 0.075, 0.2), (-54, -54, -5, 54, 54, 3))
+
 
 def source() -> str:
     return "real frames" if os.environ.get("DRIVEOPS_DATA") else "a simulated street (DRIVEOPS_DATA is unset)"

@@ -30,15 +30,20 @@ def cast_rays(directions: Tensor, boxes: Tensor) -> Hits:
     # With the rays sorted by bearing, those that can meet a box are one run. Two turns let a run cross ±π.
     bearings, order = torch.atan2(directions[:, 1], directions[:, 0]).sort()
     bearings, order = torch.cat((bearings, bearings + 2 * math.pi)), order.repeat(2)
-    runs = torch.searchsorted(bearings, _bearing_ranges(boxes))
-    for number, (box, (start, stop)) in enumerate(zip(boxes, runs.tolist(), strict=True)):
-        rays = order[start:stop]
-        along, centre = turn(directions[rays], -box[6]), turn(box[:3], -box[6])
-        first, second = (centre - box[3:6] / 2) / along, (centre + box[3:6] / 2) / along
-        enters, face = torch.minimum(first, second).max(dim=1)
-        met = (enters > 0) & (enters < torch.maximum(first, second).amin(dim=1)) & (enters < distance[rays])
-        rays = rays[met]
-        distance[rays], struck[rays], axis[rays] = enters[met], number, face[met]
+    start, stop = torch.searchsorted(bearings, _bearing_ranges(boxes)).unbind(1)
+    lengths = stop - start
+    box = torch.repeat_interleave(lengths)
+    ray = order[torch.arange(len(box)) + (stop - lengths.cumsum(dim=0))[box]]
+
+    # In each box's own axes, a ray is inside once it has entered all three slabs, and until it leaves one.
+    along, centre, half = turn(directions[ray], -boxes[box, 6]), turn(boxes[:, :3], -boxes[:, 6]), boxes[:, 3:6] / 2
+    first, second = (centre - half)[box] / along, (centre + half)[box] / along
+    enters, face = torch.minimum(first, second).max(dim=1)
+    met = ((enters > 0) & (enters < torch.maximum(first, second).amin(dim=1))).nonzero()[:, 0]
+    distance.scatter_reduce_(0, ray[met], enters[met], "amin")
+    nearest = met[enters[met] == distance[ray[met]]]
+    codes = (3 * struck + axis).scatter_reduce_(0, ray[nearest], 3 * box[nearest] + face[nearest], "amax")
+    struck, axis = codes // 3, codes % 3
     return Hits(distance, struck, axis)
 
 

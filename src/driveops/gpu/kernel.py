@@ -32,6 +32,8 @@ class kernel:
         tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
         index = tl.int64 if max(map(_reach, tensors)) >= WIDE_FROM else tl.int32
         options = {**plan.blocks, **constants, "INDEX": index, "num_warps": plan.warps, "num_stages": plan.stages}
+        if plan.stages > 1 and torch.version.hip is None:
+            options["maxnreg"] = 255  # Left to itself, ptxas spills in a product's loop to fit one more program in.
         with torch.cuda.device_of(tensors[0]):
             self.start((plan.programs,), arguments, options)
 

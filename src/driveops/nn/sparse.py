@@ -63,17 +63,17 @@ class _SparseConv(SparseModule):
         return f"{self.in_channels}, {self.out_channels}, {settings}, bias={self.bias is not None}"
 
     def _load_from_state_dict(
-        self, state_dict: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: Any, **named: Any
+        self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *rest: Any, **named: Any
     ) -> None:
         weight = state_dict.get(prefix + "weight")
         # Where both layouts have one shape, the version that mmdetection3d records for spconv 2 decides.
         if (
             isinstance(weight, Tensor)
             and weight.shape == self.weight.movedim(4, 0).shape
-            and (weight.shape != self.weight.shape or metadata.get("version") == 2)
+            and (weight.shape != self.weight.shape or local_metadata.get("version") == 2)
         ):
             state_dict[prefix + "weight"] = weight.movedim(0, 4)
-        super()._load_from_state_dict(state_dict, prefix, metadata, *rest, **named)
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest, **named)
 
 
 class SubMConv3d(_SparseConv):

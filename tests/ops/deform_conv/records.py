@@ -55,7 +55,9 @@ RECORDS = [
             "plain": lambda: convolution((2, 19, 6, 7), 21, kernel=(2, 2)),
             "DCNv1": lambda: convolution((1, 3, 5, 18), 4, biased=False, masked=False),
             "lopsided window": lambda: convolution((3, 5, 7, 6), 2, **LOPSIDED),
-            "groups across offset groups": lambda: convolution((1, 12, 5, 5), 9, groups=3, offset_groups=2, kernel=(1, 2)),
+            "groups across offset groups": lambda: convolution(
+                (1, 12, 5, 5), 9, groups=3, offset_groups=2, kernel=(1, 2)
+            ),
             "depthwise": lambda: convolution((2, 40, 5, 6), 40, groups=40, offset_groups=2),
             "depthwise with a multiplier": lambda: convolution((1, 3, 4, 5), 6, groups=3, kernel=(2, 1)),
             "several runs and panels": lambda: channels_last(convolution((1, 70, 4, 5), 67, kernel=(3, 2))),

@@ -6,9 +6,8 @@ from torch import Tensor
 
 from driveops.bench import scene, stock
 from driveops.bench.workload import Function, Peer, SmallCall, Workload, plain
+from driveops.ops.voxelize.hard import hard_voxelize
 from driveops.ops.voxelize.op import dynamic_voxelize
-
-_GRID = ((0.075, 0.075, 0.2), (-54, -54, -5, 54, 54, 3))
 
 
 def _mmcv(*_: Any) -> Function:
@@ -17,18 +16,52 @@ def _mmcv(*_: Any) -> Function:
     return lambda points, voxel_size, point_range: voxelization(points, voxel_size, point_range, -1, -1)
 
 
+def _mmcv_hard(*_: Any) -> Function:
+    from mmcv.ops import voxelization
+
+    return voxelization
+
+
+def _spconv_hard(points: Tensor, voxel_size: Any, point_range: Any, max_points: int, max_voxels: int) -> Function:
+    from spconv.pytorch.utils import PointToVoxel
+
+    voxelize = PointToVoxel(voxel_size, point_range, points.shape[1], max_voxels, max_points)
+    return lambda points, *_: voxelize(points)
+
+
 def _workload(case: str, points: Callable[[], Tensor], headline: bool = False) -> Workload:
     # mmcv's cells come in (z, y, x) order, and reversing them would add to its time.
     peers = (plain("eager", stock.dynamic_voxelize), Peer("mmcv", _mmcv, cpu_f32_only=True, checked=False))
-    return Workload(dynamic_voxelize, case, lambda: (points(), *_GRID), peers, ("forward",), headline, coordinates=(0,))
+    return Workload(
+        dynamic_voxelize,
+        case,
+        lambda: (points(), *scene.NUSCENES_GRID),
+        peers,
+        ("forward",),
+        headline,
+        coordinates=(0,),
+    )
 
 
 WORKLOADS = [
     _workload("ten sweeps", scene.sweeps, headline=True),
     _workload("one sweep", lambda: scene.sweeps(1)),
     _workload("tiny", lambda: scene.sweeps(1)[:16]),
+    Workload(
+        hard_voxelize,
+        "ten sweeps, 10 a voxel",
+        lambda: (scene.sweeps(), *scene.NUSCENES_GRID, 10, 160_000),
+        (
+            Peer("mmcv", _mmcv_hard, cpu_f32_only=True),
+            Peer("spconv", _spconv_hard, cpu_f32_only=True, uses_torch=False),
+        ),
+        ("forward",),
+        headline=True,
+        coordinates=(0,),
+    ),
 ]
 
 
 def small_calls(dtype: torch.dtype) -> Iterator[SmallCall]:
-    yield dynamic_voxelize, (torch.ones(2, 4, dtype=dtype), *_GRID)
+    yield dynamic_voxelize, (torch.ones(2, 4, dtype=dtype), *scene.NUSCENES_GRID)
+    yield hard_voxelize, (torch.ones(2, 4, dtype=dtype), *scene.NUSCENES_GRID, 2)

@@ -143,7 +143,7 @@ def _side_inside(x: Vector, y: Vector, along_x: Vector, along_y: Vector, half: V
 
 @helper
 def gradient(a: Box, b: Box, measure: int, grad: Vector) -> tuple[Vector, ...]:
-    """By the seven columns of `a`. The area grows as fast as the part of a's outline that lies in `b` moves outwards."""
+    """By the seven columns of `a`. The area grows as the part of a's outline that lies in `b` moves outwards."""
     x, y = turned_back(a.x - b.x, a.y - b.y, b)
     cos, sin = turned_back(a.cos, a.sin, b)
     ux, uy, vx, vy = a.half_x * cos, a.half_x * sin, a.half_y * sin * -1, a.half_y * cos

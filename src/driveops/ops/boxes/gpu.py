@@ -1,4 +1,4 @@
-"""No multiply-add is fused here. A box is then exactly parallel to itself, and a point is in the same box as on a CPU."""
+"""No multiply-add is fused, so a box is exactly parallel to itself, and a point is in the same box as on a CPU."""
 
 import numpy as np
 import torch

@@ -2,7 +2,7 @@
 
 In the frame of one box, move every point of the other's outline to the nearest point of the first. The moved outline
 encloses exactly the intersection, so the area is ∮ clamp(x) d clamp(y). That is continuous in the corners, and
-coincident edges are no special case. Its rounding error goes with the first box's area, so the smaller box is the frame.
+coincident edges are no special case. Rounding errors go with the frame's area, so the smaller box is the frame.
 """
 
 import torch

@@ -36,7 +36,7 @@ def sparse_conv_backward(
 
 
 def sparse_max_pool(output: Tensor, features: Tensor, table: Tensor) -> None:
-    plan = plan_pooling(*table.shape, features.shape[1], settings.current_platform())
+    plan = plan_pooling(len(table), table.shape[1], features.shape[1], settings.current_platform())
     cpu_pool.pool(plan, _pooling_sizes(features, table), features.contiguous(), table.contiguous(), output)
 
 

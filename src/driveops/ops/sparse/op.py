@@ -121,7 +121,8 @@ def _check(features: Tensor, table: Tensor) -> None:
 
 
 def _plan(platform: Platform, features: Tensor, weight: Tensor, bias: Tensor | None, table: Tensor) -> Plan:
-    return plan_sites(table.shape[0], *weight.shape, platform)
+    taps, channels, outputs = weight.shape
+    return plan_sites(table.shape[0], taps, channels, outputs, platform)
 
 
 def _autocast(dtype: torch.dtype, *arguments: Any) -> tuple[Any, ...]:
@@ -142,6 +143,6 @@ _POOLING = Operator(
     package=__package__,
     infer=_infer_pooling,
     reference=reference.sparse_max_pool,
-    plan=lambda platform, features, table: plan_pooling(*table.shape, features.shape[1], platform),
+    plan=lambda platform, features, table: plan_pooling(table.shape[0], table.shape[1], features.shape[1], platform),
 )
 define_backward(_POOLING, "features")

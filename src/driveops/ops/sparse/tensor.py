@@ -95,7 +95,7 @@ class SparseTensor:
         return to_grid(self.features, self.cells, self._sites.sizes)
 
     def __repr__(self) -> str:
-        return f"SparseTensor(features={tuple(self.features.shape)}, grid_size={self.grid_size}, batch_size={self.batch_size})"
+        return f"SparseTensor({tuple(self.features.shape)} in {self.batch_size} × {self.grid_size})"
 
 
 def on_sites(features: Tensor, sites: Sites) -> SparseTensor:

@@ -1,0 +1,89 @@
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from driveops.bench import scene
+from driveops.bench.workload import Function, Peer, SmallCall, Workload, plain
+from driveops.core.settings import backend
+from driveops.ops.boxes import overlap
+from driveops.ops.boxes.nms import nms_bev
+from driveops.ops.boxes.points import points_in_boxes, points_in_boxes_mask
+
+_FLAT = [0, 1, 3, 4, 6]
+
+
+def _cars(count: int) -> Tensor:
+    """Scattered over 100 m × 100 m."""
+    low, span = torch.tensor([[-50, -50, -1.2, 3.8, 1.6, 1.4, -math.pi], [100, 100, 0.4, 1.2, 0.4, 0.4, 2 * math.pi]])
+    return low + span * torch.rand(count, 7)
+
+
+def _guesses(boxes: Tensor) -> Tensor:
+    return boxes + torch.randn_like(boxes) * torch.tensor([0.2, 0.1, 0.05, 0.15, 0.05, 0.05, 0.04])
+
+
+def _proposals() -> tuple[Any, ...]:
+    """Part-A2's first stage: 150 guesses at each of 60 objects."""
+    return _guesses(_cars(60).repeat(150, 1))[:, _FLAT], torch.rand(9000), 0.8
+
+
+def _pairs() -> tuple[Tensor, Tensor]:
+    cars = _cars(4000)
+    return _guesses(cars), cars
+
+
+def _mmcv_iou(*_: Any) -> Function:
+    from mmcv.ops import box_iou_rotated
+
+    return box_iou_rotated
+
+
+def _mmcv_nms(*_: Any) -> Function:
+    from mmcv.ops import nms_rotated
+
+    return lambda *arguments: nms_rotated(*arguments)[1]
+
+
+def _reference(function: Function) -> Peer:
+    return plain("plain PyTorch", backend("reference")(function))
+
+
+@functools.wraps(overlap.box_iou_3d)
+def _aligned_iou(a: Tensor, b: Tensor) -> Tensor:
+    return overlap.box_iou_3d(a, b, aligned=True)
+
+
+WORKLOADS = [
+    Workload(
+        overlap.box_iou_bev,
+        "2000 × 500 scattered",
+        lambda: (_cars(2000)[:, _FLAT], _cars(500)[:, _FLAT]),
+        (Peer("mmcv", _mmcv_iou, trains=False, cpu_f32_only=True),),
+        ("forward",),
+        headline=True,
+    ),
+    Workload(_aligned_iou, "4000 aligned pairs", _pairs, (_reference(_aligned_iou),)),
+    Workload(
+        nms_bev, "9000 clustered", _proposals, (Peer("mmcv", _mmcv_nms, cpu_f32_only=True),), ("forward",), True, (0, 1)
+    ),
+    Workload(
+        points_in_boxes,
+        "one scan, 60 boxes",
+        lambda: (scene.frame().points, _cars(60)),
+        (_reference(points_in_boxes),),
+        ("forward",),
+    ),
+]
+
+
+def small_calls(dtype: torch.dtype) -> Iterator[SmallCall]:
+    boxes = torch.ones(2, 7, dtype=dtype)
+    yield from (
+        (function, (boxes, boxes))
+        for function in (overlap.box_iou_bev, _aligned_iou, points_in_boxes, points_in_boxes_mask)
+    )
+    yield nms_bev, (boxes, boxes[:, 0], 0.5)
