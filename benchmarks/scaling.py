@@ -1,8 +1,8 @@
-"""How the training pass of the headline workloads scales: with a second thread, and at ten times the batch."""
+"""How the training pass of the headline workloads scales: with a second thread, a larger batch and half types."""
 
 import torch
 
-from driveops.bench import passes
+from driveops.bench import passes, runner
 from driveops.bench.timing import interleave, peak_bytes
 from driveops.bench.workloads import all_workloads
 
@@ -27,3 +27,15 @@ for workload in all_workloads():
             f"{workload.operator} {workload.case}: two threads {alone / paired:.2f}×; "
             f"ten times the batch takes {tenfold / paired:.1f}× the time and {large / small:.1f}× the memory"
         )
+
+for workload in all_workloads():
+    if workload.headline:
+        calls, arguments = {}, workload.make_arguments()
+        for dtype in (torch.float32, torch.float16, torch.bfloat16):
+            placed = runner.place(workload, arguments, dtype, CPU)
+            grad = torch.ones_like(passes.make_call(workload.function, placed, "forward")()[0])
+            calls[dtype] = passes.make_call(workload.function, placed, workload.passes[-1], grad)
+            calls[dtype]()
+        single, *halves = (each.milliseconds for each in interleave(calls, CPU, seconds=2).values())
+        times = " and ".join(f"{half / single:.2f}×" for half in halves)
+        print(f"{workload.operator} {workload.case}, {workload.passes[-1]}: f16 and bf16 take {times} the time of f32")

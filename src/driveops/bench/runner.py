@@ -25,7 +25,7 @@ class Result:
     name: str
     milliseconds: float
     spread: float
-    peak_bytes: int | None  # None for a peer that does not use torch's allocator.
+    peak_bytes: int | None  # Of peers, only on headline workloads and if they use torch's allocator.
     yardstick: bool = False
 
 
@@ -49,10 +49,7 @@ class Row:
 
 def run(workload: Workload, dtype: torch.dtype, device: torch.device, limits: Limits, seconds: float) -> Iterator[Row]:
     torch.manual_seed(0)
-    arguments = [
-        _placed(argument, torch.float32 if index in workload.coordinates and dtype.itemsize == 2 else dtype, device)
-        for index, argument in enumerate(workload.make_arguments())
-    ]
+    arguments = place(workload, workload.make_arguments(), dtype, device)
     output = passes.make_call(workload.function, arguments, "forward")()[0]
     grad = torch.randn_like(output) if output.is_floating_point() else None
     for which in workload.passes:
@@ -80,7 +77,7 @@ def run(workload: Workload, dtype: torch.dtype, device: torch.device, limits: Li
             Result(
                 name,
                 *timings[name][:2],
-                peak_bytes(call, device) if name == OURS or peers[name].uses_torch else None,
+                peak_bytes(call, device) if name == OURS or (peers[name].uses_torch and workload.headline) else None,
                 name != OURS and peers[name].yardstick,
             )
             for name, call in calls.items()
@@ -90,10 +87,14 @@ def run(workload: Workload, dtype: torch.dtype, device: torch.device, limits: Li
         yield Row(workload.operator, workload.case, which, dtype_name, error, ours, others, left_out, limit, share)
 
 
-def _placed(argument: Any, dtype: torch.dtype, device: torch.device) -> Any:
-    if not isinstance(argument, Tensor):
-        return argument
-    return argument.to(device, dtype if argument.is_floating_point() else None)
+def place(workload: Workload, arguments: tuple[Any, ...], dtype: torch.dtype, device: torch.device) -> list[Any]:
+    def placed(index: int, argument: Any) -> Any:
+        if not isinstance(argument, Tensor):
+            return argument
+        keeps_dtype = not argument.is_floating_point() or (index in workload.coordinates and dtype.itemsize == 2)
+        return argument.to(device, None if keeps_dtype else dtype)
+
+    return [placed(index, argument) for index, argument in enumerate(arguments)]
 
 
 def _is_cpu_f32(dtype: torch.dtype, device: torch.device) -> bool:

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import torch
 
 _SHORTEST_SAMPLE = 2e-3  # Seconds. Quicker calls are repeated within one sample.
-_FEWEST_ROUNDS, _MOST_ROUNDS = 5, 101
+_FEWEST_ROUNDS, _MOST_ROUNDS = 7, 101
+_SLOW_CALL, _SLOW_SAMPLES = 1.5, 3  # A call of more seconds than that is sampled only so often.
 # Idle threads of one library spin for a while, and would take a core from the next.
 _SETTLING_TIME = 0.02
 
@@ -28,16 +29,18 @@ def interleave(
     calls: Mapping[str, Callable[[], Any]], device: torch.device, seconds: float, rounds: int = _FEWEST_ROUNDS
 ) -> dict[str, Timing]:
     """Times the calls in turn, for `rounds` rounds and on until `seconds` have passed. They have all run before."""
-    repeats = {name: max(1, int(_SHORTEST_SAMPLE / _time(call, 1, device))) for name, call in calls.items()}
-    samples: dict[str, list[float]] = {name: [] for name in calls}
+    probes = {name: _time(call, 1, device) for name, call in calls.items()}
+    repeats = {name: max(1, int(_SHORTEST_SAMPLE / probe)) for name, probe in probes.items()}
+    samples = {name: [probe] if probe > _SLOW_CALL else [] for name, probe in probes.items()}
     deadline = time.perf_counter() + seconds
     gc.collect()
     for done in range(1, _MOST_ROUNDS + 1):
         for name, call in calls.items():
+            if probes[name] > _SLOW_CALL and len(samples[name]) >= _SLOW_SAMPLES:
+                continue
             if device.type == "cpu":
                 time.sleep(_SETTLING_TIME)
-            # Untimed, so that each finds its threads awake and the caches as it leaves them.
-            if not samples[name] or samples[name][-1] < 0.1:
+            if probes[name] < 0.1:  # Untimed, so that each finds its threads awake and the caches as it leaves them.
                 call()
             samples[name].append(_time(call, repeats[name], device))
         if done >= rounds and time.perf_counter() > deadline:

@@ -16,7 +16,7 @@ def bench(
     case: Annotated[str | None, typer.Option(help="Only the cases, headline or not, whose name holds this.")] = None,
     dtype: Annotated[list[Dtype] | None, typer.Option(help="May be repeated. The default is f32.")] = None,
     device: Annotated[str, typer.Option(help="cpu, cuda, cuda:1, …")] = "cpu",
-    seconds: Annotated[float, typer.Option(min=0, help="Time a row for this long, and at least five rounds.")] = 3.0,
+    seconds: Annotated[float, typer.Option(min=0, help="Time a row for this long, and at least seven rounds.")] = 3.0,
     path: Annotated[
         Path | None, typer.Option("--output", "-o", help="The JSON file; the chart goes beside it.")
     ] = None,

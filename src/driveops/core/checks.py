@@ -100,4 +100,4 @@ def floats(name: str, values: Any, count: int) -> tuple[float, ...]:
     for value in values:
         if type(value) is not float and type(value) is not int and not isinstance(value, numbers.Real):
             raise TypeError(f"{name} must hold numbers, got {value!r}")
-    return tuple([float(value) for value in values])
+    return tuple(map(float, values))

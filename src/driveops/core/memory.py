@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 _HUGE_PAGE = 2 << 20
+_CPU = torch.device("cpu")
 
 
 def prefer_huge_pages(tensor: Tensor) -> Tensor:
@@ -27,7 +28,7 @@ def prefer_huge_pages(tensor: Tensor) -> Tensor:
 
 def empty(size: int, dtype: torch.dtype) -> Tensor:
     """A flat, uninitialised CPU tensor, whatever torch's default device is."""
-    return prefer_huge_pages(torch.empty(size, dtype=dtype, device="cpu"))
+    return prefer_huge_pages(torch.empty(size, dtype=dtype, device=_CPU))
 
 
 @functools.cache

@@ -17,8 +17,9 @@ def is_channels_last(image: Tensor) -> bool:
 
 def empty_image(like: Tensor, shape: tuple[int, ...]) -> Tensor:
     """An uninitialised (N, C, H, W) tensor with the dtype, device and memory format of `like`."""
-    memory_format = torch.channels_last if is_channels_last(like) else torch.contiguous_format
-    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=memory_format)
+    if not is_channels_last(like):
+        return like.new_empty(shape)
+    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=torch.channels_last)
 
 
 def dense_image(image: Tensor, channels_last: bool) -> Tensor:

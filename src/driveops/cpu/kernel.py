@@ -108,7 +108,10 @@ def _flatten(arguments: tuple[Any, ...], words: list[Any], scratch: list[Tensor]
     signature: list[Any] = []
     for argument in arguments:
         kind = type(argument)
-        if kind is int or kind is bool:
+        if kind is Tensor or kind is torch.nn.Parameter:
+            words += (argument.data_ptr(), argument.numel() if argument.is_contiguous() else _extent(argument))
+            signature.append(argument.dtype)
+        elif kind is int or kind is bool:
             words.append(argument)
             signature.append(int)
         elif kind is Scratch:
@@ -123,14 +126,13 @@ def _flatten(arguments: tuple[Any, ...], words: list[Any], scratch: list[Tensor]
                 signature.append((kind, len(argument)))
             else:
                 signature.append((kind, _flatten(argument, words, scratch, cores)))
-        elif isinstance(argument, Tensor):
-            words += (argument.data_ptr(), argument.numel() if argument.is_contiguous() else _extent(argument))
-            signature.append(argument.dtype)
         elif kind is float:
             words.append(argument)
             signature.append(float)
-        else:
+        elif callable(argument) or argument is None:
             signature.append(argument)
+        else:  # A subclass of Tensor.
+            signature += _flatten((argument.as_subclass(Tensor),), words, scratch, cores)
     return tuple(signature)
 
 

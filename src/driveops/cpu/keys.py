@@ -11,14 +11,23 @@ from driveops.core.plan import SERIAL, ceil_div, spread
 from driveops.cpu.kernel import Scratch, Share, kernel
 from driveops.cpu.vector import Buffer
 
+MOST_AXES = 4
 _DIGIT_BITS = 11  # The counts, and a cache line for each digit's run, stay in the L2 cache.
 
 
 def to_keys(cells: Tensor, sizes: Sequence[int]) -> Tensor:
-    """As `ops.cells.to_keys`."""
-    keys, plan = memory.empty(len(cells), torch.int64), spread("cell", len(cells), 8, settings.current_platform())
-    _pack(plan, cells, *cells.stride(), torch.tensor(sizes, device="cpu"), len(sizes), math.prod(sizes), keys)
+    """As `ops.cells.to_keys`, for at most MOST_AXES columns."""
+    keys, plan = memory.empty(len(cells), torch.int64), spread("cell", len(cells), 4, settings.current_platform())
+    steps = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))] + [0] * (MOST_AXES - len(sizes))
+    _pack(plan, cells, cells.stride(0), _columns(cells), _padded(sizes), tuple(steps), math.prod(sizes), keys)
     return keys
+
+
+def enclosing_grid(cells: Tensor) -> list[int]:
+    """The sizes of the smallest grid, of at least one cell, that holds every cell with no negative entry."""
+    largest = memory.empty(MOST_AXES, torch.int64)
+    _find_largest(SERIAL, cells, len(cells), cells.stride(0), _columns(cells), largest)
+    return [each + 1 for each in largest.tolist()[: cells.shape[1]]]
 
 
 def sort(keys: Tensor, largest: int) -> tuple[Tensor, Tensor]:
@@ -30,16 +39,48 @@ def sort(keys: Tensor, largest: int) -> tuple[Tensor, Tensor]:
     return keys, order
 
 
+def _padded(values: Sequence[int]) -> tuple[int, ...]:
+    """Kernels always read MOST_AXES columns, so that their loops unroll. The last real one stands in for the rest."""
+    return (*values, *[values[-1]] * (MOST_AXES - len(values)))
+
+
+def _columns(cells: Tensor) -> tuple[int, ...]:
+    return _padded([axis * cells.stride(1) for axis in range(cells.shape[1])])
+
+
+@kernel
+def _find_largest(
+    share: Share, cells: Buffer, rows: int, stride: int, columns: tuple[int, ...], largest: Buffer
+) -> None:
+    a = b = c = d = 0
+    for row in range(rows):
+        cell = cells + row * stride
+        a, b, c, d = (
+            max(a, cell[columns[0]]),
+            max(b, cell[columns[1]]),
+            max(c, cell[columns[2]]),
+            max(d, cell[columns[3]]),
+        )
+    largest[0], largest[1], largest[2], largest[3] = a, b, c, d
+
+
 @kernel
 def _pack(
-    share: Share, cells: Buffer, row_stride: int, axis_stride: int, sizes: Buffer, axes: int, outside: int, keys: Buffer
+    share: Share,
+    cells: Buffer,
+    stride: int,
+    columns: tuple[int, ...],
+    sizes: tuple[int, ...],
+    steps: tuple[int, ...],
+    outside: int,
+    keys: Buffer,
 ) -> None:
     for row in range(share.start, share.stop):
-        key, inside = 0, True
-        for axis in range(axes):
-            value = cells[row * row_stride + axis * axis_stride]
-            key, inside = key * sizes[axis] + value, inside & (value >= 0) & (value < sizes[axis])
-        keys[row] = key if inside else outside
+        key, signs = 0, 0
+        for axis in range(MOST_AXES):
+            value = cells[row * stride + columns[axis]]
+            key, signs = key + value * steps[axis], signs | value | sizes[axis] - 1 - value
+        keys[row] = key if signs >= 0 else outside
 
 
 @kernel

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from driveops.core import memory, settings
-from driveops.core.plan import ceil_div, spread
+from driveops.core.plan import cached, ceil_div, spread
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import target
 from driveops.cpu.kernel import Scratch, Share, helper, inline, kernel
@@ -52,6 +52,7 @@ class Matrix(NamedTuple):
     pitch: int
 
 
+@cached
 def scratch_matrix(rows: int, columns: int, dtype: torch.dtype) -> Matrix:
     """A tile for each core, whose rows have room for a last panel that overhangs.
 
@@ -67,8 +68,9 @@ def pack_panels(matrices: Tensor) -> Tensor:
     With one batch axis fewer, the taps are joined to the depth: (batch, panels, taps·depth, panel width). The last
     panel is filled out with copies of the last column, whose products land in a tile's padding.
     """
-    dtype, joined = compute_dtype(matrices.dtype), matrices.dim() == 4
-    sizes, strides = (1,) * joined + tuple(matrices.shape), (0,) * joined + matrices.stride()
+    dtype, sizes, strides = compute_dtype(matrices.dtype), tuple(matrices.shape), matrices.stride()
+    if joined := len(sizes) == 4:
+        sizes, strides = (1, *sizes), (0, *strides)
     width = target.current().panel_width(dtype)
     rows = sizes[0] * sizes[1] * ceil_div(sizes[4], width) * sizes[3]
     packed = memory.empty(rows * sizes[2] * width, dtype)

@@ -119,6 +119,10 @@ def lowest_bit(bits: int) -> int:
     """The position of the lowest set bit."""
 
 
+def count_bits(bits: int) -> int:
+    """How many bits are set."""
+
+
 def deinterleave(first: Vector, second: Vector) -> tuple[Vector, Vector]:
     """The even lanes and the odd lanes of two vectors laid end to end."""
 

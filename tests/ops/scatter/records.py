@@ -52,6 +52,8 @@ RECORDS = [
         cases={
             "mean": lambda: points(90, 19),
             "max": lambda: points(50, 3, "max", axes=1),
+            "a sparse grid": lambda: points(30, 3, side=3) | {"cells": 999 * torch.randint(-1, 3, (30, 3))},
+            "five axes": lambda: points(30, 3, side=2, axes=5),
             "too many cells for one key": lambda: points(20, 3, "sum", side=2**31 - 1),
         },
         large=lambda: points(20_000, 33, side=9),

@@ -41,13 +41,18 @@ def _unique_and_reduce(features: Tensor, cells: Tensor, reduce: str) -> tuple[Te
     return _reduce(features, voxel, len(keys), reduce), from_keys(keys, _GRID), voxel
 
 
+def _unique_rows_and_reduce(features: Tensor, cells: Tensor, reduce: str) -> tuple[Tensor, ...]:
+    distinct, voxel = cells.unique(dim=0, return_inverse=True)
+    return _reduce(features, voxel, len(distinct), reduce), distinct, voxel
+
+
 def _canvas(features: Tensor, cells: Tensor, grid_size: tuple[int, ...], batch_size: int) -> Tensor:
     canvas = features.new_zeros((batch_size, grid_size[1], grid_size[0], features.shape[1]))
     return canvas.index_put_((cells[:, 0], cells[:, 2], cells[:, 1]), features).movedim(3, 1)
 
 
 def _by_cell(reduce: str) -> Workload:
-    peers = (plain("unique + scatter_reduce", _unique_and_reduce),)
+    peers = (plain("unique keys", _unique_and_reduce), plain("unique rows", _unique_rows_and_reduce, trains=False))
     return Workload(dynamic_scatter, f"six scans, {reduce}", lambda: (*_points(), reduce), peers, headline=True)
 
 
@@ -75,4 +80,5 @@ def small_calls(dtype: torch.dtype) -> Iterator[SmallCall]:
     features = torch.ones(2, 2, dtype=dtype)
     yield scatter_max, (features, torch.zeros(2, dtype=torch.int64))
     for integers in (torch.int32, torch.int64):
-        yield dynamic_scatter, (features, torch.zeros(2, 3, dtype=integers))
+        for far in (0, 999):
+            yield dynamic_scatter, (features, torch.full((2, 3), far, dtype=integers))

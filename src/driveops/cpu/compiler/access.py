@@ -58,7 +58,7 @@ class _Memory:
 
     def write_some(self, index: Any, stored: Any, count: Any, lanes: int) -> None:
         """Writes the first `count` lanes, 0 ≤ count < lanes."""
-        if self._has_masked_moves():
+        if target.current().has("avx512bw"):  # AVX has masked stores too, but AMD's take dozens of cycles.
             pointer, flags = self.address(index, count, lanes), _first_lanes(self.emit, count, lanes)
             name = f"llvm.masked.store.{suffix(stored.type)}.p0"
             self.emit.intrinsic(name, ir.VoidType(), stored, pointer, I32(1), flags)

@@ -135,6 +135,11 @@ def _lowest_bit(_: Any) -> Any:
     return types.int64, lambda emit, bits: emit.builder.cttz(bits, I1(0))
 
 
+@primitive(vector.count_bits)
+def _count_bits(_: Any) -> Any:
+    return types.int64, lambda emit, bits: emit.builder.ctpop(bits)
+
+
 @primitive(vector.deinterleave)
 def _deinterleave(kind: VectorType, _: VectorType) -> Any:
     pair = types.UniTuple(kind, 2)

@@ -24,6 +24,13 @@ def max_pool2d(x: Tensor, kernel_size: IntOrInts = 3, stride: IntOrInts = 2, pad
         For the default window, (N, C, ⌈H/2⌉, ⌈W/2⌉) in the memory format of `x`.
     """
     checks.tensors(x=x)
+    if type(kernel_size) is type(stride) is type(padding) is int and (kernel_size, stride, padding, x.dim()) == (
+        3,
+        2,
+        1,
+        4,
+    ):
+        return _FORWARD.call(x)
     if x.dim() == 3:
         return max_pool2d(x.unsqueeze(0), kernel_size, stride, padding).squeeze(0)
     window = checks.integers("kernel_size", kernel_size, 2, minimum=1)

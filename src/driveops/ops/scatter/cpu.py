@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from driveops.core import memory, settings
-from driveops.core.plan import SERIAL
+from driveops.core.plan import SERIAL, round_up
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
-from driveops.cpu.rows import copy_row, fill_row, larger
+from driveops.cpu.rows import fill_row, larger
 from driveops.cpu.vector import Buffer, Vector, lanes, load, prefetch, splat, splat_index, store, where
 from driveops.ops.scatter.cpu_cells import group_cells as group_cells
 from driveops.ops.scatter.plan import MAX, MEAN, REDUCTIONS, plan_groups
@@ -32,8 +32,8 @@ class Groups(NamedTuple):
 
 def scatter_reduce(output: Tensor, src: Tensor, index: Tensor, size: int, reduce: str) -> None:
     plan, groups = plan_groups(src.shape, size, settings.current_platform()), _list_groups(src, index, size)
-    totals = Scratch(groups.width, compute_dtype(src.dtype))
-    _reduce(plan, groups, src.contiguous(), REDUCTIONS.index(reduce), output, totals)
+    totals = Scratch(round_up(groups.width, 16), compute_dtype(src.dtype))
+    _reduce(plan, groups, src.contiguous(), REDUCTIONS.index(reduce), output, totals, totals)
 
 
 def scatter_argmax(output: Tensor, src: Tensor, index: Tensor, size: int) -> None:
@@ -89,31 +89,42 @@ def _largest(groups: Groups, src: Buffer, start: int, stop: int, i: int) -> Vect
     return best
 
 
+@inline
+def _member_row(groups: Groups, src: Buffer, member: int) -> Buffer:
+    soon = groups.members[min(member + _LOOK_AHEAD, groups.rows - 1)] * groups.width
+    for i in range(0, min(groups.width, 128), 16):
+        prefetch(src, soon + i)
+    return src + groups.members[member] * groups.width
+
+
+@inline
+def _join(row: Buffer, totals: Buffer, width: int, mode: int) -> None:
+    """`totals` has room for whole vectors."""
+    for i in range(0, width, lanes(totals)):
+        value, total = load(row, i, width - i), load(totals, i)
+        store(totals, i, larger(total, value) if mode == MAX else total + value)
+
+
 @kernel
-def _reduce(share: Share, groups: Groups, src: Buffer, mode: int, output: Buffer, totals: Buffer) -> None:
-    width = groups.width
+def _reduce(
+    share: Share, groups: Groups, src: Buffer, mode: int, output: Buffer, totals: Buffer, block: Buffer
+) -> None:
+    width, step = groups.width, lanes(totals)
     for group in range(share.start, share.stop):
         start, stop, into = groups.starts[group], groups.starts[group + 1], output + group * width
         if start == stop:
             fill_row(into, 0.0, width)
-        elif start + 1 == stop:
-            copy_row(src + groups.members[start] * width, into, width)
-        for first in range(start, stop if stop - start > 1 else start, _BLOCK):
-            last = min(first + _BLOCK, stop)
-            for i in range(0, width, lanes(src)):
-                if mode == MAX:
-                    value = _largest(groups, src, first, last, i)
-                    value = value if first == start else larger(load(totals, i, width - i), value)
-                else:
-                    value = splat(src, 0.0) if first == start else load(totals, i, width - i)
-                    block = splat(src, 0.0)
-                    for member in range(first, last):
-                        block += _read(groups, src, member, i)
-                    value += block
-                if last < stop:
-                    store(totals, i, value, width - i)
-                else:
-                    store(into, i, value / (stop - start) if mode == MEAN else value, width - i)
+            continue
+        for first in range(start, stop, _BLOCK):
+            running, row = totals if first == start else block, _member_row(groups, src, first)
+            for i in range(0, width, step):
+                store(running, i, load(row, i, width - i))
+            for member in range(first + 1, min(first + _BLOCK, stop)):
+                _join(_member_row(groups, src, member), running, width, mode)
+            if first != start:
+                _join(block, totals, width, mode)
+        for i in range(0, width, step):
+            store(into, i, load(totals, i) / (stop - start) if mode == MEAN else load(totals, i), width - i)
 
 
 @kernel

@@ -14,6 +14,7 @@ from driveops.ops.voxelize.grid import check_voxel_memory
 
 _FREE = -1
 _LOOK_AHEAD = 16  # Points
+_VOXELS_AT_A_TIME = 64
 
 
 class Chains(NamedTuple):
@@ -85,9 +86,13 @@ def _chain(
 
 @kernel
 def _copy_out(share: Share, points: Buffer, features: int, max_points: int, chains: Chains, voxels: Buffer) -> None:
-    for voxel in range(share.start, share.stop):
-        into, point = voxels + voxel * max_points * features, chains.last[voxel]
-        fill_row(into, 0.0, max_points * features)
-        for place in range(chains.counts[voxel] - 1, -1, -1):
-            copy_row(points + point * features, into + place * features, features)
-            point = chains.earlier[point]
+    size = max_points * features
+    for first in range(share.start, share.stop, _VOXELS_AT_A_TIME):
+        stop = min(first + _VOXELS_AT_A_TIME, share.stop)
+        fill_row(voxels + first * size, 0.0, (stop - first) * size)
+        for voxel in range(first, stop):
+            point = chains.last[voxel]
+            for place in range(chains.counts[voxel] - 1, 0, -1):
+                copy_row(points + point * features, voxels + (voxel * size + place * features), features)
+                point = chains.earlier[point]
+            copy_row(points + point * features, voxels + voxel * size, features)
