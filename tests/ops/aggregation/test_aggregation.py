@@ -62,3 +62,23 @@ def test_flatten_feature_maps():
     assert (shapes.tolist(), starts.tolist()) == ([[[1, 2], [1, 1]]] * 2, [[0, 2], [3, 5]])
     with pytest.raises(ValueError, match=r"levels\[1\] must have shape"):
         driveops.flatten_feature_maps([levels[0], levels[1][:, :1]])
+
+
+def test_more_than_2_to_the_31_products():
+    """17 × 1024 anchors × 500 points × 256 channels. Every point reads the middle of its batch's one pixel."""
+    features = torch.arange(17 * 256.0).view(17, 1, 256)
+    locations, weights = torch.full((17, 1024, 500, 1, 2), 0.5), torch.ones(17, 1024, 500, 1, 1, 1)
+    output = driveops.deformable_aggregation(
+        features, torch.tensor([[[1, 1]]]), torch.tensor([[0]]), locations, weights
+    )
+    assert_equal(output, (500 * features).expand(-1, 1024, -1))
+
+
+def test_features_of_more_than_2_to_the_31_elements():
+    features = torch.empty(2, 7_342_720, 192, dtype=torch.float16)  # Only the pages that are touched take memory.
+    features[:, -1] = torch.randn(2, 192)
+    tables = torch.tensor([[[1, 1]]]), torch.tensor([[7_342_719]])
+    output = driveops.deformable_aggregation(
+        features, *tables, torch.full((2, 1, 1, 1, 2), 0.5), torch.ones(2, *[1] * 5)
+    )
+    assert_equal(output, features[:, -1:])
