@@ -46,6 +46,8 @@ def test_plan(driveops_command, arguments, line):
         (("bench", "-o", "kept.json"), "kept.png exists"),
         (("bench", "conv"), "an operator must be one of"),
         (("bench", "--device", "abacus"), "--device must be"),
+        (("bench", "--dtype", "f8"), "--dtype"),
+        (("demo", "--colour"), "No such option"),
         (("warmup", "conv"), "an operator must be one of"),
     ],
 )

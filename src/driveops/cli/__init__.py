@@ -1,16 +1,19 @@
 """The `driveops` command."""
 
 import sys
+from typing import Any
 
 import typer
 
 from driveops.cli import bench, info, plan, warmup
 from driveops.cli.demo import command as demo
 
+# Typer does not export it, and takes it from Click or from its own copy of Click, depending on the version.
+_UsageError: Any = typer.BadParameter.__base__
+
 app = typer.Typer(
     help="Fast PyTorch operators for camera and LiDAR perception.",
     add_completion=False,
-    no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
@@ -21,7 +24,9 @@ for _command in (demo.demo, bench.bench, info.info, plan.plan, warmup.warmup):
 def main() -> None:
     """What the user can put right is reported in one line."""
     try:
-        app(prog_name="driveops")
+        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="driveops", standalone_mode=False) or 0)
+    except _UsageError as error:
+        sys.exit(f"driveops: {error.format_message()} (see --help)")
     except OSError as error:
         sys.exit(f"driveops: {error.filename}: {error.strerror}" if error.filename else f"driveops: {error}")
     except (ValueError, TypeError, ArithmeticError, MemoryError) as error:

@@ -6,6 +6,7 @@ from driveops.core import memory, settings
 from driveops.core.gradient import unpack
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout, reduce
+from driveops.cpu.kernel import Scratch
 from driveops.ops.sparse import cpu_conv, cpu_pool
 from driveops.ops.sparse.cpu_maps import sparse_neighbours, sparse_output_cells, sparse_transpose
 from driveops.ops.sparse.plan import plan_pooling
@@ -37,7 +38,9 @@ def sparse_conv_backward(
 
 def sparse_max_pool(output: Tensor, features: Tensor, table: Tensor) -> None:
     plan = plan_pooling(len(table), table.shape[1], features.shape[1], settings.current_platform())
-    cpu_pool.pool(plan, _pooling_sizes(features, table), features.contiguous(), table.contiguous(), output)
+    cpu_pool.pool(
+        plan, _pooling_sizes(features, table), features.contiguous(), table.contiguous(), output, _taps(table)
+    )
 
 
 def sparse_max_pool_backward(
@@ -48,13 +51,17 @@ def sparse_max_pool_backward(
     s, platform = _pooling_sizes(features, table), settings.current_platform()
     by_site, by_row = (plan_pooling(count, s.taps, s.channels, platform) for count in (s.sites, s.rows))
     winners = memory.empty(grad.numel(), compute_dtype(grad.dtype))
-    cpu_pool.find_winners(by_site, s, features.contiguous(), table.contiguous(), winners)
+    cpu_pool.find_winners(by_site, s, features.contiguous(), table.contiguous(), winners, _taps(table))
     with layout.filling(gradients[0]) as rows:
-        cpu_pool.route(by_row, s, _transposed(table, s.rows), winners, grad.contiguous(), rows)
+        cpu_pool.route(by_row, s, _transposed(table, s.rows), winners, grad.contiguous(), rows, _taps(table))
 
 
 def _pooling_sizes(features: Tensor, table: Tensor) -> cpu_conv.Sizes:
     return cpu_conv.Sizes(len(features), len(table), table.shape[1], features.shape[1], features.shape[1])
+
+
+def _taps(table: Tensor) -> Scratch:
+    return Scratch(table.shape[1], table.dtype)
 
 
 def _transposed(table: Tensor, rows: int) -> Tensor:
