@@ -236,6 +236,8 @@ def _prefetch(buffer: BufferType, _: Any) -> Any:
     def code(emit: Emitter, value: Any, index: Any) -> None:
         pointer = emit.builder.bitcast(_Memory(emit, buffer, value).unchecked_address(index), I8.as_pointer())
         for_reading, into_every_cache, of_data = I32(0), I32(3), I32(1)
-        emit.intrinsic("llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, into_every_cache, of_data)
+        call = emit.intrinsic("llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, into_every_cache, of_data)
+        # Keeps LLVM from unrolling the loop. Unrolled, the micro-kernel's row pointers no longer fit the registers.
+        call.attributes.add("convergent")
 
     return types.none, code

@@ -15,7 +15,7 @@ from driveops.cpu import target
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.vector import Buffer, Vector, lanes, load, splat, store, where
 from driveops.ops.pooling import cpu_backward
-from driveops.ops.pooling.cpu_window import split_row, window_rows
+from driveops.ops.pooling.cpu_window import prefetch_new_rows, split_row, window_rows
 from driveops.ops.pooling.plan import Sizes, measure, plan_rows
 
 
@@ -85,6 +85,7 @@ def _pool_pixels(share: Share, sizes: Sizes, x: Buffer, output: Buffer) -> None:
             pixel = output + (row * sizes.out_width + column) * channels
             for channel in range(0, channels, lanes(x)):
                 count = channels - channel
+                prefetch_new_rows(middle, below, centre + 2 * channel)
                 if count >= lanes(x):
                     best = _window(above + channel, middle + channel, below + channel, left, centre, right, lanes(x))
                     store(pixel, channel, best)

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from driveops.cpu.kernel import Share, helper, inline, kernel
 from driveops.cpu.rows import fill_row
 from driveops.cpu.vector import Buffer, Vector, interleave, lanes, load, shift_in, splat, store, where
-from driveops.ops.pooling.cpu_window import split_row, window_rows
+from driveops.ops.pooling.cpu_window import prefetch_new_rows, split_row, window_rows
 from driveops.ops.pooling.plan import Sizes
 
 _NO_WINNER = -1.0
@@ -123,6 +123,7 @@ def _pixel_winners(x: Buffer, sizes: Sizes, image: int, y: int, winners: Buffer)
         left, left_tap = (centre - channels, 0.0) if column else (centre, 1.0)
         right, right_tap = (centre + channels, 2.0) if 2 * column + 1 < sizes.width else (centre, 1.0)
         for i in range(0, channels, lanes(x)):
+            prefetch_new_rows(middle, below, centre + 2 * i)
             columns, taps = (left + i, centre + i, right + i), (splat(x, left_tap), right_tap)
             winner = _window_winner(
                 sizes,

@@ -3,8 +3,10 @@
 import math
 
 from driveops.cpu.kernel import inline
-from driveops.cpu.vector import Buffer, Vector, deinterleave, lanes, load, shift_in
+from driveops.cpu.vector import Buffer, Vector, deinterleave, lanes, load, prefetch, shift_in
 from driveops.ops.pooling.plan import Sizes
+
+_LOOK_AHEAD = 512  # Elements
 
 
 @inline
@@ -30,3 +32,11 @@ def split_row(row: Buffer, column: int, width: int, previous_right: Vector) -> t
         second = load(row, start + step, width - start - step, -math.inf)
     centre, right = deinterleave(first, second)
     return shift_in(previous_right, right), centre, right
+
+
+@inline
+def prefetch_new_rows(middle: Buffer, below: Buffer, at: int) -> None:
+    """Channels-last windows read a row out of order, which the processor's own prefetcher does not follow."""
+    for line in range(0, 2 * lanes(middle), 16):
+        prefetch(middle, at + line + _LOOK_AHEAD)
+        prefetch(below, at + line + _LOOK_AHEAD)

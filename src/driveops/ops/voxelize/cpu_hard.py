@@ -65,6 +65,9 @@ def _chain(
     total, known = 0, chains.cells
     for point in range(count):
         prefetch(slots, _slot(cells, min(point + _LOOK_AHEAD, count - 1), bits))
+        likely = slots[_slot(cells, min(point + _LOOK_AHEAD // 2, count - 1), bits)]
+        prefetch(known, 3 * likely)
+        prefetch(chains.counts, likely)
         x, y, z = cells[3 * point], cells[3 * point + 1], cells[3 * point + 2]
         if x < 0:
             continue
@@ -89,6 +92,9 @@ def _copy_out(share: Share, points: Buffer, features: int, max_points: int, chai
     size = max_points * features
     for first in range(share.start, share.stop, _VOXELS_AT_A_TIME):
         stop = min(first + _VOXELS_AT_A_TIME, share.stop)
+        for voxel in range(first, stop):
+            prefetch(points, chains.last[voxel] * features)
+            prefetch(chains.earlier, chains.last[voxel])
         fill_row(voxels + first * size, 0.0, (stop - first) * size)
         for voxel in range(first, stop):
             point = chains.last[voxel]
