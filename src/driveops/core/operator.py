@@ -127,7 +127,7 @@ class Operator:
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
             return self._function.apply(*arguments) if self._function else self._run_reference(*arguments)
         with torch._C._AutoDispatchBelowAutograd():
-            if keyset.raw_repr() in _PLAIN_KEYSETS:  # Saves a third of a tiny call.
+            if keyset.raw_repr() in _PLAIN_KEYSETS:  # Spares a second trip through the dispatcher.
                 return self._run(*arguments)
             return self.call.redispatch(keyset & torch._C._after_autograd_keyset, *arguments)
 

@@ -1,4 +1,4 @@
-"""Checking the same shapes only once. For an operator with many arguments, the checks are a third of a small call."""
+"""Checking the same shapes only once. For an operator with many arguments, the checks weigh on a small call."""
 
 import functools
 from collections.abc import Callable
