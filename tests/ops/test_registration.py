@@ -72,7 +72,7 @@ def test_opcheck(record):
         record.run(record.small(2))
     assert calls.seen
     for operator, arguments in calls.seen:
-        if operator is record.registered.call and record.differentiable:
+        if operator is record.registered.overload and record.differentiable:
             arguments = [a.requires_grad_() if torch.is_tensor(a) and a.is_floating_point() else a for a in arguments]
         torch.library.opcheck(operator, tuple(arguments))
 

@@ -26,7 +26,7 @@ class DataDependentOperator(Operator):
             self.infer(*arguments)
             return self._allocate(torch.library.get_ctx().new_dynamic_size(), *arguments)
 
-        torch.library.register_fake(self.call, fake, lib=LIBRARY)
+        torch.library.register_fake(self.overload, fake, lib=LIBRARY)
 
     def _run(self, *arguments: Any) -> Any:
         self._check(arguments)

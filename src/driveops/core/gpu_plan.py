@@ -25,6 +25,11 @@ class GpuPlan(Plan):
     warps: int
     stages: int
 
+    @functools.cached_property
+    def identity(self) -> tuple[int, ...]:
+        """Tells apart the launches of one kernel."""
+        return self.programs, self.warps, self.stages, *self.blocks.values()
+
 
 @functools.lru_cache(maxsize=1024)
 def launch(programs: int, platform: Platform, warps: int = 4, stages: int = 1, **blocks: int) -> GpuPlan:

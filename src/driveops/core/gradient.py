@@ -17,7 +17,7 @@ def define_backward(forward: Operator, *differentiable: str) -> Operator:
     `needed` has a flag for each name in `differentiable`; the operator returns just those gradients, each laid out as
     `torch.empty_like` of its argument. Its kernel is ``<name>_backward(gradients, grad, *arguments, needed)``.
     """
-    names = [argument.name for argument in forward.call._schema.arguments]
+    names = [argument.name for argument in forward.overload._schema.arguments]
     positions = [names.index(name) for name in differentiable]
 
     def wanted(needed: list[bool]) -> list[int]:

@@ -47,13 +47,13 @@ class InPlaceOperator(Operator):
             kernel(target, target, *[other.clone() if _overlaps(other, target) else other for other in others])
         torch.autograd.graph.increment_version(target)
 
-    def _run_with_autograd(self, keyset: torch.DispatchKeySet, *arguments: Any) -> None:
+    def _run_tracked(self, arguments: tuple[Any, ...]) -> None:
         target = arguments[0]
         base = target if target._base is None else target._base
         # Autograd would refuse these too, but only after they had been overwritten.
-        if torch.is_grad_enabled() and target.requires_grad and base.is_leaf:
+        if target.requires_grad and base.is_leaf:
             raise RuntimeError(f"{self.name} cannot overwrite a leaf tensor that requires grad, or a view of one")
-        super()._run_with_autograd(keyset, *arguments)
+        super()._run_tracked(arguments)
 
     def _run_reference(self, *arguments: Any) -> None:
         self.infer(*arguments)

@@ -10,6 +10,7 @@ from torch.autograd import forward_ad
 
 from driveops.core import backends, memory, settings
 from driveops.core.plan import Plan
+from driveops.core.shortcut import keyset, nothing_intercepts
 
 LIBRARY = torch.library.Library("driveops", "DEF")
 OPERATORS: dict[str, "Operator"] = {}
@@ -17,12 +18,7 @@ OPERATORS: dict[str, "Operator"] = {}
 _AUTOCAST_KEYS = ("AutocastCPU", "AutocastCUDA", "AutocastXPU", "AutocastMPS", "AutocastPrivateUse1")
 
 # What the dispatcher passes for ordinary tensors, when no mode, subclass or lazy view waits below autograd.
-_PLAIN_KEYSETS = {
-    torch.DispatchKeySet(getattr(torch.DispatchKey, device))
-    .add(getattr(torch.DispatchKey, f"Autograd{device}"))
-    .raw_repr()
-    for device in ("CPU", "CUDA")
-}
+_PLAIN_KEYSETS = {keyset(device, f"Autograd{device}") for device in ("CPU", "CUDA")}
 
 
 class Operator:
@@ -61,9 +57,10 @@ class Operator:
         self.schema, self.package = schema, package
         self.infer, self.reference, self.plan, self.validate = infer, reference, plan, validate
         self._function: Any = None
+        self._differentiable, self._autocasts = differentiable, autocast is not None
 
         LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-        self.call = getattr(torch.ops.driveops, self.name).default
+        self.overload = getattr(torch.ops.driveops, self.name).default
         LIBRARY.impl(self.name, self._run, "CompositeExplicitAutograd")
         if differentiable:
             LIBRARY.impl(self.name, self._run_with_autograd, "Autograd", with_keyset=True)
@@ -74,6 +71,14 @@ class Operator:
             for key in _AUTOCAST_KEYS:
                 LIBRARY.impl(self.name, functools.partial(self._run_with_autocast, autocast, key), key)
         OPERATORS[self.name] = self
+
+    def call(self, *arguments: Any) -> Any:
+        """As `overload`, for arguments that already have the schema's types, with tuples or lists for its lists."""
+        if not nothing_intercepts(arguments) or (self._autocasts and torch._C._is_any_autocast_enabled()):
+            return self.overload(*arguments)
+        if self._differentiable and torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
+            return self._run_tracked(arguments)
+        return self._run(*arguments)
 
     def set_gradient(self, save: Callable[..., None], backward: Callable[..., tuple[Tensor | None, ...]]) -> None:
         """Takes ``save(ctx, arguments, output)`` and ``backward(ctx, grad)``, as an autograd function would."""
@@ -121,15 +126,18 @@ class Operator:
             return output.copy_(result)
         return [each.copy_(value) for each, value in zip(output, result, strict=True)]
 
-    def _run_with_autograd(self, keyset: torch.DispatchKeySet, *arguments: Any) -> Any:
+    def _run_tracked(self, arguments: tuple[Any, ...]) -> Any:
+        return self._function.apply(*arguments) if self._function else self._run_reference(*arguments)
+
+    def _run_with_autograd(self, keys: torch.DispatchKeySet, *arguments: Any) -> Any:
         if needs_reference_autograd():
             return self._run_reference(*arguments)
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
-            return self._function.apply(*arguments) if self._function else self._run_reference(*arguments)
+            return self._run_tracked(arguments)
         with torch._C._AutoDispatchBelowAutograd():
-            if keyset.raw_repr() in _PLAIN_KEYSETS:  # Spares a second trip through the dispatcher.
+            if keys.raw_repr() in _PLAIN_KEYSETS:  # Spares a second trip through the dispatcher.
                 return self._run(*arguments)
-            return self.call.redispatch(keyset & torch._C._after_autograd_keyset, *arguments)
+            return self.overload.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
 
     def _run_with_autocast(self, rule: Callable[..., tuple[Any, ...]], key: str, *arguments: Any) -> Any:
         dtype = torch.get_autocast_dtype(arguments[0].device.type)

@@ -45,7 +45,7 @@ class _StopAtOperator(TorchFunctionMode):
     """Lets the public function fill in and normalise its arguments, so that planning need not repeat that."""
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        operator: Operator | None = next((each for each in OPERATORS.values() if each.call is func), None)
+        operator: Operator | None = next((each for each in OPERATORS.values() if each.overload is func), None)
         if operator is not None and operator.plan is not None:
             raise _Reached(operator, args)
         return func(*args, **(kwargs or {}))

@@ -24,7 +24,7 @@ def by_shapes(function: Callable[Parameters, Result]) -> Callable[Parameters, Re
             kind = type(argument)
             if kind is Tensor or kind is torch.nn.Parameter:
                 described += (argument.shape, argument.dtype, argument.device)  # type: ignore[attr-defined]
-            elif kind is list:
+            elif kind is tuple or kind is list:
                 described.append(tuple(argument))  # type: ignore[arg-type]
             elif argument is None:
                 described.append(None)

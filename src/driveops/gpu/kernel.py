@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -13,6 +13,7 @@ from driveops.core.gpu_plan import GpuPlan
 
 # With a tensor of this many elements, offsets take 64 bits. It is well short of 2³¹, since a block overhangs its data.
 WIDE_FROM = 2**30
+_MOST_REMEMBERED = 256
 
 
 class kernel:
@@ -24,21 +25,54 @@ class kernel:
 
     def __init__(self, body: Callable[..., None]) -> None:
         self.compiled = triton.jit(body)
+        self._repeats: dict[tuple[Any, ...], _Repeat] = {}
         functools.update_wrapper(self, body)
 
     def __call__(self, plan: GpuPlan, *arguments: Any, **constants: Any) -> None:
         if plan.programs == 0:
             return
+        # Triton takes tens of microseconds to find the binary for some arguments, so a launch is remembered by all
+        # that Triton looks at.
+        key, values, device = [plan.identity, *constants.values()], [], -1
+        for argument in arguments:
+            if isinstance(argument, Tensor):
+                address, device = argument.data_ptr(), argument.get_device()
+                key += (argument.dtype, address % 16, _reach(argument) >= WIDE_FROM)
+                values.append(address)
+            else:
+                key.append(argument)
+                values.append(argument)
+        repeat = self._repeats.get(described := (device, *key))
+        if repeat is not None and device == torch._C._cuda_getDevice():
+            repeat.run(*values, *repeat.constants, stream=torch._C._cuda_getCurrentRawStream(device))
+        elif repeat := self._launch_through_triton(plan, arguments, constants):
+            if len(self._repeats) >= _MOST_REMEMBERED:
+                self._repeats.clear()
+            self._repeats[described] = repeat
+
+    def _launch_through_triton(
+        self, plan: GpuPlan, arguments: tuple[Any, ...], constants: dict[str, Any]
+    ) -> "_Repeat | None":
         tensors = [argument for argument in arguments if isinstance(argument, Tensor)]
         index = tl.int64 if max(map(_reach, tensors)) >= WIDE_FROM else tl.int32
         options = {**plan.blocks, **constants, "INDEX": index, "num_warps": plan.warps, "num_stages": plan.stages}
-        if plan.stages > 1 and torch.version.hip is None:
+        is_nvidia = torch.version.hip is None
+        if plan.stages > 1 and is_nvidia:
             options["maxnreg"] = 255  # Left to itself, ptxas spills in a product's loop to fit one more program in.
         with torch.cuda.device_of(tensors[0]):
-            self.start((plan.programs,), arguments, options)
+            binary = self.start((plan.programs,), arguments, options)
+        if not (is_nvidia and tensors[0].is_cuda and binary):  # For ROCm, Triton also looks at the storages.
+            return None
+        names = self.compiled.arg_names[len(arguments) :]
+        return _Repeat(binary[plan.programs, 1, 1], [options[name] for name in names])
 
-    def start(self, grid: tuple[int], arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
-        self.compiled[grid](*arguments, **options)
+    def start(self, grid: tuple[int], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        return self.compiled[grid](*arguments, **options)
+
+
+class _Repeat(NamedTuple):
+    run: Callable[..., None]
+    constants: list[Any]
 
 
 def _reach(tensor: Tensor) -> int:

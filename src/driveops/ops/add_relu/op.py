@@ -44,10 +44,10 @@ def _check(x: Tensor, y: Tensor) -> torch.Size:
 
 
 def _infer(x: Tensor, y: Tensor) -> Tensor:
-    shape = _check(x, y)
-    if x.dtype is y.dtype and x.dim() == len(shape) and x.shape == shape:
+    dtype = x.dtype
+    if dtype is y.dtype and dtype in checks.FLOATS and x.device == y.device and x.dim() == y.dim() and x.shape == y.shape:
         return torch.empty_like(x)
-    dtype = torch.result_type(x, y)
+    shape, dtype = _check(x, y), torch.result_type(x, y)
     for operand in (x, y):
         if operand.dim() == len(shape) and operand.shape == shape:
             return torch.empty_like(operand, dtype=dtype)
