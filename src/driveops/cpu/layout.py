@@ -11,7 +11,7 @@ from driveops.core.plan import spread
 from driveops.core.tensors import compute_dtype
 from driveops.cpu.kernel import Share, helper, kernel
 from driveops.cpu.rows import copy_row
-from driveops.cpu.vector import Buffer, lanes, load_strided, store, transpose_block
+from driveops.cpu.vector import Buffer, clear, lanes, load_strided, store, transpose_block
 
 # Squares of this side use whole cache lines of both the source and the target.
 _SQUARE = 32
@@ -20,6 +20,13 @@ _SQUARE = 32
 def dense(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     """The tensor, contiguous and of that dtype."""
     return (tensor if tensor.dtype is dtype else tensor.to(dtype, memory_format=torch.contiguous_format)).contiguous()
+
+
+def zeros(size: int, dtype: torch.dtype) -> Tensor:
+    """A flat tensor."""
+    result = memory.empty(size, dtype)
+    _clear(spread("element", size, 1, settings.current_platform(), _SQUARE), result)
+    return result
 
 
 @contextlib.contextmanager
@@ -75,6 +82,11 @@ def write_rows(rows: Tensor, image: Tensor) -> None:
 def _transpose_images(source: Tensor, target: Tensor, batch: int, channels: int, pixels: int, to_rows: bool) -> None:
     plan = spread("pixel", batch * pixels, 2 * channels, settings.current_platform(), _SQUARE)
     _transpose_pixels(plan, source, target, channels, pixels, to_rows)
+
+
+@kernel
+def _clear(share: Share, target: Buffer) -> None:
+    clear(target + share.start, share.stop - share.start)
 
 
 @kernel

@@ -59,6 +59,10 @@ def store(buffer: Buffer, index: int, vector: Vector, count: int = ...) -> None:
     """Writes all the vector's lanes at `index`, or at most `count`. An integer buffer takes whole numbers only."""
 
 
+def clear(buffer: Buffer, count: int) -> None:
+    """Zeroes the first `count` elements with `memset`, which for long runs spares reading the memory first."""
+
+
 def load_strided(buffer: Buffer, index: int, stride: int, count: int) -> Vector:
     """Elements `stride` apart. Lanes from `count` on repeat the last one; `count` is at least 1."""
 

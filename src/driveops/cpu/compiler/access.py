@@ -49,12 +49,13 @@ class _Memory:
             name = f"llvm.masked.load.{suffix(stored)}.p0"
             return self.emit.intrinsic(name, stored, pointer, I32(1), flags, stored(None))
 
-        if self._has_masked_moves():
+        if target.current().has("avx512bw"):
             return masked()
-        # Masking goes lane by lane here, so it is kept for the very end of the buffer.
+        # AVX's masked loads tripled the time of short rows on AMD, so they are kept for the very end of the buffer.
         fits = self.builder.icmp_signed("<=", self.builder.add(index, I64(lanes)), self.end)
         fits = self.builder.and_(fits, self.builder.icmp_signed(">=", index, self.lowest))
-        return self.emit.choose(fits, lambda: self.read(index, lanes), lambda: self._read_by_loop(index, count, lanes))
+        at_the_end = masked if self._has_masked_moves() else lambda: self._read_by_loop(index, count, lanes)
+        return self.emit.choose(fits, lambda: self.read(index, lanes), at_the_end)
 
     def write_some(self, index: Any, stored: Any, count: Any, lanes: int) -> None:
         """Writes the first `count` lanes, 0 ≤ count < lanes."""
@@ -82,7 +83,7 @@ class _Memory:
         return builder.load(slot)
 
     def _has_masked_moves(self) -> bool:
-        return target.current().has("avx512bw" if self.kind.dtype.itemsize <= 2 else "avx")
+        return self.kind.dtype.itemsize > 2 and target.current().has("avx")
 
 
 def _first_lanes(emit: Emitter, count: Any, lanes: int) -> Any:
@@ -227,6 +228,16 @@ def _transpose_block(source: BufferType, _source_stride: Any, into: BufferType, 
             half //= 2
         for row in range(side):
             writer.write(builder.mul(I64(row), into_stride), narrow(emit, into, rows[row]), side)
+
+    return types.none, code
+
+
+@primitive(vector.clear)
+def _clear(buffer: BufferType, _: Any) -> Any:
+    def code(emit: Emitter, value: Any, count: Any) -> None:
+        count = _at_least_zero(emit.builder, count)
+        start = _Memory(emit, buffer, value).address(I64(0), count)
+        cgutils.memset(emit.builder, start, emit.builder.mul(count, I64(buffer.dtype.itemsize)), 0)
 
     return types.none, code
 

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from driveops.core import memory, settings
-from driveops.core.plan import SERIAL, round_up
+from driveops.core.plan import SERIAL, round_up, spread
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
-from driveops.cpu.rows import fill_row, larger
-from driveops.cpu.vector import Buffer, Vector, lanes, load, prefetch, splat, splat_index, store, where
+from driveops.cpu.rows import copy_row, fill_row, larger
+from driveops.cpu.vector import Buffer, Vector, clear, lanes, load, prefetch, splat, splat_index, store, where
 from driveops.ops.scatter.cpu_cells import group_cells as group_cells
 from driveops.ops.scatter.plan import MAX, MEAN, REDUCTIONS, plan_groups
 
@@ -46,8 +46,13 @@ def scatter_reduce_backward(
 ) -> None:
     if not gradients:
         return
-    plan, groups = plan_groups(src.shape, size + 1, settings.current_platform()), _list_groups(src, index, size)
+    platform, width = settings.current_platform(), math.prod(src.shape[1:])
     with layout.filling(gradients[0]) as grad_src:
+        if reduce == "sum":
+            plan = spread("row", len(src), 2 * width + 8, platform)
+            _hand_back(plan, layout.dense(index, torch.int64), size, width, grad.contiguous(), grad_src)
+            return
+        plan, groups = plan_groups(src.shape, size + 1, platform), _list_groups(src, index, size)
         values = src.contiguous() if reduce == "max" else src  # Only the maximum reads them.
         _route(plan, groups, values, REDUCTIONS.index(reduce), grad.contiguous(), grad_src)
 
@@ -110,11 +115,14 @@ def _reduce(
     share: Share, groups: Groups, src: Buffer, mode: int, output: Buffer, totals: Buffer, block: Buffer
 ) -> None:
     width, step = groups.width, lanes(totals)
+    written = share.start
     for group in range(share.start, share.stop):
         start, stop, into = groups.starts[group], groups.starts[group + 1], output + group * width
         if start == stop:
-            fill_row(into, 0.0, width)
             continue
+        if written < group:
+            clear(output + written * width, (group - written) * width)
+        written = group + 1
         for first in range(start, stop, _BLOCK):
             running, row = totals if first == start else block, _member_row(groups, src, first)
             for i in range(0, width, step):
@@ -125,6 +133,7 @@ def _reduce(
                 _join(block, totals, width, mode)
         for i in range(0, width, step):
             store(into, i, load(totals, i) / (stop - start) if mode == MEAN else load(totals, i), width - i)
+    clear(output + written * width, (share.stop - written) * width)
 
 
 @kernel
@@ -137,6 +146,15 @@ def _find_winners(share: Share, groups: Groups, src: Buffer, winners: Buffer) ->
                 value = _read(groups, src, member, i)
                 winner = where((value == best) | (value != value), splat_index(src, groups.members[member]), winner)
             store(winners, group * groups.width + i, winner, groups.width - i)
+
+
+@kernel
+def _hand_back(share: Share, index: Buffer, size: int, width: int, grad: Buffer, grad_src: Buffer) -> None:
+    for row in range(share.start, share.stop):
+        if 0 <= index[row] < size:
+            copy_row(grad + index[row] * width, grad_src + row * width, width)
+        else:
+            fill_row(grad_src + row * width, 0.0, width)
 
 
 @kernel
