@@ -23,7 +23,7 @@ def measure_limits(device: torch.device, dtype: torch.dtype) -> Limits:
     dtype = torch.float32 if device.type == "cpu" and dtype.itemsize == 2 else dtype  # As our CPU kernels compute.
     side = 1536 if device.type == "cpu" else 8192
     source, into = torch.ones(2, _COPIED_BYTES // 4, device=device)
-    matrix = torch.ones(side, side, dtype=dtype, device=device)
+    matrix = torch.randn(side, side, dtype=dtype, device=device)
     image, filters = (
         torch.ones(shape, dtype=dtype, device=device).contiguous(memory_format=torch.channels_last)
         for shape in ((2, 256, 66, 98), (256, 256, 3, 3))

@@ -27,12 +27,12 @@ def table(rows: list[Row]) -> Table:
             row.operator,
             _case(row),
             row.which,
-            figure(ours.milliseconds),
+            _times(ours),
             f"{ours.spread:.0%}",
             figure((ours.peak_bytes or 0) / 1e6),
             f"{row.share_of_limit:.0%} {row.limit}",
             _ratio(best, ours) if best else "",
-            ", ".join(f"{peer.name} {figure(peer.milliseconds)} ({_ratio(peer, ours)})" for peer in peers),
+            ", ".join(f"{peer.name} {_times(peer)} ({_ratio(peer, ours)})" for peer in peers),
         )
     return drawn
 
@@ -64,6 +64,11 @@ def chart(title: str, rows: list[Row]) -> bytes:
 def figure(value: float) -> str:
     """About three significant digits, and no exponent."""
     return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2 if value >= 1 else 3}f}"
+
+
+def _times(result: Result) -> str:
+    busy = "" if result.gpu_milliseconds is None else f" [{figure(result.gpu_milliseconds)}]"
+    return figure(result.milliseconds) + busy
 
 
 def _ratio(peer: Result, ours: Result) -> str:

@@ -10,7 +10,7 @@ from torch import Tensor
 from driveops.bench import passes
 from driveops.bench.machine import Limits
 from driveops.bench.passes import TOLERANCES, Call
-from driveops.bench.timing import interleave, peak_bytes
+from driveops.bench.timing import gpu_milliseconds, interleave, peak_bytes
 from driveops.bench.workload import Pass, Peer, Workload
 
 OURS = "driveops"
@@ -27,6 +27,7 @@ class Result:
     spread: float
     peak_bytes: int | None  # Of peers, only on headline workloads and if they use torch's allocator.
     yardstick: bool = False
+    gpu_milliseconds: float | None = None  # Without the waits for the host.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,11 +80,13 @@ def run(workload: Workload, dtype: torch.dtype, device: torch.device, limits: Li
                 *timings[name][:2],
                 peak_bytes(call, device) if name == OURS or (peers[name].uses_torch and workload.headline) else None,
                 name != OURS and peers[name].yardstick,
+                gpu_milliseconds(call) if device.type == "cuda" else None,
             )
             for name, call in calls.items()
         ]
         limit = max(floors, key=floors.__getitem__)
-        share, dtype_name = 1e3 * floors[limit] / ours.milliseconds, str(dtype).removeprefix("torch.")
+        share = 1e3 * floors[limit] / (ours.gpu_milliseconds or ours.milliseconds)
+        dtype_name = str(dtype).removeprefix("torch.")
         yield Row(workload.operator, workload.case, which, dtype_name, error, ours, others, left_out, limit, share)
 
 

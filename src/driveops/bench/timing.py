@@ -30,7 +30,7 @@ def interleave(
 ) -> dict[str, Timing]:
     """Times the calls in turn, for `rounds` rounds and on until `seconds` have passed. They have all run before."""
     probes = {name: _time(call, 1, device) for name, call in calls.items()}
-    repeats = {name: max(1, int(_SHORTEST_SAMPLE / probe)) for name, probe in probes.items()}
+    repeats = {name: _repeats(calls[name], probe, device) for name, probe in probes.items()}
     samples = {name: [probe] if probe > _SLOW_CALL else [] for name, probe in probes.items()}
     deadline = time.perf_counter() + seconds
     gc.collect()
@@ -60,6 +60,24 @@ def peak_bytes(call: Callable[[], Any], device: torch.device) -> int:
     recorded: Any = profile.kineto_results
     events = sorted((event for event in recorded.events() if event.name() == "[memory]"), key=lambda e: e.start_ns())
     return max(itertools.accumulate((event.nbytes() for event in events), initial=0))
+
+
+def _repeats(call: Callable[[], Any], probe: float, device: torch.device) -> int:
+    """A single quick call finds the caches cold, and says little about how many will fill a sample."""
+    if probe < _SHORTEST_SAMPLE:
+        probe = _time(call, max(2, int(_SHORTEST_SAMPLE / probe)), device)
+    return max(1, int(_SHORTEST_SAMPLE / probe))
+
+
+def gpu_milliseconds(call: Callable[[], Any], repeats: int = 5) -> float:
+    """How long the call keeps the GPU busy: its time when the host is far enough ahead, or in a CUDA graph."""
+    with _without_stderr(), torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(repeats):
+            call()
+        torch.cuda.synchronize()
+    recorded: Any = profile.profiler
+    on_gpu = [each for each in recorded.kineto_results.events() if each.device_type() == torch.autograd.DeviceType.CUDA]
+    return sum(each.duration_ns() for each in on_gpu) / 1e6 / repeats
 
 
 def _time(call: Callable[[], Any], repeats: int, device: torch.device) -> float:

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import torch
 
+from driveops.core.settings import backend
+
 Function = Callable[..., Any]
 Pass = Literal["forward", "backward", "train"]
 SmallCall = tuple[Function, tuple[Any, ...]]
@@ -35,6 +37,11 @@ class Peer:
 
 def plain(name: str, function: Function, **traits: bool) -> Peer:
     return Peer(name, lambda *_: function, **traits)
+
+
+def by_reference(function: Function) -> Peer:
+    """For an operator that no other library has on this device."""
+    return plain("plain PyTorch", backend("reference")(function))
 
 
 def compiled(function: Function) -> Peer:

@@ -55,6 +55,8 @@ def bench(
     for name, (bandwidth, rate) in limits.items():
         console.show(f"Limits for {name}: copy {bandwidth / 1e9:.0f} GB/s, matrix {rate / 1e9:,.0f} GFLOP/s")
     console.show(report.table(rows))
+    if where.type == "cuda":
+        console.show("In brackets is the time for which the GPU is busy. The share of the limit is of that.")
     for operator, peer, reason in dict.fromkeys((row.operator, *why) for row in rows for why in row.left_out.items()):
         console.show(f"Left out for {operator}: {peer} ({reason})")
     chart = report.chart(setting["machine"], rows)

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from driveops.bench import scene
-from driveops.bench.workload import Function, Peer, SmallCall, Workload, plain
-from driveops.core.settings import backend
+from driveops.bench.workload import Function, Peer, SmallCall, Workload, by_reference
 from driveops.ops.boxes import overlap
 from driveops.ops.boxes.nms import nms_bev
 from driveops.ops.boxes.points import points_in_boxes, points_in_boxes_mask
@@ -48,10 +47,6 @@ def _mmcv_nms(*_: Any) -> Function:
     return lambda *arguments: nms_rotated(*arguments)[1]
 
 
-def _reference(function: Function) -> Peer:
-    return plain("plain PyTorch", backend("reference")(function))
-
-
 @functools.wraps(overlap.box_iou_3d)
 def _aligned_iou(a: Tensor, b: Tensor) -> Tensor:
     return overlap.box_iou_3d(a, b, aligned=True)
@@ -66,7 +61,7 @@ WORKLOADS = [
         ("forward",),
         headline=True,
     ),
-    Workload(_aligned_iou, "4000 aligned pairs", _pairs, (_reference(_aligned_iou),)),
+    Workload(_aligned_iou, "4000 aligned pairs", _pairs, (by_reference(_aligned_iou),)),
     Workload(
         nms_bev, "9000 clustered", _proposals, (Peer("mmcv", _mmcv_nms, cpu_f32_only=True),), ("forward",), True, (0, 1)
     ),
@@ -74,7 +69,7 @@ WORKLOADS = [
         points_in_boxes,
         "one scan, 60 boxes",
         lambda: (scene.frame().points, _cars(60)),
-        (_reference(points_in_boxes),),
+        (by_reference(points_in_boxes),),
         ("forward",),
     ),
 ]

@@ -1,3 +1,4 @@
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -5,7 +6,7 @@ import torch
 from torch import Tensor
 
 from driveops.bench import scene
-from driveops.bench.workload import Pass, SmallCall, Workload, plain
+from driveops.bench.workload import SmallCall, Workload, by_reference, plain
 from driveops.ops.cells import from_keys, to_keys
 from driveops.ops.scatter.by_cell import dynamic_scatter, pillars_to_bev
 from driveops.ops.scatter.op import scatter_add, scatter_max, scatter_mean
@@ -56,17 +57,18 @@ def _by_cell(reduce: str) -> Workload:
     return Workload(dynamic_scatter, f"six scans, {reduce}", lambda: (*_points(), reduce), peers, headline=True)
 
 
-def _by_index(function: Any, reduce: str, *passes: Pass) -> Workload:
-    peers = (plain("scatter_reduce", lambda *arguments: _reduce(*arguments, reduce=reduce)),)  # type: ignore[misc]
-    return Workload(function, "six scans", _indexed, peers, passes)
+def _by_index(function: Any, reduce: str) -> Workload:
+    # For the maximum, torch does not find the winning rows.
+    peers = [plain("scatter_reduce", functools.partial(_reduce, reduce=reduce), yardstick=reduce == "max")]
+    return Workload(function, "six scans", _indexed, (*peers, *[by_reference(function)] * (reduce == "max")))
 
 
 WORKLOADS = [
     _by_cell("mean"),
     _by_cell("max"),
-    _by_index(scatter_add, "sum", "forward", "train"),
-    _by_index(scatter_mean, "mean", "forward", "train"),
-    _by_index(scatter_max, "max", "forward", "train"),
+    _by_index(scatter_add, "sum"),
+    _by_index(scatter_mean, "mean"),
+    _by_index(scatter_max, "max"),
     Workload(
         pillars_to_bev,
         "six scans",
