@@ -19,6 +19,8 @@ def test_every_public_operator_has_a_record():
     helpers = {
         "add_relu_",
         "backend",
+        "bev_groups",
+        "frustum_cells",
         "flatten_feature_maps",
         "nn",
         "plan",

@@ -12,6 +12,7 @@ from driveops.bench.machine import Limits
 from driveops.bench.passes import TOLERANCES, Call
 from driveops.bench.timing import gpu_milliseconds, interleave, peak_bytes
 from driveops.bench.workload import Pass, Peer, Workload
+from driveops.ops.bev.op import BevGroups
 
 OURS = "driveops"
 
@@ -93,7 +94,7 @@ def run(workload: Workload, dtype: torch.dtype, device: torch.device, limits: Li
 def place(workload: Workload, arguments: tuple[Any, ...], dtype: torch.dtype, device: torch.device) -> list[Any]:
     def placed(index: int, argument: Any) -> Any:
         if not isinstance(argument, Tensor):
-            return argument
+            return argument.to(device) if isinstance(argument, BevGroups) else argument
         keeps_dtype = not argument.is_floating_point() or (index in workload.coordinates and dtype.itemsize == 2)
         return argument.to(device, None if keeps_dtype else dtype)
 

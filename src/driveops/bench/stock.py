@@ -42,6 +42,20 @@ def deform_conv2d(
     return output
 
 
+def deformable_attention(
+    value: Tensor, spatial_shapes: Tensor, level_starts: Tensor, locations: Tensor, weights: Tensor
+) -> Tensor:
+    """The `grid_sample` form, a level at a time."""
+    batch, _, heads, _ = value.shape
+    grids, factors = (each.transpose(1, 2).flatten(0, 1).to(value.dtype) for each in (2 * locations - 1, weights))
+    parts = []
+    for level, ((height, width), start) in enumerate(zip(spatial_shapes.tolist(), level_starts.tolist(), strict=True)):
+        maps = value[:, start : start + height * width].permute(0, 2, 3, 1).flatten(0, 1).unflatten(2, (height, width))
+        samples = functional.grid_sample(maps, grids[:, :, level], align_corners=False)
+        parts.append((samples * factors[:, None, :, level]).sum(dim=3))
+    return torch.stack(parts).sum(dim=0).unflatten(0, (batch, heads)).flatten(1, 2).transpose(1, 2)
+
+
 def deformable_aggregation(
     features: Tensor, spatial_shapes: Tensor, level_starts: Tensor, locations: Tensor, weights: Tensor
 ) -> Tensor:

@@ -7,7 +7,19 @@ from driveops.cli import console, output
 from driveops.cli.console import Dtype
 from driveops.core import checks
 
-_PACKAGES = ("driveops", "torch", "numba", "triton", "torchvision", "mmcv", "onnxruntime", "openvino", "spconv")
+_PACKAGES = (
+    "driveops",
+    "torch",
+    "numba",
+    "triton",
+    "torchvision",
+    "mmcv",
+    "onnxruntime",
+    "openvino",
+    "spconv",
+    "fpsample",
+    "scipy",
+)
 
 
 def bench(

@@ -76,6 +76,22 @@ def integer(name: str, value: Any, minimum: int) -> int:
     return value
 
 
+def number(name: str, value: Any, minimum: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, (numbers.Real, torch.SymFloat, torch.SymInt)):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    if not float(value) >= minimum:
+        raise ValueError(f"{name} must be at least {minimum}, got {value}")
+    return float(value)
+
+
+def index_within(name: str, index: Tensor, size: int) -> None:
+    # Reading a GPU's indices would stall its stream. There, one that is out of range is skipped.
+    if not index.is_cuda and index.numel():
+        for extreme in map(int, index.aminmax()):
+            if not -1 <= extreme < size:
+                raise ValueError(f"{name} must be from 0 to {size - 1}, or −1 for a row to skip; got {extreme}")
+
+
 def integers(name: str, values: IntOrInts, count: int, minimum: int) -> tuple[int, ...]:
     """`count` integers, from that many or from one that stands for all."""
     if type(values) is int and minimum <= values <= LARGEST_INT:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 
 import torch
 
@@ -40,6 +41,11 @@ def launch(programs: int, platform: Platform, warps: int = 4, stages: int = 1, *
 def block_for(size: int, largest: int, smallest: int = 1) -> int:
     """The power of two that covers `size`, within bounds."""
     return min(largest, max(smallest, 1 << max(size - 1, 0).bit_length()))
+
+
+def alignment(size: int) -> int:
+    """The largest power of two, up to the widest vector, that divides `size`."""
+    return math.gcd(size, 8)
 
 
 @functools.cache

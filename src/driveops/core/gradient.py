@@ -40,6 +40,8 @@ def define_backward(forward: Operator, *differentiable: str) -> Operator:
             arguments = [_traceable(argument, keep_graph) for argument in arguments]
             inputs = [arguments[position].requires_grad_() for position in wanted(needed)]
             output = forward.reference(*arguments)
+            if not output.requires_grad:  # A sum of no terms.
+                return tuple(torch.zeros_like(each) for each in inputs)
             grad = _traceable(grad, keep_graph).to(output.dtype)
             return torch.autograd.grad(output, inputs, grad, create_graph=keep_graph, materialize_grads=True)
 

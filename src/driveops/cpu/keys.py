@@ -17,10 +17,17 @@ _DIGIT_BITS = 11  # The counts, and a cache line for each digit's run, stay in t
 
 def to_keys(cells: Tensor, sizes: Sequence[int]) -> Tensor:
     """As `ops.cells.to_keys`, for at most MOST_AXES columns."""
-    keys, plan = memory.empty(len(cells), torch.int64), spread("cell", len(cells), 4, settings.current_platform())
-    steps = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))] + [0] * (MOST_AXES - len(sizes))
-    _pack(plan, cells, cells.stride(0), _columns(cells), _padded(sizes), tuple(steps), math.prod(sizes), keys)
+    keys = memory.empty(len(cells), torch.int64)
+    write_keys(keys, cells, range(len(sizes)), sizes)
     return keys
+
+
+def write_keys(keys: Tensor, cells: Tensor, columns: Sequence[int], sizes: Sequence[int], outside: int = -1) -> None:
+    """Of those columns, most significant first. A cell that is outside gets at least the grid's size."""
+    steps = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))] + [0] * (MOST_AXES - len(sizes))
+    offsets, outside = _padded([column * cells.stride(1) for column in columns]), max(outside, math.prod(sizes))
+    plan = spread("cell", len(cells), 4, settings.current_platform())
+    _pack(plan, cells, cells.stride(0), offsets, _padded(sizes), tuple(steps), outside, keys)
 
 
 def enclosing_grid(cells: Tensor) -> list[int]:

@@ -22,11 +22,10 @@ def dense(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return (tensor if tensor.dtype is dtype else tensor.to(dtype, memory_format=torch.contiguous_format)).contiguous()
 
 
-def zeros(size: int, dtype: torch.dtype) -> Tensor:
-    """A flat tensor."""
-    result = memory.empty(size, dtype)
-    _clear(spread("element", size, 1, settings.current_platform(), _SQUARE), result)
-    return result
+def zero(tensor: Tensor) -> Tensor:
+    """Clears a contiguous tensor, and returns it."""
+    _clear(spread("element", tensor.numel(), 1, settings.current_platform(), _SQUARE), tensor)
+    return tensor
 
 
 @contextlib.contextmanager

@@ -115,6 +115,10 @@ def sum_lanes(vector: Vector) -> float:
     """The sum of the lanes, always in the same order."""
 
 
+def max_lanes(vector: Vector) -> float:
+    """The largest of lanes that hold no NaN."""
+
+
 def flag_bits(flags: Vector) -> int:
     """An integer whose bit i is lane i."""
 

@@ -79,12 +79,22 @@ def spread_gradient(
 
 @triton.jit
 def file_corners(
-    keys: tl.tensor, factors: tl.tensor, number: tl.tensor, cell: Cell, first_row: tl.tensor, scale: tl.tensor
+    keys: tl.tensor,
+    factors: tl.tensor,
+    number: tl.tensor,
+    cell: Cell,
+    first_row: tl.tensor,
+    scale: tl.tensor,
+    parts: tl.tensor = 1,
+    part: tl.tensor = 0,
 ) -> None:
-    """Fills the entries 4·number to 4·number + 3 of `row_lists.Entries`: the reproducible way to spread a gradient."""
+    """Fills the entries 4·number to 4·number + 3 of `row_lists.Entries`: the reproducible way to spread a gradient.
+
+    If each row is cut into `parts`, the entries name one `part` of it.
+    """
     for index in tl.static_range(4):
         row, on_map, weight = corner(cell, first_row, index)
-        tl.store(keys + 4 * number + index, row, mask=on_map)
+        tl.store(keys + 4 * number + index, row * parts + part, mask=on_map)
         tl.store(factors + 4 * number + index, weight * scale, mask=on_map)
 
 

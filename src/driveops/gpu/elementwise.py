@@ -12,6 +12,9 @@ from driveops.gpu.kernel import kernel, load_f32, program, split
 
 def combine(function: Any, plan: GpuPlan, output: Tensor, a: Tensor, b: Tensor) -> None:
     """``output = function(a, b)``, for a Triton function of f32 blocks. `a` may be the output."""
+    if a.shape == b.shape and output.is_contiguous() and a.is_contiguous() and b.is_contiguous():
+        _combine(plan, output, a, b, output.numel(), (1,), (1,), (1,), (1,), FUNCTION=function, AXES=1)
+        return
     axes = merged_axes(output, a.expand_as(output), b.expand_as(output)) or [(1, 1, 1, 1)]
     _combine(plan, output, a, b, output.numel(), *zip(*axes, strict=True), FUNCTION=function, AXES=len(axes))
 

@@ -58,7 +58,9 @@ class kernel:
         options = {**plan.blocks, **constants, "INDEX": index, "num_warps": plan.warps, "num_stages": plan.stages}
         is_nvidia = torch.version.hip is None
         if plan.stages > 1 and is_nvidia:
-            options["maxnreg"] = 255  # Left to itself, ptxas spills in a product's loop to fit one more program in.
+            options["maxnreg"] = options.get(
+                "maxnreg", 255
+            )  # Left to itself, ptxas spills in a product's loop to fit one more program in.
         with torch.cuda.device_of(tensors[0]):
             binary = self.start((plan.programs,), arguments, options)
         if not (is_nvidia and tensors[0].is_cuda and binary):  # For ROCm, Triton also looks at the storages.
@@ -102,3 +104,9 @@ def split(number: tl.tensor, size: tl.tensor) -> tl.tuple:
 def load_f32(pointers: tl.tensor, wanted: tl.tensor) -> tl.tensor:
     """0 where not wanted."""
     return tl.load(pointers, mask=wanted, other=0.0).to(tl.float32)
+
+
+@triton.jit
+def aligned(size: tl.tensor, STEP: tl.constexpr) -> tl.tensor:
+    """A size that STEP divides, in a form that shows it. Triton itself only notices multiples of 16."""
+    return size // STEP * STEP

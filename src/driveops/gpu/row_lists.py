@@ -23,7 +23,9 @@ def blank_entries(count: int, rows: int, device: torch.device) -> Entries:
 
 def sort_by_row(keys: Tensor, rows: int) -> tuple[Tensor, Tensor]:
     """`order` and `starts`: the entries of row r are ``order[starts[r] : starts[r + 1]]``."""
-    keys, order = keys.sort(stable=True)
+    if keys.dtype is torch.int64 and rows < 2**31 - 1:  # A radix sort takes half the passes.
+        keys = keys.clamp(-1, rows).int()
+    keys, order = keys.to(torch.int64 if rows >= 2**31 - 1 else torch.int32).sort(stable=True)
     return order, torch.searchsorted(keys, torch.arange(rows + 1, dtype=keys.dtype, device=keys.device))
 
 

@@ -1,5 +1,6 @@
 """Thin modules over the operators."""
 
+from driveops.nn.attention import MultiScaleDeformableAttention
 from driveops.nn.deform_conv import DeformConv2d, DeformConv2dPack
 from driveops.nn.sparse import (
     SparseConv3d,
@@ -15,6 +16,7 @@ __all__ = [
     "DeformConv2d",
     "DeformConv2dPack",
     "DynamicVoxelization",
+    "MultiScaleDeformableAttention",
     "SparseConv3d",
     "SparseInverseConv3d",
     "SparseMaxPool3d",

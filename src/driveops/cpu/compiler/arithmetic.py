@@ -114,15 +114,20 @@ def _where(_: VectorType, first: Any, second: Any) -> Any:
     return kind, code
 
 
-@primitive(vector.sum_lanes)
-def _sum_lanes(kind: VectorType) -> Any:
-    def code(emit: Emitter, value: Any) -> Any:
-        while (half := value.type.count // 2) > 0:
-            low, high = (emit.shuffle(value, value, range(start, start + half)) for start in (0, half))
-            value = emit.builder.fadd(low, high)
-        return emit.builder.extract_element(value, I32(0))
+def _define_reduction(function: Any, join: Any) -> None:
+    @primitive(function)
+    def define(kind: VectorType) -> Any:
+        def code(emit: Emitter, value: Any) -> Any:
+            while (half := value.type.count // 2) > 0:
+                low, high = (emit.shuffle(value, value, range(start, start + half)) for start in (0, half))
+                value = join(emit.builder, low, high)
+            return emit.builder.extract_element(value, I32(0))
 
-    return kind.element, code
+        return kind.element, code
+
+
+_define_reduction(vector.sum_lanes, lambda builder, a, b: builder.fadd(a, b))
+_define_reduction(vector.max_lanes, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 
 
 @primitive(vector.flag_bits)

@@ -45,7 +45,13 @@ def _check(x: Tensor, y: Tensor) -> torch.Size:
 
 def _infer(x: Tensor, y: Tensor) -> Tensor:
     dtype = x.dtype
-    if dtype is y.dtype and dtype in checks.FLOATS and x.device == y.device and x.dim() == y.dim() and x.shape == y.shape:
+    if (
+        dtype is y.dtype
+        and dtype in checks.FLOATS
+        and x.device == y.device
+        and x.dim() == y.dim()
+        and x.shape == y.shape
+    ):
         return torch.empty_like(x)
     shape, dtype = _check(x, y), torch.result_type(x, y)
     for operand in (x, y):

@@ -10,9 +10,10 @@ from driveops.cpu import layout
 from driveops.cpu.bilinear import zero_row
 from driveops.cpu.kernel import Scratch
 from driveops.ops.aggregation import cpu_anchors, cpu_feature_gradient
-from driveops.ops.aggregation.maps import read_maps
 from driveops.ops.aggregation.plan import plan_anchors
 from driveops.ops.aggregation.sizes import measure
+from driveops.ops.feature_maps.cpu import coordinate_gradients, readable
+from driveops.ops.feature_maps.tables import read_maps
 
 
 def deformable_aggregation(
@@ -21,7 +22,7 @@ def deformable_aggregation(
     s = measure(features, spatial_shapes, level_starts, locations, weights)
     plan = plan_anchors(s, features.itemsize, settings.current_platform())
     table = read_maps(spatial_shapes, level_starts, s.rows).table
-    sampling = (table, _readable(locations, features), _readable(weights, features))
+    sampling = (table, readable(locations, features), readable(weights, features))
     sums = Scratch(min(plan.tile, s.batch * s.anchors) * s.channels, compute_dtype(features.dtype))
     cpu_anchors.aggregate(plan, s, features.contiguous(), *sampling, zero_row(s.channels, features.dtype), output, sums)
 
@@ -40,16 +41,10 @@ def deformable_aggregation_backward(
     s = measure(features, spatial_shapes, level_starts, locations, weights)
     plan = plan_anchors(s, features.itemsize, settings.current_platform())
     maps, dtype = read_maps(spatial_shapes, level_starts, s.rows), compute_dtype(features.dtype)
-    locations, weights, grad = _readable(locations, features), _readable(weights, features), layout.dense(grad, dtype)
+    locations, weights, grad = readable(locations, features), readable(weights, features), layout.dense(grad, dtype)
 
     if grad_locations is not None or grad_weights is not None:
-        # Both come from the same four products with the corners, so one alone would cost as much.
-        with (
-            layout.filling(
-                torch.empty_like(locations) if grad_locations is None else grad_locations, locations.dtype
-            ) as a,
-            layout.filling(torch.empty_like(weights) if grad_weights is None else grad_weights, weights.dtype) as b,
-        ):
+        with coordinate_gradients(locations, weights, grad_locations, grad_weights) as (a, b):
             zeros = zero_row(s.channels, features.dtype)
             cpu_anchors.differentiate(plan, s, features.contiguous(), maps.table, locations, weights, zeros, grad, a, b)
 
@@ -63,8 +58,3 @@ def deformable_aggregation_backward(
             cpu_feature_gradient.collect(
                 plan.feature_gradient, s, maps.table, locations, weights, lists, grad, rows, sums
             )
-
-
-def _readable(tensor: Tensor, features: Tensor) -> Tensor:
-    """Contiguous, and computed in the same type as the features."""
-    return layout.dense(tensor, torch.float64 if features.dtype is torch.float64 else tensor.dtype)

@@ -1,11 +1,18 @@
 """The kernels in which an anchor owns the result. A tile of anchors visits one camera at a time, for the cache."""
 
 from driveops.cpu.bilinear import blend, corner_weights, derivatives, is_live, locate
-from driveops.cpu.kernel import Share, kernel
+from driveops.cpu.kernel import Share, inline, kernel
 from driveops.cpu.rows import copy_row, fill_row
 from driveops.cpu.vector import Buffer, cast, fma, lanes, load, splat, store, sum_lanes
-from driveops.ops.aggregation.cpu_samples import feature_corners, is_visible, position, read_map
 from driveops.ops.aggregation.sizes import Sizes
+from driveops.ops.feature_maps.cpu import map_corners, position, read_map
+
+
+@inline
+def is_visible(locations: Buffer, view: int) -> bool:
+    """A view is an index into (B, A, P, M): one key point, as one camera sees it."""
+    u, v = locations[2 * view], locations[2 * view + 1]
+    return (u > 0) & (u < 1) & (v > 0) & (v < 1)
 
 
 @kernel
@@ -36,7 +43,7 @@ def aggregate(
                         if not is_live(y, x, map.height, map.width):
                             continue
                         cell = locate(y, x)
-                        corners = feature_corners(s, features, batch, map, cell, zeros)
+                        corners = map_corners(features + batch * s.rows * s.channels, s.channels, map, cell, zeros)
                         blending = corner_weights(cell, cast(sums, 1))
                         for group in range(s.groups):
                             factor, start = weights[(view * s.levels + level) * s.groups + group], group * width
@@ -83,7 +90,7 @@ def differentiate(
                         if not is_live(y, x, map.height, map.width):
                             continue
                         cell = locate(y, x)
-                        corners = feature_corners(s, features, batch, map, cell, zeros)
+                        corners = map_corners(features + batch * s.rows * s.channels, s.channels, map, cell, zeros)
                         by_y = by_x = splat(grad, 0.0)
                         for group in range(s.groups):
                             at = (view * s.levels + level) * s.groups + group

@@ -12,10 +12,12 @@ from driveops.gpu.kernel import kernel, load_f32, program, split
 from driveops.gpu.row_lists import blank_entries, find_lists, sort_by_row
 from driveops.ops.aggregation import gpu_plan
 from driveops.ops.aggregation.sizes import Sizes, measure
+from driveops.ops.feature_maps.gpu import land
 
 
 def deformable_aggregation(output: Tensor, *arguments: Tensor) -> None:
-    s, plan = measure(*arguments), gpu_plan.deformable_aggregation(platform_of(output.device), *arguments)
+    s = measure(*arguments)
+    plan = gpu_plan.for_anchors(platform_of(output.device), s)
     _aggregate(plan, s, *(each.contiguous() for each in arguments), output, GROUP_WIDTH=s.channels // s.groups)
 
 
@@ -36,11 +38,12 @@ def deformable_aggregation_backward(
     in_order = grad_features is not None and torch.are_deterministic_algorithms_enabled()
     keys, factors = blank_entries(4 * plan.programs * s.levels, rows, grad.device) if in_order else (None, None)
     with (
-        layout.summing(None if in_order else grad_features) as sums,
+        layout.filling(None if in_order else grad_features, torch.float32) as sums,
         layout.filling(grad_locations) as by_location,
         layout.filling(grad_weights) as by_weight,
     ):
-        _differentiate(plan, s, *arguments, grad, by_location, by_weight, sums, keys, factors, GROUP_WIDTH=width)
+        results = (by_location, by_weight, layout.zeroed(sums), keys, factors)
+        _differentiate(plan, s, *arguments, grad, *results, GROUP_WIDTH=width)
     if keys is not None:
         with layout.filling(grad_features) as into:
             lists = (*sort_by_row(keys, rows), factors)
@@ -57,26 +60,31 @@ def _aggregate(
     weights: tl.tensor,
     output: tl.tensor,
     GROUP_WIDTH: tl.constexpr,
+    LEVELS: tl.constexpr,
     GROUPS: tl.constexpr,
     WIDTH: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
+    """Levels are sampled side by side, since each view is one long wait for memory."""
     rest, width_block = split(program(INDEX), tl.cdiv(GROUP_WIDTH, WIDTH))
     anchor, group_block = split(rest, tl.cdiv(s.groups, GROUPS))
     group = group_block * GROUPS + tl.arange(0, GROUPS)[:, None]
     channel, wanted = _channels(s, group, width_block * WIDTH, GROUP_WIDTH, WIDTH)
-    total = tl.zeros((GROUPS, WIDTH), tl.float32)
+    total = tl.zeros((LEVELS, GROUPS, WIDTH), tl.float32)
     for step in range(s.points * s.cameras):
         view = anchor * s.points * s.cameras + step
         u, v, visible = _read_view(locations, view)
         if visible:
-            for level in range(s.levels):
-                cell, first_row = _land(s, shapes, starts, view, level, u, v, visible)
+            for first in range(0, s.levels, LEVELS):
+                level = first + tl.arange(0, LEVELS)[:, None, None]
+                cell, first_row = _land(
+                    s, shapes, starts, view, tl.minimum(level, s.levels - 1), u, v, level < s.levels
+                )
                 factor = load_f32(
                     weights + (view * s.levels + level) * s.groups + group, cell.live & (group < s.groups)
                 )
                 total += factor * bilinear.sample(features + channel, wanted, s.channels, cell, first_row)
-    tl.store(output + anchor * s.channels + channel, total, mask=wanted)
+    tl.store(output + anchor * s.channels + channel, tl.sum(total, axis=0), mask=wanted)
 
 
 @kernel
@@ -182,14 +190,6 @@ def _land(
     v: tl.tensor,
     visible: tl.tensor,
 ) -> tl.tuple:
-    """A view's cell on one level, and that map's first row of all B·S.
-
-    The host has not read the tables, so a map that does not lie within the features is skipped here.
-    """
-    index = view % s.cameras * s.levels + level
-    height, width = tl.load(shapes + 2 * index).to(tl.int64), tl.load(shapes + 2 * index + 1).to(tl.int64)
-    start = tl.load(starts + index).to(tl.int64)
-    sound = (height > 0) & (height < 2**31) & (width > 0) & (width < 2**31) & (start >= 0)
-    sound = sound & (height * width <= s.rows - start)
-    cell = bilinear.locate(v * height - 0.5, u * width - 0.5, visible & sound, height, width)
+    """A view's cell on one level, and that map's first row of all B·S."""
+    cell, start = land(shapes, starts, view % s.cameras * s.levels + level, s.rows, u, v, visible)
     return cell, view // s.cameras // s.points // s.anchors * s.rows + start.to(view.dtype)

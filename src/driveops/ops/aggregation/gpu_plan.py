@@ -1,16 +1,20 @@
 from typing import Any
 
 from driveops.core.gpu_plan import GpuPlan, block_for, launch
-from driveops.core.plan import ceil_div
+from driveops.core.plan import cached, ceil_div
 from driveops.core.platform import Platform
 from driveops.ops.aggregation.sizes import Sizes, measure
 
 
 def deformable_aggregation(platform: Platform, *arguments: Any) -> GpuPlan:
-    s = measure(*arguments)
-    groups, width = _channel_block(s)
+    return for_anchors(platform, measure(*arguments))
+
+
+@cached
+def for_anchors(platform: Platform, s: Sizes) -> GpuPlan:
+    levels, (groups, width) = block_for(s.levels, 4), _channel_block(s)
     blocks = ceil_div(s.groups, groups) * ceil_div(s.channels // s.groups, width)
-    return launch(s.batch * s.anchors * blocks, platform, warps=1, GROUPS=groups, WIDTH=width)
+    return launch(s.batch * s.anchors * blocks, platform, levels, GROUPS=groups, WIDTH=width, LEVELS=levels)
 
 
 def for_views(platform: Platform, s: Sizes) -> GpuPlan:

@@ -1,6 +1,5 @@
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,11 +9,10 @@ from driveops.core.gradient import define_backward
 from driveops.core.operator import Operator
 from driveops.core.plan import Plan
 from driveops.core.platform import Platform
-from driveops.core.tensors import autocast
 from driveops.ops.aggregation import reference
-from driveops.ops.aggregation.maps import read_maps
 from driveops.ops.aggregation.plan import plan_anchors
 from driveops.ops.aggregation.sizes import measure
+from driveops.ops.feature_maps import tables
 
 
 def deformable_aggregation(
@@ -79,20 +77,8 @@ def _infer(features: Tensor, *rest: Tensor) -> Tensor:
     return features.new_empty((sizes.batch, sizes.anchors, sizes.channels))
 
 
-def _validate(features: Tensor, spatial_shapes: Tensor, level_starts: Tensor, *_: Tensor) -> None:
-    # Reading a GPU's tables would stall its stream. There, a map that is out of range is skipped.
-    if not features.is_cuda:
-        read_maps(spatial_shapes, level_starts, features.shape[1])
-
-
 def _plan(platform: Platform, *arguments: Tensor) -> Plan:
     return plan_anchors(measure(*arguments), arguments[0].itemsize, platform)
-
-
-def _autocast(
-    _: torch.dtype, features: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor
-) -> tuple[Any, ...]:
-    return features, shapes, starts, autocast(locations, torch.float32), autocast(weights, torch.float32)
 
 
 _FORWARD = Operator(
@@ -102,7 +88,7 @@ _FORWARD = Operator(
     infer=_infer,
     reference=reference.deformable_aggregation,
     plan=_plan,
-    validate=_validate,
-    autocast=_autocast,
+    validate=tables.validate,
+    autocast=tables.keep_coordinates_precise,
 )
 define_backward(_FORWARD, "features", "locations", "weights")

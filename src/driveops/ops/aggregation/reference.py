@@ -3,6 +3,7 @@ from torch import Tensor
 
 from driveops.core.tensors import compute_dtype
 from driveops.ops import bilinear
+from driveops.ops.feature_maps.reference import sample_map, weigh
 
 
 def deformable_aggregation(
@@ -13,17 +14,12 @@ def deformable_aggregation(
     _, anchors, _, _, levels, groups = weights.shape
     table = bilinear.with_zero_row(features.to(dtype).flatten(0, 1))
     batch_starts = torch.arange(batch, device=features.device).view(batch, 1, 1, 1) * rows
-    u, v = locations.to(dtype).unbind(-1)
-    visible = (u > 0) & (u < 1) & (v > 0) & (v < 1)
+    visible = ((locations > 0) & (locations < 1)).all(dim=-1)
 
     output = table.new_zeros((batch, anchors, groups, channels // groups))
     for level in range(levels):  # One at a time, which keeps the samples to (B, A, P, M, C).
-        height, width = spatial_shapes[:, level].long().unbind(-1)
-        start = level_starts[:, level].long()
-        in_range = (height > 0) & (width > 0) & (start >= 0) & (width <= (rows - start) // height.clamp(min=1))
-        y, x = v * height.to(dtype) - 0.5, u * width.to(dtype) - 0.5
-        live = visible & in_range & bilinear.is_live(y, x, height, width)
-        samples = bilinear.sample(table, batch_starts + start, height, width, y, x, live)
-        factors = torch.where(live.unsqueeze(-1), weights[..., level, :].to(dtype), 0)
-        output = output + (samples.unflatten(-1, (groups, channels // groups)) * factors.unsqueeze(-1)).sum(dim=(2, 3))
+        shapes, starts = spatial_shapes[:, level], level_starts[:, level]
+        samples, live = sample_map(table, batch_starts, rows, shapes, starts, locations, visible)
+        by_group = samples.unflatten(-1, (groups, channels // groups))
+        output = output + weigh(by_group, weights[..., level, :], live.unsqueeze(-1)).sum(dim=(2, 3))
     return output.flatten(2)

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from driveops.core import checks, remember
+from driveops.ops.feature_maps.tables import check_types
 
 
 class Sizes(NamedTuple):
@@ -23,23 +23,11 @@ class Sizes(NamedTuple):
 def measure(
     features: Tensor, spatial_shapes: Tensor, level_starts: Tensor, locations: Tensor, weights: Tensor
 ) -> Sizes:
-    checks.same_device(
-        "features",
-        features,
-        spatial_shapes=spatial_shapes,
-        level_starts=level_starts,
-        locations=locations,
-        weights=weights,
-    )
+    check_types("features", features, spatial_shapes, level_starts, locations, weights)
     checks.rank("features", features, 3, "(B, S, C)")
     checks.rank("spatial_shapes", spatial_shapes, 3, "(M, L, 2)")
     checks.rank("locations", locations, 5, "(B, A, P, M, 2)")
     checks.rank("weights", weights, 6, "(B, A, P, M, L, G)")
-    checks.dtype("features", features, checks.FLOATS)
-    checks.dtype("spatial_shapes", spatial_shapes, checks.INTEGERS)
-    checks.dtype("level_starts", level_starts, checks.INTEGERS)
-    checks.dtype("locations", locations, (features.dtype, torch.float32))
-    checks.dtype("weights", weights, (features.dtype, torch.float32))
 
     batch, rows, channels = features.shape
     cameras, levels, _ = spatial_shapes.shape

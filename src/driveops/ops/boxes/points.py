@@ -30,13 +30,17 @@ def points_in_boxes_mask(points: Tensor, boxes: Tensor) -> Tensor:
     return _INSIDE.call(points, boxes, True)
 
 
-def _infer(points: Tensor, boxes: Tensor, every_box: bool) -> Tensor:
+def check_points_and_boxes(points: Tensor, boxes: Tensor) -> None:
     if points.dim() not in (2, 3) or points.shape[-1] < 3:
         raise ValueError(f"points must have shape (N, F) or (B, N, F) with F at least 3, got {tuple(points.shape)}")
     checks.dtype("points", points, checks.FLOATS)
     check_boxes("boxes", boxes, (7,), (points.dim(),), "M" if points.dim() == 2 else "B, M")
     checks.shape("boxes", boxes, (*points.shape[:-2], *boxes.shape[-2:]), "(B, M, 7)")
     checks.same_device("points", points, boxes=boxes)
+
+
+def _infer(points: Tensor, boxes: Tensor, every_box: bool) -> Tensor:
+    check_points_and_boxes(points, boxes)
     if not every_box:
         return points.new_empty(points.shape[:-1], dtype=torch.int64)
     shape = (*points.shape[:-1], boxes.shape[-2])

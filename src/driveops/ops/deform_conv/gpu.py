@@ -7,7 +7,6 @@ from torch import Tensor
 
 from driveops.core.gpu_plan import platform_of
 from driveops.core.gradient import unpack
-from driveops.core.tensors import dense_image
 from driveops.gpu import layout
 from driveops.gpu.kernel import dot_precision
 from driveops.gpu.row_lists import blank_entries, sort_by_row
@@ -19,14 +18,15 @@ Sampler = tuple[Tensor, Tensor, Tensor | None]
 
 def deform_conv2d(output: Tensor, *arguments: Any) -> None:
     input, offset, weight, bias, mask = arguments[:5]
-    g, plan = geometry.of_convolution(*arguments), gpu_plan.deform_conv2d(platform_of(input.device), *arguments)
+    g = geometry.of_convolution(*arguments)
+    plan = gpu_plan.for_outputs(platform_of(input.device), g, input.itemsize)
     bias = None if bias is None else bias.contiguous()
     if input.numel() == 0:
         output[:] = 0 if bias is None else bias[:, None, None]
         return
     strides = (output.stride(0), output.stride(1), output.stride(3))
     sampler = _sampler(input, offset, mask)
-    gpu_forward.convolve(plan, g, *sampler, _filters(g, weight), bias, output, strides, **_constants(g, input))
+    gpu_forward.convolve(plan, g, *sampler, layout.as_rows(weight), bias, output, strides, **_constants(g, input))
 
 
 def deform_conv2d_backward(gradients: list[Tensor], grad: Tensor, *rest: Any) -> None:
@@ -40,15 +40,15 @@ def deform_conv2d_backward(gradients: list[Tensor], grad: Tensor, *rest: Any) ->
         for gradient in sampled:
             gradient.zero_()
         return
-    g, sampler, grad = geometry.of_convolution(*arguments), _sampler(input, offset, mask), dense_image(grad, True)
+    g, sampler, grad = geometry.of_convolution(*arguments), _sampler(input, offset, mask), layout.as_rows(grad)
     if grad_weight is not None:
         plan, chunks = gpu_plan.for_weights(platform_of(grad.device), g, grad.itemsize)
-        shape = (chunks, g.groups, *weight.shape[1:], g.out_channels // g.groups)
-        partial = grad.new_empty(shape, dtype=torch.float32)
+        out_channels, group_channels, *window = weight.shape
+        partial = grad.new_empty((chunks, out_channels, *window, group_channels), dtype=torch.float32)
         gpu_backward.sum_weight_chunks(plan, g, *sampler, grad, partial, chunks, **_constants(g, grad))
-        grad_weight.unflatten(0, (g.groups, -1)).copy_(partial.sum(dim=0).movedim(4, 1))
+        layout.write_rows(partial, grad_weight)
     if any(each is not grad_weight for each in sampled):
-        _input_gradients(g, sampler, _filters(g, weight), grad, grad_input, grad_offset, grad_mask)
+        _input_gradients(g, sampler, layout.as_rows(weight), grad, grad_input, grad_offset, grad_mask)
 
 
 def deform_unfold(output: Tensor, *arguments: Any) -> None:
@@ -65,7 +65,7 @@ def deform_unfold_backward(gradients: list[Tensor], grad: Tensor, *rest: Any) ->
             gradient.zero_()
         return
     g = geometry.of_unfold(*arguments)
-    _input_gradients(g, _sampler(*arguments[:3]), None, dense_image(grad, True), *unpack(gradients, needed))
+    _input_gradients(g, _sampler(*arguments[:3]), None, layout.as_rows(grad), *unpack(gradients, needed))
 
 
 def _input_gradients(
@@ -83,25 +83,21 @@ def _input_gradients(
     in_order = grad_input is not None and torch.are_deterministic_algorithms_enabled()
     keys, factors = blank_entries(4 * planes * g.pixels, lists, grad.device) if in_order else (None, None)
     with (
-        layout.summing(None if in_order else grad_input, torch.channels_last) as sums,
+        layout.filling_rows(None if in_order else grad_input, torch.float32) as sums,
         layout.filling(grad_offset) as by_offset,
         layout.filling(grad_mask) as by_mask,
     ):
-        plan, results = gpu_plan.for_samples(platform, g, grad.itemsize), (by_offset, by_mask, sums, keys, factors)
+        plan = gpu_plan.for_samples(platform, g, grad.itemsize)
+        results = (by_offset, by_mask, layout.zeroed(sums), keys, factors)
         gpu_backward.differentiate_samples(plan, g, *sampler, filters, grad, *results, **constants)
     if keys is not None:
-        with layout.filling(grad_input, torch.channels_last) as rows:
+        with layout.filling_rows(grad_input) as rows:
             plan = gpu_plan.for_input_pixels(platform, g, grad.itemsize)
             gpu_backward.collect_input(plan, g, *sort_by_row(keys, lists), factors, filters, grad, rows, **constants)
 
 
 def _sampler(input: Tensor, offset: Tensor, mask: Tensor | None) -> Sampler:
-    return dense_image(input, channels_last=True), offset.contiguous(), None if mask is None else mask.contiguous()
-
-
-def _filters(g: Geometry, weight: Tensor) -> Tensor:
-    """(C, K, Cout/groups) in memory."""
-    return weight.unflatten(0, (g.groups, g.out_channels // g.groups)).movedim(1, 4).contiguous()
+    return layout.as_rows(input), offset.contiguous(), None if mask is None else mask.contiguous()
 
 
 def _constants(g: Geometry, like: Tensor) -> dict[str, Any]:

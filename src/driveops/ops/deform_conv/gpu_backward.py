@@ -8,10 +8,10 @@ import triton
 import triton.language as tl
 
 from driveops.gpu import bilinear
-from driveops.gpu.kernel import kernel, load_f32, program, split
+from driveops.gpu.kernel import aligned, kernel, load_f32, program, split
 from driveops.gpu.row_lists import find_lists
 from driveops.ops.deform_conv.geometry import Geometry
-from driveops.ops.deform_conv.gpu_sampling import is_pixel, land, load_filters, tap_plane, unfolded_row
+from driveops.ops.deform_conv.gpu_sampling import filter_offsets, is_pixel, land, load_filters, tap_plane, unfolded_row
 
 
 @kernel
@@ -62,12 +62,16 @@ def differentiate_samples(
             for first in range(0, GROUP_OUTPUTS, OUTPUTS):
                 output = first + tl.arange(0, OUTPUTS)
                 left = _load_grad(g, grad, pixel, cell.live, start, output[None, :], GROUP_OUTPUTS)
-                right = load_filters(g, filters, tap, channel, output[:, None], wanted, GROUP_OUTPUTS)
+                right = load_filters(g, filters, tap, start, in_segment, output[:, None], SEGMENT, GROUP_OUTPUTS)
                 incoming = tl.dot(left, right, incoming, input_precision=PRECISION)
             incoming = tl.where(wanted & cell.live, incoming, 0.0)
         if grad_rows is not None:
-            bilinear.spread_gradient(grad_rows + channel, wanted, g.channels, cell, first_row, incoming * factor)
-        value, slope_y, slope_x = bilinear.derivatives(rows + channel, wanted, g.channels, cell, first_row)
+            bilinear.spread_gradient(
+                grad_rows + channel, wanted, aligned(g.channels, SEGMENT), cell, first_row, incoming * factor
+            )
+        value, slope_y, slope_x = bilinear.derivatives(
+            rows + channel, wanted, aligned(g.channels, SEGMENT), cell, first_row
+        )
         by_factor += tl.sum(value * incoming, axis=1, keep_dims=True)
         by_y += tl.sum(slope_y * incoming, axis=1, keep_dims=True)
         by_x += tl.sum(slope_x * incoming, axis=1, keep_dims=True)
@@ -121,7 +125,7 @@ def collect_input(
                 for step in range(longest):
                     pixel, factor = _read_entry(g, order, factors, first_entry + step, step < length, image)
                     left += factor * _load_grad(g, grad, pixel, step < length, start, output[None, :], GROUP_OUTPUTS)
-                right = load_filters(g, filters, tap, channel, output[:, None], wanted, GROUP_OUTPUTS)
+                right = load_filters(g, filters, tap, start, in_segment, output[:, None], SEGMENT, GROUP_OUTPUTS)
                 total = tl.dot(left.to(right.dtype), right, total, input_precision=PRECISION)
     tl.store(grad_rows + row * g.channels + channel, total, mask=wanted & (image < g.batch))
 
@@ -143,23 +147,23 @@ def sum_weight_chunks(
     OUTPUTS: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
-    """Fills (chunks, C, K, Cout/groups). A chunk is every `chunks`-th block of pixels."""
+    """Fills (chunks, Cout, K, C/groups). A chunk is every `chunks`-th block of pixels."""
     rest, output_block = split(program(INDEX), tl.cdiv(GROUP_OUTPUTS, OUTPUTS))
     rest, channel_block = split(rest, tl.cdiv(SEGMENT, CHANNELS))
     rest, segment = split(rest, g.channels // SEGMENT)
     chunk, tap = split(rest, g.taps)
-    start, in_segment = segment * SEGMENT, channel_block * CHANNELS + tl.arange(0, CHANNELS)
-    channel, wanted = start + in_segment, in_segment < SEGMENT
-    output = output_block * OUTPUTS + tl.arange(0, OUTPUTS)[None, :]
-    total = tl.zeros((CHANNELS, OUTPUTS), tl.float32)
+    start, in_segment = segment * SEGMENT, channel_block * CHANNELS + tl.arange(0, CHANNELS)[None, :]
+    channels, pitch = rows + start + in_segment, aligned(g.channels, SEGMENT)
+    output = output_block * OUTPUTS + tl.arange(0, OUTPUTS)
+    total = tl.zeros((OUTPUTS, CHANNELS), tl.float32)
     for step in range(tl.cdiv(tl.cdiv(tl.cast(g.batch, INDEX) * g.pixels, PIXELS) - chunk, chunks)):
         pixel = (chunk + step * chunks) * PIXELS + tl.arange(0, PIXELS)[:, None]
         cell, first_row, factor = land(g, offset, mask, pixel, start // (g.channels // g.offset_groups), tap)
-        samples = bilinear.sample(rows + channel[None, :], wanted[None, :], g.channels, cell, first_row) * factor
-        incoming = _load_grad(g, grad, pixel, is_pixel(g, pixel), start, output, GROUP_OUTPUTS)
-        total = tl.dot(tl.trans(samples.to(incoming.dtype)), incoming, total, input_precision=PRECISION)
-    at = ((chunk * g.channels + channel[:, None]) * g.taps + tap) * GROUP_OUTPUTS + output
-    tl.store(partial + at, total, mask=wanted[:, None] & (output < GROUP_OUTPUTS))
+        samples = bilinear.sample(channels, in_segment < SEGMENT, pitch, cell, first_row) * factor
+        incoming = _load_grad(g, grad, pixel, is_pixel(g, pixel), start, output[None, :], GROUP_OUTPUTS)
+        total = tl.dot(tl.trans(incoming), samples.to(incoming.dtype), total, input_precision=PRECISION)
+    at, wanted = filter_offsets(g, tap, start, in_segment, output[:, None], SEGMENT, GROUP_OUTPUTS)
+    tl.store(partial + chunk * GROUP_OUTPUTS * g.taps * pitch + at, total, mask=wanted)
 
 
 @triton.jit
@@ -173,7 +177,7 @@ def _load_grad(
     GROUP_OUTPUTS: tl.constexpr,
 ) -> tl.tensor:
     """The incoming gradient of outputs of the group that the input channel `channel` is in."""
-    at = pixel * g.out_channels + channel // (g.channels // g.groups) * GROUP_OUTPUTS + output
+    at = pixel * aligned(g.out_channels, GROUP_OUTPUTS) + channel // (g.channels // g.groups) * GROUP_OUTPUTS + output
     return tl.load(grad + at, mask=wanted & (output < GROUP_OUTPUTS), other=0.0)
 
 

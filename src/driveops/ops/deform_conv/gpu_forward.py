@@ -3,7 +3,7 @@
 import triton.language as tl
 
 from driveops.gpu import bilinear
-from driveops.gpu.kernel import kernel, load_f32, program, split
+from driveops.gpu.kernel import aligned, kernel, load_f32, program, split
 from driveops.ops.deform_conv.geometry import Geometry
 from driveops.ops.deform_conv.gpu_sampling import is_pixel, land, load_filters, unfolded_place
 
@@ -24,6 +24,8 @@ def convolve(
     PIXELS: tl.constexpr,
     CHANNELS: tl.constexpr,
     OUTPUTS: tl.constexpr,
+    FLIP: tl.constexpr,
+    PIPE: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
     """Samples straight into the left operand of the product. `strides` are the output's: image, channel and pixel."""
@@ -32,15 +34,31 @@ def convolve(
     pixel = pixel_block * PIXELS + tl.arange(0, PIXELS)[:, None]
     in_group, lanes = output_block * OUTPUTS + tl.arange(0, OUTPUTS)[None, :], tl.arange(0, CHANNELS)
     segments = g.channels // g.groups // SEGMENT
-    total = tl.zeros((PIXELS, OUTPUTS), tl.float32)
+    total = tl.zeros((OUTPUTS, PIXELS) if FLIP else (PIXELS, OUTPUTS), tl.float32)
+    pitch = aligned(g.channels, SEGMENT)
     for step in range(segments * g.taps):
         start, tap = (group * segments + step // g.taps) * SEGMENT, step % g.taps
         cell, first_row, factor = land(g, offset, mask, pixel, start // (g.channels // g.offset_groups), tap)
-        for first in range(0, SEGMENT, CHANNELS):
-            channel, wanted = start + first + lanes, first + lanes < SEGMENT
-            samples = bilinear.sample(rows + channel[None, :], wanted[None, :], g.channels, cell, first_row) * factor
-            weights = load_filters(g, filters, tap, channel[:, None], in_group, wanted[:, None], GROUP_OUTPUTS)
-            total = tl.dot(samples.to(weights.dtype), weights, total, input_precision=PRECISION)
+        for first in tl.range(0, SEGMENT, CHANNELS, num_stages=PIPE if PIPE else None):
+            in_segment = first + lanes[None, :]
+            samples = bilinear.sample(rows + start + in_segment, in_segment < SEGMENT, pitch, cell, first_row) * factor
+            if FLIP:
+                weights = load_filters(
+                    g,
+                    filters,
+                    tap,
+                    start,
+                    in_segment,
+                    output_block * OUTPUTS + tl.arange(0, OUTPUTS)[:, None],
+                    SEGMENT,
+                    GROUP_OUTPUTS,
+                )
+                total = tl.dot(weights, tl.trans(samples.to(weights.dtype)), total, input_precision=PRECISION)
+            else:
+                weights = load_filters(g, filters, tap, start, first + lanes[:, None], in_group, SEGMENT, GROUP_OUTPUTS)
+                total = tl.dot(samples.to(weights.dtype), weights, total, input_precision=PRECISION)
+    if FLIP:
+        total = tl.trans(total)
 
     channel_out = group * GROUP_OUTPUTS + in_group
     if bias is not None:

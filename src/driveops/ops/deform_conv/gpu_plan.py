@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from driveops.core.gpu_plan import LEAST_DOT, GpuPlan, block_for, launch
-from driveops.core.plan import ceil_div
+from driveops.core.plan import cached, ceil_div
 from driveops.core.platform import Platform
 from driveops.ops.deform_conv import geometry
 from driveops.ops.deform_conv.geometry import Geometry
@@ -18,12 +18,17 @@ _ROOMY = 128 * 1024  # Bytes of shared memory, as data-centre GPUs have.
 
 
 def deform_conv2d(platform: Platform, input: Tensor, *rest: Any) -> GpuPlan:
-    g, half = geometry.of_convolution(input, *rest), input.itemsize == 2
+    return for_outputs(platform, geometry.of_convolution(input, *rest), input.itemsize)
+
+
+@cached
+def for_outputs(platform: Platform, g: Geometry, itemsize: int) -> GpuPlan:
+    half = itemsize == 2
     # Each block of outputs samples the input again, so these are as wide as the registers allow.
     outputs = _outputs(g, 256 if half and platform.fast_memory >= _ROOMY else 128)
     programs = _pixel_blocks(g) * g.groups * ceil_div(g.out_channels // g.groups, outputs)
     channels = _channels(g, 32 if half else 16)
-    return launch(programs, platform, 8, 2, PIXELS=_PIXELS, CHANNELS=channels, OUTPUTS=outputs)
+    return launch(programs, platform, 8, 2, PIXELS=_PIXELS, CHANNELS=channels, OUTPUTS=outputs, FLIP=0, PIPE=0)
 
 
 def deform_unfold(platform: Platform, *arguments: Any) -> GpuPlan:
@@ -32,11 +37,13 @@ def deform_unfold(platform: Platform, *arguments: Any) -> GpuPlan:
     return launch(programs, platform, PIXELS=_PIXELS, CHANNELS=block_for(g.segment, 16))
 
 
+@cached
 def for_samples(platform: Platform, g: Geometry, itemsize: int) -> GpuPlan:
     """The pass that gives the offset and mask gradients, and spreads the input's."""
     return _with_products(platform, g, itemsize, _pixel_blocks(g) * g.offset_groups * g.taps)
 
 
+@cached
 def for_input_pixels(platform: Platform, g: Geometry, itemsize: int) -> GpuPlan:
     """The pass that collects the input's gradient reproducibly."""
     channel_blocks = g.channels // g.segment * ceil_div(g.segment, _channels(g, 64))
@@ -44,6 +51,7 @@ def for_input_pixels(platform: Platform, g: Geometry, itemsize: int) -> GpuPlan:
     return _with_products(platform, g, itemsize, programs, channels=64)
 
 
+@cached
 def for_weights(platform: Platform, g: Geometry, itemsize: int) -> tuple[GpuPlan, int]:
     """The plan, and how many chunks of pixels it sums separately so as to occupy the GPU."""
     pixels, channels, outputs = 32 if itemsize == 2 else 16, _channels(g, 64), _outputs(g, 128)

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from driveops.gpu import bilinear
-from driveops.gpu.kernel import load_f32, split
+from driveops.gpu.kernel import aligned, load_f32, split
 from driveops.ops.deform_conv.geometry import Geometry
 
 
@@ -53,15 +53,35 @@ def unfolded_row(g: Geometry, pixel: tl.tensor, tap: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def filter_offsets(
+    g: Geometry,
+    tap: tl.tensor,
+    start: tl.tensor,
+    in_segment: tl.tensor,
+    output: tl.tensor,
+    SEGMENT: tl.constexpr,
+    GROUP_OUTPUTS: tl.constexpr,
+) -> tl.tuple:
+    """Where (Cout, K, C/groups) weights join the segment that begins at channel `start` to its group's outputs.
+
+    Also, which of them exist.
+    """
+    group_channels = aligned(g.channels // g.groups, SEGMENT)
+    group, first = split(start, group_channels)
+    at = ((group * GROUP_OUTPUTS + output) * g.taps + tap) * group_channels + aligned(first, SEGMENT) + in_segment
+    return at, (in_segment < SEGMENT) & (output < GROUP_OUTPUTS)
+
+
+@triton.jit
 def load_filters(
     g: Geometry,
     filters: tl.tensor,
     tap: tl.tensor,
-    channel: tl.tensor,
+    start: tl.tensor,
+    in_segment: tl.tensor,
     output: tl.tensor,
-    wanted: tl.tensor,
+    SEGMENT: tl.constexpr,
     GROUP_OUTPUTS: tl.constexpr,
 ) -> tl.tensor:
-    """A block of (C, K, Cout/groups) weights."""
-    at = (channel * g.taps + tap) * GROUP_OUTPUTS + output
-    return tl.load(filters + at, mask=wanted & (output < GROUP_OUTPUTS), other=0.0)
+    at, wanted = filter_offsets(g, tap, start, in_segment, output, SEGMENT, GROUP_OUTPUTS)
+    return tl.load(filters + at, mask=wanted, other=0.0)

@@ -1,16 +1,26 @@
 from torch import Tensor
 
-from driveops.core.gpu_plan import GpuPlan, block_for, launch
-from driveops.core.plan import ceil_div
+from driveops.core.gpu_plan import GpuPlan, alignment, block_for, launch
+from driveops.core.plan import cached, ceil_div
 from driveops.core.platform import Platform
 from driveops.core.tensors import is_channels_last
-from driveops.ops.pooling.plan import measure
+from driveops.ops.pooling.plan import Sizes, measure
 
 
 def max_pool2d(platform: Platform, x: Tensor) -> GpuPlan:
-    """For both passes. A thread takes one 16-byte load's worth of channels, or two pixels of a plane."""
-    sizes = measure(x.shape, is_channels_last(x))
-    channels = block_for(sizes.channels, 64)
-    pixels = 128 * (16 // x.itemsize if sizes.channels % 16 == 0 else 2) // channels
-    programs = ceil_div(sizes.images * sizes.out_height * sizes.out_width, pixels) * ceil_div(sizes.channels, channels)
-    return launch(programs, platform, PIXELS=pixels, CHANNELS=channels)
+    return for_sizes(platform, measure(x.shape, is_channels_last(x)), x.itemsize)
+
+
+@cached
+def for_sizes(platform: Platform, s: Sizes, itemsize: int, each: int = 1, warps: int = 4, wide: int = 1) -> GpuPlan:
+    """For both passes. A thread takes one load's worth of a row: 16 bytes, if rows are aligned that well."""
+    step, lines = alignment(s.width if s.channels == 1 else s.channels), s.images * s.out_height
+    vector = max(2, min(step, 16 // itemsize))
+    if s.channels == 1:
+        places, lanes = 32 * warps * each, vector // 2 * wide
+        programs = ceil_div(lines * ceil_div(s.out_width, lanes), places)
+    else:
+        lanes = block_for(s.channels, 64)
+        places = 32 * warps * each * vector // lanes
+        programs = ceil_div(lines * s.out_width, places) * ceil_div(s.channels, lanes)
+    return launch(programs, platform, warps, PLACES=places, LANES=lanes, STEP=step, PLANES=s.channels == 1)

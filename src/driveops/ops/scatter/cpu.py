@@ -6,11 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from driveops.core import memory, settings
-from driveops.core.plan import SERIAL, round_up, spread
+from driveops.core import settings
+from driveops.core.plan import round_up, spread
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
+from driveops.cpu.row_lists import sort_by_row
 from driveops.cpu.rows import copy_row, fill_row, larger
 from driveops.cpu.vector import Buffer, Vector, clear, lanes, load, prefetch, splat, splat_index, store, where
 from driveops.ops.scatter.cpu_cells import group_cells as group_cells
@@ -58,26 +59,8 @@ def scatter_reduce_backward(
 
 
 def _list_groups(src: Tensor, index: Tensor, size: int) -> Groups:
-    starts, members = memory.empty(size + 3, torch.int64), memory.empty(len(src), torch.int64)
-    groups = Groups(starts, members, size, len(src), math.prod(src.shape[1:]))  # type: ignore[arg-type]
-    _counting_sort(SERIAL, layout.dense(index, torch.int64), groups)
-    return groups
-
-
-@kernel
-def _counting_sort(share: Share, index: Buffer, groups: Groups) -> None:
-    """Counts land two places on. Filing the rows then moves each start back to one place on, as the next one's."""
-    starts, size = groups.starts, groups.size
-    for group in range(size + 3):
-        starts[group] = 0
-    for row in range(groups.rows):
-        starts[(index[row] if 0 <= index[row] < size else size) + 2] += 1
-    for group in range(2, size + 3):
-        starts[group] += starts[group - 1]
-    for row in range(groups.rows):
-        after = (index[row] if 0 <= index[row] < size else size) + 1
-        groups.members[starts[after]] = row
-        starts[after] += 1
+    members, starts = sort_by_row(index, size)
+    return Groups(starts, members, size, len(src), math.prod(src.shape[1:]))  # type: ignore[arg-type]
 
 
 @inline

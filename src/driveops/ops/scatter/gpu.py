@@ -2,7 +2,6 @@
 
 import math
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -33,7 +32,7 @@ def scatter_reduce_backward(
 
 def _launch(src: Tensor, index: Tensor, size: int, mode: str, output: Tensor, grad: Tensor | None) -> None:
     plan, width = gpu_plan.scatter_reduce(platform_of(src.device), src, index, size), math.prod(src.shape[1:])
-    order, starts = sort_by_row(index.to(torch.int64 if size >= 2**31 - 1 else index.dtype), size)
+    order, starts = sort_by_row(index, size)
     _walk_groups(plan, src.contiguous(), order, starts, grad, output, size, width, MODE=mode)
 
 

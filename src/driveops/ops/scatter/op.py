@@ -71,11 +71,7 @@ def _infer(src: Tensor, index: Tensor, size: int, reduce: str | None = None) -> 
 
 
 def _validate(src: Tensor, index: Tensor, size: int, *_: Any) -> None:
-    # Reading a GPU's indices would stall its stream. There, a row whose index is out of range is skipped.
-    if not index.is_cuda and index.numel():
-        for extreme in map(int, index.aminmax()):
-            if not -1 <= extreme < size:
-                raise ValueError(f"index must be from 0 to {size - 1}, or −1 for a row to skip; got {extreme}")
+    checks.index_within("index", index, size)
 
 
 def _plan(platform: Platform, src: Tensor, index: Tensor, size: int, *_: Any) -> Plan:

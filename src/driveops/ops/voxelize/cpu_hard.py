@@ -27,7 +27,7 @@ def gather_voxels(points: Tensor, point_cells: Tensor, max_points: int, max_voxe
 
     total = int(found)
     check_voxel_memory(total, max_points, points)
-    voxels = layout.zeros(total * max_points * features, points.dtype).view(total, max_points, features)
+    voxels = layout.zero(memory.empty(total * max_points * features, points.dtype)).view(total, max_points, features)
     plan = spread("point", count, features + 8, settings.current_platform())
     _copy_out(plan, points.contiguous(), features, places, voxels)
     return voxels, cells[: 3 * total].view(total, 3).clone(), counts[:total].clone()

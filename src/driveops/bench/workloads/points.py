@@ -1,0 +1,121 @@
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from driveops.bench import scene
+from driveops.bench.workload import Function, Peer, SmallCall, Workload, by_reference, plain
+from driveops.ops.points.gathering import gather_points, interpolate_points
+from driveops.ops.points.neighbours import ball_query, knn, radius_query
+from driveops.ops.points.sampling import furthest_point_sample, furthest_sample_by_distance
+
+
+def clouds(batch: int, count: int) -> Tensor:
+    """(batch, count, 3): shuffled draws from the KITTI scan, as PointRCNN's loader makes them."""
+    points = scene.frame("kitti").points[:, :3]
+    return torch.stack([points[torch.randperm(max(count, len(points)))[:count] % len(points)] for _ in range(batch)])
+
+
+def _search(batch: int, count: int, queries: int) -> tuple[Tensor, Tensor]:
+    points = clouds(batch, count)
+    return points, gather_points(points, furthest_point_sample(points, queries))
+
+
+def _fpsample(name: str, function: str, *options: int) -> Peer:
+    def prepare(*_: Any) -> Function:
+        import fpsample
+
+        sample = functools.partial(getattr(fpsample, function), start_idx=0)
+        return lambda points, count: torch.stack(
+            [torch.from_numpy(sample(each.numpy(), count, *options)) for each in points]
+        )
+
+    return Peer(name, prepare, cpu_f32_only=True, uses_torch=False, checked=False)  # Ties, and its start, differ.
+
+
+def _kd_tree(query: Function) -> Peer:
+    def prepare(*_: Any) -> Function:
+        from scipy.spatial import cKDTree
+
+        def search(points: Tensor, queries: Tensor, *rest: Any) -> list[Any]:
+            return [query(cKDTree(a.numpy()), b.numpy(), *rest) for a, b in zip(points, queries, strict=True)]
+
+        return search
+
+    return Peer("cKDTree", prepare, cpu_f32_only=True, uses_torch=False, checked=False)
+
+
+def _topk(points: Tensor, queries: Tensor, k: int) -> Any:
+    return torch.cdist(queries, points).topk(k, largest=False)
+
+
+def _topk_within(points: Tensor, queries: Tensor, radius: float, samples: int) -> Tensor:
+    index = torch.arange(points.shape[1], dtype=points.dtype, device=points.device)
+    return index.where(torch.cdist(queries, points) < radius, torch.inf).topk(samples, largest=False).values
+
+
+def _index(features: Tensor, index: Tensor, weights: Tensor | None = None) -> Tensor:
+    rows = index + torch.arange(len(index), device=index.device).view(-1, 1, 1) * features.shape[1]
+    found = features.flatten(0, 1).index_select(0, rows.flatten()).view(*index.shape, -1)
+    return found if weights is None else (found * weights[..., None]).sum(dim=2)
+
+
+def _grouping() -> tuple[Any, ...]:
+    return torch.randn(16, 2048, 128), knn(*_search(16, 2048, 1024), 32)[1]
+
+
+def _interpolation() -> tuple[Any, ...]:
+    distances, index = knn(*_search(2, 16_384, 4096)[::-1], 3)
+    return torch.randn(2, 4096, 256), index, (-distances).softmax(dim=2)
+
+
+def _distances() -> tuple[Any, ...]:
+    points = clouds(4, 4096)
+    return torch.cdist(points, points), 512
+
+
+def _forward(function: Function, case: str, make: Any, *peers: Peer, headline: bool = False) -> Workload:
+    return Workload(function, case, make, peers, ("forward",), headline, coordinates=(0, 1))
+
+
+# cdist expands the square, which is not exact.
+_NEAREST = (
+    plain("cdist, topk", _topk, checked=False),
+    _kd_tree(lambda tree, queries, k: tree.query(queries, k, workers=torch.get_num_threads())),
+)
+_WITHIN = (
+    plain("cdist, topk", _topk_within, checked=False),
+    _kd_tree(lambda tree, queries, radius, _: tree.query_ball_point(queries, radius, workers=torch.get_num_threads())),
+)
+_SAMPLERS = (_fpsample("fpsample", "fps_sampling"), _fpsample("fpsample kd-line", "bucket_fps_kdline_sampling", 7))
+
+WORKLOADS = [
+    _forward(furthest_point_sample, "16,384 → 4096", lambda: (clouds(1, 16_384), 4096), *_SAMPLERS, headline=True),
+    _forward(
+        furthest_point_sample,
+        "8 × 4096 → 1024",
+        lambda: (clouds(8, 4096), 1024),
+        *_SAMPLERS,
+        by_reference(furthest_point_sample),
+    ),
+    _forward(furthest_sample_by_distance, "4 × 4096² → 512", _distances, by_reference(furthest_sample_by_distance)),
+    _forward(knn, "8 × 1024 in 4096, k = 32", lambda: (*_search(8, 4096, 1024), 32), *_NEAREST, headline=True),
+    _forward(knn, "2 × 16,384 in 4096, k = 3", lambda: (*_search(2, 16_384, 4096)[::-1], 3), *_NEAREST, headline=True),
+    _forward(
+        ball_query, "2 × 2048 in 16,384, 0.8 m", lambda: (*_search(2, 16_384, 2048), 0.8, 16), *_WITHIN, headline=True
+    ),
+    _forward(ball_query, "16 × 2048 in 20,000, 0.2 m", lambda: (*_search(16, 20_000, 2048), 0.2, 64), *_WITHIN),
+    _forward(ball_query, "200 × 300 in 300, 50 m", lambda: (*[clouds(200, 300)[..., :2]] * 2, 50.0, 300), *_WITHIN),
+    Workload(gather_points, "16 × 1024 × 32 × 128", _grouping, (plain("index_select", _index),)),
+    Workload(interpolate_points, "2 × 16,384 × 256", _interpolation, (plain("index_select", _index),)),
+]
+
+
+def small_calls(dtype: torch.dtype) -> Iterator[SmallCall]:
+    points, index = torch.ones(3, 3, dtype=dtype), torch.zeros(3, 3, dtype=torch.int64)
+    yield from ((function, (points, 2)) for function in (furthest_point_sample, furthest_sample_by_distance))
+    yield knn, (points, points, 2)
+    yield radius_query, (points, points, 1.0, 2)
+    yield interpolate_points, (points, index, points)

@@ -1,0 +1,33 @@
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from driveops.bench.workload import SmallCall, Workload, by_reference
+from driveops.bench.workloads.points import clouds
+from driveops.ops.roi.op import roi_aware_pool3d, roi_point_pool3d
+
+
+def _proposals(batch: int, channels: int) -> tuple[Tensor, ...]:
+    """128 car-sized boxes a scan, each round one of its points."""
+    points, sizes = clouds(batch, 16_384), torch.tensor([3.9, 1.6, 1.56]).expand(batch, 128, 3)
+    boxes = torch.cat((points[:, :128], sizes, math.pi * torch.rand(batch, 128, 1)), dim=2)
+    return points, torch.randn(batch, 16_384, channels), boxes
+
+
+def _workload(function: Any, case: str, batch: int, channels: int, *rest: Any) -> Workload:
+    peers = (by_reference(function),)
+    return Workload(function, case, lambda: (*_proposals(batch, channels), *rest), peers, coordinates=(0, 2))
+
+
+WORKLOADS = [
+    _workload(roi_aware_pool3d, "Part-A2", 1, 16, 14, "max", 127),
+    _workload(roi_point_pool3d, "PointRCNN", 2, 130, 512),
+]
+
+
+def small_calls(dtype: torch.dtype) -> Iterator[SmallCall]:
+    ones = torch.ones(2, 7, dtype=dtype)
+    yield from ((function, (ones, ones, ones, 2)) for function in (roi_aware_pool3d, roi_point_pool3d))

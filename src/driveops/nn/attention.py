@@ -1,0 +1,93 @@
+import math
+
+import torch
+from torch import Tensor, nn
+
+from driveops.core import checks
+from driveops.core.tensors import compute_dtype
+from driveops.ops.attention.op import deformable_attention
+
+
+class MultiScaleDeformableAttention(nn.Module):
+    """Deformable DETR's attention, with mmcv's state dict. It is batch first, and leaves the residual to the caller.
+
+    Args:
+        value_channels: The width of the projected value, if it is not `channels`.
+    """
+
+    def __init__(
+        self, channels: int = 256, heads: int = 8, levels: int = 4, points: int = 4, value_channels: int | None = None
+    ) -> None:
+        super().__init__()
+        self.channels, self.heads = checks.integer("channels", channels, 1), checks.integer("heads", heads, 1)
+        self.levels, self.points = checks.integer("levels", levels, 1), checks.integer("points", points, 1)
+        width = channels if value_channels is None else checks.integer("value_channels", value_channels, 1)
+        if width % heads:
+            raise ValueError(f"heads must divide the value's {width} channels, got {heads}")
+        self.sampling_offsets = nn.Linear(channels, heads * levels * points * 2)
+        self.attention_weights = nn.Linear(channels, heads * levels * points)
+        self.value_proj, self.output_proj = nn.Linear(channels, width), nn.Linear(width, channels)
+        self.reset_parameters()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Each head starts by looking along its own direction, with equal weights."""
+        for parameter in self.parameters():
+            parameter.zero_()
+        nn.init.xavier_uniform_(self.value_proj.weight)
+        nn.init.xavier_uniform_(self.output_proj.weight)
+        angles = torch.arange(self.heads) * (2 * math.pi / self.heads)
+        directions = nn.functional.normalize(torch.stack((angles.cos(), angles.sin()), dim=1), p=math.inf)
+        steps = directions[:, None, None] * torch.arange(1, self.points + 1)[:, None]
+        self.sampling_offsets.bias.view(self.heads, self.levels, self.points, 2).copy_(steps)
+
+    def forward(
+        self,
+        query: Tensor,
+        value: Tensor,
+        reference_points: Tensor,
+        spatial_shapes: Tensor,
+        level_starts: Tensor,
+        padding_mask: Tensor | None = None,
+    ) -> Tensor:
+        """Gives (B, Q, channels).
+
+        Args:
+            query: (B, Q, channels), with any position encoding already added.
+            value: (B, S, channels).
+            reference_points: (B, Q, L or 1, 2) as (x, y) from 0 to 1; or (B, Q, L or 1, 4), with a box's size too.
+            spatial_shapes: As for `deformable_attention`, and so is `level_starts`.
+            padding_mask: (B, S), true for the rows to ignore.
+        """
+        self._check(query, value, reference_points, spatial_shapes, padding_mask)
+        value = self.value_proj(value)
+        if padding_mask is not None:
+            value = value.masked_fill(padding_mask[..., None], 0)
+        dtype, samples = compute_dtype(value.dtype), (self.heads, self.levels, self.points)
+        offsets = self.sampling_offsets(query).unflatten(2, (*samples, 2)).to(dtype)
+        weights = self.attention_weights(query).unflatten(2, (self.heads, self.levels * self.points))
+        weights = weights.softmax(dim=3, dtype=dtype).unflatten(3, samples[1:])
+        anchors = reference_points[:, :, None, :, None].to(dtype)
+        if anchors.shape[-1] == 2:
+            locations = anchors + offsets / spatial_shapes.flip(1)[:, None]
+        else:
+            locations = anchors[..., :2] + offsets * (anchors[..., 2:] / (2 * self.points))
+        value = value.unflatten(2, (self.heads, value.shape[2] // self.heads))
+        return self.output_proj(deformable_attention(value, spatial_shapes, level_starts, locations, weights))
+
+    def _check(self, query: Tensor, value: Tensor, anchors: Tensor, shapes: Tensor, mask: Tensor | None) -> None:
+        checks.tensors(query=query, value=value, reference_points=anchors, spatial_shapes=shapes)
+        checks.optional_tensors(padding_mask=mask)
+        for name, tensor, layout in (("query", query, "(B, Q, channels)"), ("value", value, "(B, S, channels)")):
+            checks.rank(name, tensor, 3, layout)
+            checks.shape(name, tensor, (query.shape[0], tensor.shape[1], self.channels), layout)
+        checks.shape("spatial_shapes", shapes, (self.levels, 2), "(L, 2)")
+        allowed = [(*query.shape[:2], levels, width) for levels in (self.levels, 1) for width in (2, 4)]
+        if anchors.shape not in allowed:
+            raise ValueError(f"reference_points must have one of the shapes {allowed}, got {tuple(anchors.shape)}")
+        if mask is not None:
+            checks.shape("padding_mask", mask, tuple(value.shape[:2]), "(B, S)")
+            checks.dtype("padding_mask", mask, (torch.bool,))
+
+    def extra_repr(self) -> str:
+        return f"{self.channels}, heads={self.heads}, levels={self.levels}, points={self.points}"

@@ -1,0 +1,1 @@
+"""Pooling camera features into a grid seen from above."""

@@ -1,0 +1,64 @@
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from driveops.core import checks
+from driveops.ops.voxelize.op import dynamic_voxelize
+
+
+@torch.no_grad()
+def frustum_cells(
+    intrinsics: Tensor,
+    lidar_to_camera: Tensor,
+    depths: Tensor,
+    image_size: Sequence[int],
+    feature_size: Sequence[int],
+    voxel_size: Sequence[float],
+    point_range: Sequence[float],
+) -> tuple[Tensor, Tensor]:
+    """The `cells` and `rows` of `bev_groups`, for a point at each depth behind the centre of each feature pixel.
+
+    Args:
+        intrinsics: (B, M, 3, 3) for M cameras, with any resizing, cropping or flipping of the image multiplied in.
+        lidar_to_camera: (B, M, 4, 4). A camera looks along +z. One whose matrices have no inverse sees nothing.
+        depths: (D,), along that axis.
+        image_size: (height, width) in the pixels of `intrinsics`, of which the first runs from 0 to 1.
+        feature_size: (H, W) of the feature map that covers the image.
+        voxel_size: As for `dynamic_voxelize`, and so is `point_range`.
+
+    Returns:
+        (B, M, D, H, W, 4) int32 cells as (batch, x, y, z), with −1 for x, y and z outside the grid; and (B, M, D, H, W)
+        int64, each point's pixel among all B·M·H·W.
+    """
+    checks.tensors(intrinsics=intrinsics, lidar_to_camera=lidar_to_camera, depths=depths)
+    checks.rank("intrinsics", intrinsics, 4, "(B, M, 3, 3)")
+    batch, cameras = intrinsics.shape[:2]
+    checks.shape("intrinsics", intrinsics, (batch, cameras, 3, 3), "(B, M, 3, 3)")
+    checks.shape("lidar_to_camera", lidar_to_camera, (batch, cameras, 4, 4), "(B, M, 4, 4)")
+    checks.rank("depths", depths, 1, "(D,)")
+    for name, tensor in (("intrinsics", intrinsics), ("lidar_to_camera", lidar_to_camera), ("depths", depths)):
+        checks.dtype(name, tensor, checks.FLOATS)
+    checks.same_device("intrinsics", intrinsics, lidar_to_camera=lidar_to_camera, depths=depths)
+    extents, counts = (
+        checks.integers("image_size", image_size, 2, 1),
+        checks.integers("feature_size", feature_size, 2, 1),
+    )
+    shape, device = (batch, cameras, depths.shape[0], *counts), depths.device
+    checks.fits_memory("feature_size", 48 * batch * cameras * depths.shape[0] * counts[0] * counts[1])
+
+    # Autocast and TF32 leave f64 alone.
+    dtype = torch.float32 if device.type == "mps" else torch.float64
+    projection = intrinsics.to(dtype) @ lidar_to_camera[..., :3, :].to(dtype)
+    inverse, singular = torch.linalg.inv_ex(projection[..., :3])
+    inverse = torch.where(singular[..., None, None] == 0, inverse, torch.nan)
+    y, x = [
+        (torch.arange(n, dtype=dtype, device=device) + 0.5) * size / n for n, size in zip(counts, extents, strict=True)
+    ]
+    by_x, by_y, ahead = inverse[:, :, None, None, None].unbind(-1)
+    rays, origins = by_x * x[:, None] + by_y * y[:, None, None] + ahead, -(inverse @ projection[..., 3:])[..., 0]
+    points = torch.addcmul(origins[:, :, None, None, None].float(), rays.float(), depths.float()[:, None, None, None])
+    cells = dynamic_voxelize(points.flatten(0, -2), voxel_size, point_range).view(*shape, 3)
+    samples = torch.arange(batch, dtype=torch.int32, device=device).view(batch, 1, 1, 1, 1, 1).expand(*shape, 1)
+    pixels = torch.arange(batch * cameras * counts[0] * counts[1], device=device).view(batch, cameras, 1, *counts)
+    return torch.cat((samples, cells), dim=-1), pixels.expand(shape).contiguous()

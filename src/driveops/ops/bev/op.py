@@ -1,0 +1,99 @@
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from driveops.core import checks
+from driveops.core.operator import Operator
+from driveops.ops.bev import reference
+from driveops.ops.cells import check_grid
+from driveops.ops.links.op import LIST_LINKS, SUM_LINKS, link_weights
+
+
+class BevGroups(NamedTuple):
+    """Which points fall in which cell, from `bev_groups`. Its fields are not part of the API."""
+
+    targets: Tensor
+    rows: Tensor | None
+    order: Tensor
+    starts: Tensor
+    sizes: tuple[int, ...]  # (B, Z, Y, X)
+
+    def to(self, device: torch.device | str) -> "BevGroups":
+        return BevGroups(*[each.to(device) if isinstance(each, Tensor) else each for each in self])  # type: ignore[arg-type]
+
+
+def bev_groups(cells: Tensor, grid_size: Sequence[int], batch_size: int = 1, rows: Tensor | None = None) -> BevGroups:
+    """Groups points by cell for `bev_pool`. For a fixed camera rig, once is enough.
+
+    Args:
+        cells: (…, 4) integers as (batch, x, y, z), or (…, 3) for one sample. A point outside the grid is dropped.
+        grid_size: Cells along x, y and z, as from `voxel_grid_size`.
+        rows: (…) integers, the row of the features that each point takes, as from `frustum_cells`. A point whose row
+            does not exist is dropped. By default each point has a row of its own.
+    """
+    checks.tensors(cells=cells)
+    checks.optional_tensors(rows=rows)
+    sizes = (checks.integer("batch_size", batch_size, 0), *checks.integers("grid_size", grid_size, 3, 1)[::-1])
+    targets = _NUMBER.call(cells, sizes)
+    if rows is not None:
+        checks.dtype("rows", rows, checks.INTEGERS)
+        checks.shape("rows", rows, tuple(cells.shape[:-1]), "(…)")
+        checks.same_device("cells", cells, rows=rows)
+    return group_numbered(targets, rows, sizes)
+
+
+def group_numbered(targets: Tensor, rows: Tensor | None, sizes: tuple[int, ...]) -> BevGroups:
+    """From the cells' (E,) numbers in a grid of `sizes`."""
+    order, starts = LIST_LINKS.call(targets, math.prod(sizes))
+    return BevGroups(targets, None if rows is None else rows.flatten(), order, starts, sizes)
+
+
+def bev_pool(features: Tensor, groups: BevGroups, depth: Tensor | None = None) -> Tensor:
+    """Sums the features of the points in each cell. Autocast casts nothing.
+
+    Args:
+        features: (…, C), read as rows. With the groups of a frustum, (B, M, H, W, C).
+        depth: A weight for each point, in the order of the cells that were grouped; for a frustum, (B, M, D, H, W).
+            Its product with the features is never stored.
+
+    Returns:
+        (B, C, Z, Y, X), with the channels innermost in memory.
+    """
+    checks.tensors(features=features)
+    checks.optional_tensors(depth=depth)
+    if not isinstance(groups, BevGroups):
+        raise TypeError(f"groups must be the result of bev_groups, got {type(groups).__name__}")
+    if features.dim() < 2:
+        raise ValueError(f"features must have shape (…, C), got {tuple(features.shape)}")
+    checks.same_device("features", features, groups=groups.targets)
+    rows, points = features.flatten(0, -2), groups.targets.shape[0]
+    if groups.rows is None and rows.shape[0] != points:
+        raise ValueError(f"features must have a row for each of the {points} points, got {tuple(features.shape)}")
+    if depth is not None and depth.numel() != points:
+        raise ValueError(f"depth must have a weight for each of the {points} points, got {tuple(depth.shape)}")
+    weights = None if depth is None else link_weights("depth", depth, features)
+    lists = (groups.rows, groups.targets, groups.order, groups.starts)
+    sums = SUM_LINKS.call(rows, weights, *lists, math.prod(groups.sizes))
+    return sums.view(*groups.sizes, rows.shape[1]).movedim(-1, 1)
+
+
+def _infer_numbers(cells: Tensor, sizes: list[int]) -> Tensor:
+    if cells.dim() < 2 or cells.shape[-1] not in (3, 4):
+        raise ValueError(f"cells must have shape (…, 4) or (…, 3), got {tuple(cells.shape)}")
+    checks.dtype("cells", cells, checks.INTEGERS)
+    if len(sizes) != 4:
+        raise ValueError(f"sizes must be (B, Z, Y, X), got {sizes}")
+    check_grid("grid_size", sizes)
+    return cells.new_empty(cells.shape[:-1].numel(), dtype=torch.int64)
+
+
+_NUMBER = Operator(
+    "number_bev_cells(Tensor cells, SymInt[] sizes) -> Tensor",
+    package=__package__,
+    infer=_infer_numbers,
+    reference=reference.number_bev_cells,
+    differentiable=False,
+)

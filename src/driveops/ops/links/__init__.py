@@ -1,0 +1,1 @@
+"""Weighted sums of rows. BEV pooling, gathering and interpolation are all made of this one operator."""

@@ -1,0 +1,27 @@
+from typing import Any
+
+from torch import Tensor
+
+from driveops.core.gpu_plan import GpuPlan, block_for, launch
+from driveops.core.platform import Platform
+from driveops.ops.points.scans import count_scans
+
+
+def furthest_point_sample(
+    platform: Platform, points: Tensor, _: int, counts: Tensor | None, most: int = 8192, each: int = 512
+) -> GpuPlan:
+    block = block_for(points.shape[-2], most, 128)
+    return launch(count_scans(points, counts), platform, max(1, min(16, block // each)), POINTS=block)
+
+
+def furthest_sample_by_distance(platform: Platform, distances: Tensor, samples: int) -> GpuPlan:
+    return furthest_point_sample(platform, distances, samples, None)
+
+
+def knn(platform: Platform, points: Tensor, queries: Tensor, _: Any, __: Any, k: int, block: int = 128) -> GpuPlan:
+    """One warp a query, so that choosing among its candidates needs no barrier."""
+    return launch(queries.shape[:-1].numel() if k else 0, platform, 1, POINTS=block, SLOTS=block_for(k, 1024, 32))
+
+
+def ball_query(platform: Platform, points: Tensor, queries: Tensor, *rest: Any, block: int = 256) -> GpuPlan:
+    return launch(queries.shape[:-1].numel() if rest[2] else 0, platform, 1, POINTS=block)

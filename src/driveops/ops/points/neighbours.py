@@ -1,0 +1,133 @@
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from driveops.core import checks
+from driveops.core.operator import Operator
+from driveops.core.plan import Plan
+from driveops.core.platform import Platform
+from driveops.ops.points import reference, scans
+from driveops.ops.points.plan import plan_queries
+
+MOST_NEAREST = 1024  # A query's time grows with the square of k.
+
+
+def knn(
+    points: Tensor, queries: Tensor, k: int, counts: Tensor | None = None, query_counts: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """The `k` nearest points to each query, in its own scan. There is no gradient, and autocast casts nothing.
+
+    Args:
+        points: (N, F) or (B, N, F), with x, y and z first; or x and y alone. One that is not finite is never found.
+        queries: (M, F) or (B, M, F).
+        counts: (B,), if `points` is B scans stacked; and `query_counts` likewise.
+
+    Returns:
+        (…, M, k) Euclidean distances in rising order, and their int64 indices along N. Ties go to the lowest index.
+        Where the points run out they are +inf and −1.
+    """
+    checks.tensors(points=points, queries=queries)
+    checks.optional_tensors(counts=counts, query_counts=query_counts)
+    squares, indices = _NEAREST.call(points, queries, counts, query_counts, checks.integer("k", k, 0))
+    return squares.sqrt().to(points.dtype), indices
+
+
+def ball_query(
+    points: Tensor,
+    queries: Tensor,
+    radius: float,
+    samples: int,
+    min_radius: float = 0.0,
+    counts: Tensor | None = None,
+    query_counts: Tensor | None = None,
+) -> Tensor:
+    """The first `samples` points, by index, with ``min_radius ≤ distance < radius``. The rest is as for `knn`.
+
+    Returns:
+        (…, M, samples) int64 indices along N, filled out with −1.
+    """
+    return query_shell(points, queries, radius, samples, min_radius, counts, query_counts, with_centre=False)
+
+
+def radius_query(
+    points: Tensor,
+    queries: Tensor,
+    radius: float,
+    max_neighbours: int,
+    counts: Tensor | None = None,
+    query_counts: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """What `ball_query` finds, as the edges of a graph, whose number a GPU has to wait for.
+
+    Returns:
+        (E,) queries and (E,) points, sorted by query and then by point. In a batch they count through all B·M and B·N.
+    """
+    checks.integer("max_neighbours", max_neighbours, 0)
+    found = ball_query(points, queries, radius, max_neighbours, 0.0, counts, query_counts).flatten(0, -2)
+    query, slot = (found >= 0).nonzero().unbind(1)
+    point = found[query, slot]
+    return query, point if points.dim() == 2 else point + query // max(1, queries.shape[1]) * points.shape[1]
+
+
+def query_shell(
+    points: Tensor,
+    queries: Tensor,
+    radius: float,
+    samples: int,
+    min_radius: float,
+    counts: Tensor | None,
+    query_counts: Tensor | None,
+    with_centre: bool,
+) -> Tensor:
+    """`ball_query`. With `with_centre`, a point that lies on the query is found whatever the `min_radius`."""
+    checks.tensors(points=points, queries=queries)
+    checks.optional_tensors(counts=counts, query_counts=query_counts)
+    radii = checks.number("min_radius", min_radius, 0), checks.number("radius", radius, 0)
+    return _WITHIN.call(
+        points, queries, counts, query_counts, checks.integer("samples", samples, 0), *radii, with_centre
+    )
+
+
+def _allocate(name: str, points: Tensor, queries: Tensor, counts: Any, query_counts: Any, slots: int) -> Tensor:
+    scans.check_search(points, queries, counts, query_counts)
+    checks.fits_memory(name, 12 * math.prod(queries.shape[:-1]) * slots)
+    return queries.new_empty((*queries.shape[:-1], slots), dtype=torch.int64)
+
+
+def _infer_nearest(points: Tensor, queries: Tensor, counts: Any, query_counts: Any, k: int) -> list[Tensor]:
+    if k > MOST_NEAREST:
+        raise ValueError(f"k must be at most {MOST_NEAREST}, got {k}")
+    indices = _allocate("k", points, queries, counts, query_counts, k)
+    return [torch.empty_like(indices, dtype=torch.promote_types(points.dtype, torch.float32)), indices]
+
+
+def _validate(points: Tensor, queries: Tensor, counts: Tensor | None, query_counts: Tensor | None, *_: Any) -> None:
+    scans.validate_counts("counts", points, counts)
+    scans.validate_counts("query_counts", queries, query_counts)
+
+
+def _plan(platform: Platform, points: Tensor, queries: Tensor, _: Any, __: Any, slots: int, *rest: Any) -> Plan:
+    return plan_queries(queries.shape[:-1].numel(), slots, platform)
+
+
+_CLOUDS = "Tensor points, Tensor queries, Tensor? counts, Tensor? query_counts"
+_NEAREST = Operator(
+    f"knn({_CLOUDS}, SymInt k) -> Tensor[]",
+    package=__package__,
+    infer=_infer_nearest,
+    reference=reference.knn,
+    plan=_plan,
+    validate=_validate,
+    differentiable=False,
+)
+_WITHIN = Operator(
+    f"ball_query({_CLOUDS}, SymInt samples, float min_radius, float radius, bool with_centre) -> Tensor",
+    package=__package__,
+    infer=lambda *arguments: _allocate("samples", *arguments[:5]),
+    reference=reference.ball_query,
+    plan=_plan,
+    validate=_validate,
+    differentiable=False,
+)

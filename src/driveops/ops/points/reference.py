@@ -1,0 +1,106 @@
+"""Brute force. A squared distance is (Δx² + Δy²) + Δz², with each step rounded, on every backend."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from driveops.core.tensors import compute_dtype
+from driveops.ops.points import scans
+from driveops.ops.ranking import first_hits, row_chunks
+
+
+def furthest_point_sample(points: Tensor, samples: int, counts: Tensor | None) -> Tensor:
+    bounds, xyz = scans.bounds(points, counts), scans.coordinates(points)
+    longest = points.shape[-2] if counts is None else int(bounds.diff().max()) if len(counts) else 0
+    rows = bounds[:-1, None] + torch.arange(longest, device=points.device)
+    xyz = xyz[:, rows.clamp(max=xyz.shape[1] - 1)]
+    usable, scan = xyz.isfinite().all(dim=0) & (rows < bounds[1:, None]), torch.arange(len(rows), device=rows.device)
+    taken = _sample(usable, samples, xyz.dtype, lambda last: _squares(xyz, xyz[:, scan, last, None]))
+    if counts is None:
+        return taken.view(*points.shape[:-2], samples)
+    return torch.where(taken < 0, -1, taken + bounds[:-1, None])
+
+
+def furthest_sample_by_distance(distances: Tensor, samples: int) -> Tensor:
+    matrices, dtype = (
+        distances.detach() if distances.dim() == 3 else distances.detach()[None],
+        compute_dtype(distances.dtype),
+    )
+    usable, scan = (
+        matrices.new_ones(matrices.shape[:2], dtype=torch.bool),
+        torch.arange(len(matrices), device=matrices.device),
+    )
+    return _sample(usable, samples, dtype, lambda last: matrices[scan, last].to(dtype)).view(
+        *distances.shape[:-2], samples
+    )
+
+
+def _sample(usable: Tensor, samples: int, dtype: torch.dtype, distances_from: Callable[[Tensor], Tensor]) -> Tensor:
+    taken = torch.full((len(usable), samples), -1, device=usable.device)
+    nearest = torch.where(usable, math.inf, -math.inf).to(dtype)
+    for step in range(samples if usable.numel() else 0):
+        taken[:, step] = last = nearest.argmax(dim=1)
+        distances = distances_from(last)
+        nearest = torch.where(distances < nearest, distances, nearest)
+    return taken.where(usable.any(dim=1, keepdim=True), -1)
+
+
+def knn(points: Tensor, queries: Tensor, counts: Tensor | None, query_counts: Tensor | None, k: int) -> list[Tensor]:
+    shape = (*queries.shape[:-1], k)
+    indices = torch.full(shape, -1, device=points.device).flatten(0, -2)
+    nearest = torch.full_like(indices, math.inf, dtype=compute_dtype(points.dtype))
+    for rows, first, squares in _each_chunk(points, queries, counts, query_counts):
+        ordered, order = (each[:, :k] for each in squares.where(squares < math.inf, math.inf).sort(dim=1, stable=True))
+        nearest[rows, : order.shape[1]] = ordered
+        indices[rows, : order.shape[1]] = torch.where(ordered < math.inf, order + first, -1)
+    return [nearest.view(shape), indices.view(shape)]
+
+
+def ball_query(
+    points: Tensor,
+    queries: Tensor,
+    counts: Tensor | None,
+    query_counts: Tensor | None,
+    samples: int,
+    min_radius: float,
+    radius: float,
+    with_centre: bool,
+) -> Tensor:
+    indices, (low, high) = (
+        torch.full((*queries.shape[:-1], samples), -1, device=points.device),
+        squared(points, min_radius, radius),
+    )
+    for rows, first, squares in _each_chunk(points, queries, counts, query_counts):
+        found = first_hits((squares < high) & ((squares >= low) | ((squares == 0) & with_centre)), samples)
+        indices.flatten(0, -2)[rows] = torch.where(found < 0, -1, found + first)
+    return indices
+
+
+def squared(points: Tensor, *radii: float) -> list[float]:
+    """Rounded as the distances are, so that a point at exactly that radius is on the border."""
+    return torch.tensor(radii, dtype=compute_dtype(points.dtype), device="cpu").square().tolist()
+
+
+def number_points(index: Tensor, points: int) -> Tensor:
+    """From (B, E) indices within their scans to rows of all B·N; −1 for one that is out of range."""
+    firsts = torch.arange(len(index), device=index.device)[:, None] * points
+    return torch.where((index >= 0) & (index < points), index + firsts, -1).flatten()
+
+
+def _squares(a: Tensor, b: Tensor) -> Tensor:
+    x, y, z = (a - b).square()
+    return x + y + z
+
+
+def _each_chunk(
+    points: Tensor, queries: Tensor, counts: Tensor | None, query_counts: Tensor | None
+) -> Iterator[tuple[slice, int, Tensor]]:
+    """Some queries, the index that their scan's first point has in a result, and their squared distances."""
+    xyz, centres = scans.coordinates(points), scans.coordinates(queries)
+    spans = [itertools.pairwise(scans.bounds(*cloud).tolist()) for cloud in ((points, counts), (queries, query_counts))]
+    for (start, stop), (first_query, end) in zip(*spans, strict=True):
+        for rows in row_chunks(first_query, end, stop - start):
+            yield rows, 0 if counts is None else start, _squares(xyz[:, None, start:stop], centres[:, rows, None])

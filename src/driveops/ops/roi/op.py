@@ -1,0 +1,104 @@
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from driveops.core import checks
+from driveops.core.checks import IntOrInts
+from driveops.core.data_dependent import DataDependentOperator
+from driveops.core.operator import Operator
+from driveops.ops.boxes.points import check_points_and_boxes
+from driveops.ops.points.gathering import gather_points
+from driveops.ops.roi import reference
+from driveops.ops.roi.plan import plan_boxes
+from driveops.ops.scatter.op import REDUCE
+
+
+def roi_aware_pool3d(
+    points: Tensor,
+    features: Tensor,
+    boxes: Tensor,
+    grid_size: IntOrInts,
+    reduce: str = "max",
+    max_points: int | None = None,
+) -> Tensor:
+    """Part-A2's pooling: cuts each box into a grid of its own, and reduces the features of the points in each cell.
+
+    Only `features` has a gradient. A GPU has to wait for the number of points in the boxes. Autocast casts nothing.
+
+    Args:
+        points: (N, F) or (B, N, F), with x, y and z first.
+        features: (N, C) or (B, N, C).
+        boxes: (M, 7) or (B, M, 7), which hold points as for `points_in_boxes`.
+        grid_size: Cells along a box's length, width and height.
+        reduce: ``"max"`` or ``"mean"``, as `scatter_max` and `scatter_mean` do them.
+        max_points: A cell uses only so many, the first by index.
+
+    Returns:
+        (…, M, X, Y, Z, C), with zeros in empty cells.
+    """
+    _check(points, features, boxes)
+    checks.one_of("reduce", reduce, ("max", "mean"))
+    grid = checks.integers("grid_size", grid_size, 3, 1)
+    most = checks.LARGEST_INT if max_points is None else checks.integer("max_points", max_points, 0)
+    shape = (*boxes.shape[:-1], *grid, features.shape[-1])
+    checks.fits_memory("grid_size", math.prod(shape[:-1]) * (8 + shape[-1] * features.element_size()))
+    rows, cells = _MEMBERS.call(points, boxes, grid, most)
+    return REDUCE.call(gather_points(features.flatten(0, -2), rows), cells, math.prod(shape[:-1]), reduce).view(shape)
+
+
+def roi_point_pool3d(points: Tensor, features: Tensor, boxes: Tensor, samples: int) -> tuple[Tensor, Tensor]:
+    """PointRCNN's pooling: the first `samples` points of each box, which repeat in turn if there are fewer.
+
+    The arguments are as for `roi_aware_pool3d`. Coordinates and features have gradients.
+
+    Returns:
+        (…, M, samples, 3 + C), each point's x, y and z and then its features, with zeros for an empty box; and (…, M)
+        int64, how many distinct points each box gave.
+    """
+    _check(points, features, boxes)
+    index, counts = FIRST_POINTS.call(points, boxes, checks.integer("samples", samples, 1), False)
+    return gather_points(torch.cat((points[..., :3], features), dim=-1), index), counts
+
+
+def _check(points: Tensor, features: Tensor, boxes: Tensor) -> None:
+    checks.tensors(points=points, features=features, boxes=boxes)
+    check_points_and_boxes(points, boxes)
+    checks.dtype("features", features, checks.FLOATS)
+    checks.shape("features", features, (*points.shape[:-1], *features.shape[-1:]), "(…, N, C)")
+    checks.same_device("points", points, features=features)
+
+
+def _check_members(points: Tensor, boxes: Tensor, grid: list[int], _: int) -> None:
+    check_points_and_boxes(points, boxes)
+    checks.fits_memory("grid_size", 8 * math.prod(checks.integers("grid_size", grid, 3, 1)))
+
+
+def _infer_first(points: Tensor, boxes: Tensor, samples: int, _: bool) -> list[Tensor]:
+    check_points_and_boxes(points, boxes)
+    checks.fits_memory("samples", 8 * checks.integer("samples", samples, 1) * math.prod(boxes.shape[:-1]))
+    return [boxes.new_empty(shape, dtype=torch.int64) for shape in ((*boxes.shape[:-1], samples), boxes.shape[:-1])]
+
+
+def _plan(platform: Any, points: Tensor, boxes: Tensor, *_: Any) -> Any:
+    return plan_boxes(boxes.shape[:-1].numel(), points.shape[-2], platform)
+
+
+_MEMBERS = DataDependentOperator(
+    "roi_members(Tensor points, Tensor boxes, int[] grid_size, int max_points) -> (Tensor, Tensor)",
+    package=__package__,
+    check=_check_members,
+    allocate=lambda total, points, *_: tuple(points.new_empty(total, dtype=torch.int64) for _ in range(2)),
+    reference=reference.roi_members,
+    plan=_plan,
+)
+# With `from_floor`, a box's z is that of its bottom face.
+FIRST_POINTS = Operator(
+    "roi_first_points(Tensor points, Tensor boxes, SymInt samples, bool from_floor) -> Tensor[]",
+    package=__package__,
+    infer=_infer_first,
+    reference=reference.roi_first_points,
+    plan=_plan,
+    differentiable=False,
+)
