@@ -87,7 +87,7 @@ def _infer_numbers(cells: Tensor, sizes: list[int]) -> Tensor:
     if len(sizes) != 4:
         raise ValueError(f"sizes must be (B, Z, Y, X), got {sizes}")
     check_grid("grid_size", sizes)
-    return cells.new_empty(cells.shape[:-1].numel(), dtype=torch.int64)
+    return cells.new_empty(math.prod(cells.shape[:-1]), dtype=torch.int64)
 
 
 _NUMBER = Operator(

@@ -28,7 +28,7 @@ def check_search(points: Tensor, queries: Tensor, counts: Tensor | None, query_c
     checks.shape(
         "queries", queries, (*points.shape[:-2], *queries.shape[-2:]), "(B, M, F)" if points.dim() == 3 else "(M, F)"
     )
-    if (points.shape[-1] == 2) != (queries.shape[-1] == 2):
+    if bool(points.shape[-1] == 2) != bool(queries.shape[-1] == 2):
         raise ValueError(f"queries must have a z if points do, and only then; got {tuple(queries.shape)}")
     if counts is not None and query_counts is not None:
         checks.shape("query_counts", query_counts, tuple(counts.shape), "(B,)")
