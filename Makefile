@@ -2,12 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test lint test-cpu test-gpu test-bounds bench
+.PHONY: demo test lint test-cpu test-gpu test-compat test-bounds bench
 
 demo: .venv/has-package
 	$(BIN)/driveops demo $(FRAME)
 
 test: lint test-cpu test-gpu
+	$(MAKE) test-compat ONLY="not training_step or [PointPillars] or PV-RCNN"
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -21,6 +22,10 @@ test-cpu: .venv/has-dev
 # On a GPU if there is one, else in Triton's interpreter. Either way every kernel is also compiled for four GPUs.
 test-gpu: .venv/has-dev
 	$(PYTEST) --gpu
+
+# mmcv's wrappers and mmdetection3d's detectors, on mmcv-lite. The detectors need DRIVEOPS_DATA.
+test-compat: .venv-compat/has-mmdet3d
+	.venv-compat/bin/python -m pytest -q -n 2 --dist worksteal -W ignore tests/compat/mmdet3d -k "$(ONLY)"
 
 # Every load and store of the CPU kernels is checked against its buffer.
 test-bounds: .venv/has-dev
@@ -36,8 +41,19 @@ bench: .venv-peers/has-peers
 
 .venv/has-dev: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install -q -e '.[dev]'
+	$(BIN)/python -m pip install -q --no-compile -e '.[dev]'
 	touch $@ .venv/has-package
+
+# It borrows torch and the test tools from .venv. OpenMMLab's own pins cannot be met, so their needs are listed here.
+.venv-compat/has-mmdet3d: .venv/has-dev
+	$(PYTHON) -m venv .venv-compat
+	$(BIN)/python -c "import site; print(*site.getsitepackages(), '$(CURDIR)/src', sep='\n')" \
+		> $$(.venv-compat/bin/python -c "import site; print(site.getsitepackages()[0])")/borrowed.pth
+	.venv-compat/bin/python -m pip install -q --no-compile addict cachetools opencv-python-headless pandas platformdirs \
+		plyfile pycocotools pyquaternion pyyaml scikit-learn six termcolor terminaltables tqdm trimesh yapf
+	.venv-compat/bin/python -m pip install -q --no-compile --no-deps mmcv-lite==2.1.0 mmengine==0.10.7 mmdet==3.3.0 \
+		mmdet3d==1.4.0 nuscenes-devkit==1.2.0 lyft-dataset-sdk==0.0.8
+	touch $@
 
 .venv-peers/has-peers: pyproject.toml
 	$(PYTHON) -m venv .venv-peers

@@ -1,6 +1,7 @@
 """Fast PyTorch operators for camera and LiDAR perception."""
 
-from driveops import nn
+from driveops import compat, nn
+from driveops.compat.acceleration import accelerate
 from driveops.core.plan import Plan
 from driveops.core.planner import plan
 from driveops.core.platform import Platform
@@ -34,6 +35,7 @@ __all__ = [
     "Platform",
     "SparseTensor",
     "Voxels",
+    "accelerate",
     "add_relu",
     "add_relu_",
     "backend",
@@ -43,6 +45,7 @@ __all__ = [
     "box_iou_3d",
     "box_iou_bev",
     "box_overlap_bev",
+    "compat",
     "deform_conv2d",
     "deform_unfold",
     "deformable_aggregation",

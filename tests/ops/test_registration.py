@@ -18,7 +18,9 @@ each_differentiable = pytest.mark.parametrize(
 def test_every_public_operator_has_a_record():
     helpers = {
         "add_relu_",
+        "accelerate",
         "backend",
+        "compat",
         "bev_groups",
         "frustum_cells",
         "flatten_feature_maps",

@@ -10,6 +10,7 @@ from driveops.core.plan import Plan, even_shares
 from driveops.core.platform import PROFILES, Platform
 
 LEAST_DOT = 16  # The smallest side that `tl.dot` takes.
+THREADS = 128  # Of a program with the usual four warps.
 
 
 @dataclasses.dataclass(frozen=True)

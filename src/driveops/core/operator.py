@@ -75,7 +75,7 @@ class Operator:
     def call(self, *arguments: Any) -> Any:
         """As `overload`, for arguments that already have the schema's types, with tuples or lists for its lists."""
         if not nothing_intercepts(arguments) or (self._autocasts and torch._C._is_any_autocast_enabled()):
-            return self.overload(*arguments)
+            return self._export(arguments) if torch.onnx.is_in_onnx_export() else self.overload(*arguments)
         if self._differentiable and torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
             return self._run_tracked(arguments)
         return self._run(*arguments)
@@ -95,6 +95,16 @@ class Operator:
     def backend_for(self, tensor: Tensor) -> str:
         backend = backends.choose((tensor,))
         return backend if backends.find_kernel(self.package, backend, self.name) else "reference"
+
+    def _export(self, arguments: tuple[Any, ...]) -> Any:
+        """The family's ``onnx`` module has ``name(*arguments)``, in operators that ONNX has."""
+        function = backends.find_kernel(self.package, "onnx", self.name)
+        if function is None:
+            raise NotImplementedError(f"the driveops operator {self.name} cannot be exported to ONNX")
+        if torch.jit.is_tracing():
+            raise NotImplementedError(f"the driveops operator {self.name} is exported to ONNX only with dynamo=True")
+        expected, result = self.infer(*arguments), function(*arguments)
+        return result.to(expected.dtype) if isinstance(result, Tensor) else result
 
     def _register_fake(self) -> None:
         LIBRARY.impl(self.name, self.infer, "Meta")  # Fake tensors use it too.

@@ -58,9 +58,7 @@ class kernel:
         options = {**plan.blocks, **constants, "INDEX": index, "num_warps": plan.warps, "num_stages": plan.stages}
         is_nvidia = torch.version.hip is None
         if plan.stages > 1 and is_nvidia:
-            options["maxnreg"] = options.get(
-                "maxnreg", 255
-            )  # Left to itself, ptxas spills in a product's loop to fit one more program in.
+            options["maxnreg"] = 255  # Left to itself, ptxas spills in a product's loop to fit one more program in.
         with torch.cuda.device_of(tensors[0]):
             binary = self.start((plan.programs,), arguments, options)
         if not (is_nvidia and tensors[0].is_cuda and binary):  # For ROCm, Triton also looks at the storages.

@@ -26,7 +26,7 @@ def add_relu_backward(passed: Tensor, grad: Tensor, output: Tensor) -> None:
 
 def unbroadcast(total: Tensor, grad: Tensor, shape: list[int]) -> None:
     """Sums each run of broadcast axes in turn, walking `grad` in its memory order."""
-    kept = total.view([1] * (grad.dim() - len(shape)) + shape)
+    kept = total.view([1] * (grad.dim() - len(shape)) + list(shape))
     order = sorted(range(grad.dim()), key=grad.stride, reverse=True)
     sums, kept = grad.permute(order).contiguous(), kept.permute(order)
     axes = [(size, kept_size == 1) for size, kept_size in zip(sums.shape, kept.shape, strict=True) if size != 1]

@@ -50,8 +50,11 @@ def frustum_cells(
     # Autocast and TF32 leave f64 alone.
     dtype = torch.float32 if device.type == "mps" else torch.float64
     projection = intrinsics.to(dtype) @ lidar_to_camera[..., :3, :].to(dtype)
-    inverse, singular = torch.linalg.inv_ex(projection[..., :3])
-    inverse = torch.where(singular[..., None, None] == 0, inverse, torch.nan)
+    first, second, third = projection[..., :3].unbind(-2)
+    inverse = torch.stack(
+        (second.cross(third, dim=-1), third.cross(first, dim=-1), first.cross(second, dim=-1)), dim=-1
+    )
+    inverse = inverse / (first * inverse[..., 0]).sum(dim=-1)[..., None, None]  # Not finite if there is none.
     y, x = [
         (torch.arange(n, dtype=dtype, device=device) + 0.5) * size / n for n, size in zip(counts, extents, strict=True)
     ]

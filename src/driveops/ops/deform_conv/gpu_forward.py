@@ -24,8 +24,6 @@ def convolve(
     PIXELS: tl.constexpr,
     CHANNELS: tl.constexpr,
     OUTPUTS: tl.constexpr,
-    FLIP: tl.constexpr,
-    PIPE: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
     """Samples straight into the left operand of the product. `strides` are the output's: image, channel and pixel."""
@@ -34,31 +32,16 @@ def convolve(
     pixel = pixel_block * PIXELS + tl.arange(0, PIXELS)[:, None]
     in_group, lanes = output_block * OUTPUTS + tl.arange(0, OUTPUTS)[None, :], tl.arange(0, CHANNELS)
     segments = g.channels // g.groups // SEGMENT
-    total = tl.zeros((OUTPUTS, PIXELS) if FLIP else (PIXELS, OUTPUTS), tl.float32)
+    total = tl.zeros((PIXELS, OUTPUTS), tl.float32)
     pitch = aligned(g.channels, SEGMENT)
     for step in range(segments * g.taps):
         start, tap = (group * segments + step // g.taps) * SEGMENT, step % g.taps
         cell, first_row, factor = land(g, offset, mask, pixel, start // (g.channels // g.offset_groups), tap)
-        for first in tl.range(0, SEGMENT, CHANNELS, num_stages=PIPE if PIPE else None):
+        for first in range(0, SEGMENT, CHANNELS):
             in_segment = first + lanes[None, :]
             samples = bilinear.sample(rows + start + in_segment, in_segment < SEGMENT, pitch, cell, first_row) * factor
-            if FLIP:
-                weights = load_filters(
-                    g,
-                    filters,
-                    tap,
-                    start,
-                    in_segment,
-                    output_block * OUTPUTS + tl.arange(0, OUTPUTS)[:, None],
-                    SEGMENT,
-                    GROUP_OUTPUTS,
-                )
-                total = tl.dot(weights, tl.trans(samples.to(weights.dtype)), total, input_precision=PRECISION)
-            else:
-                weights = load_filters(g, filters, tap, start, first + lanes[:, None], in_group, SEGMENT, GROUP_OUTPUTS)
-                total = tl.dot(samples.to(weights.dtype), weights, total, input_precision=PRECISION)
-    if FLIP:
-        total = tl.trans(total)
+            weights = load_filters(g, filters, tap, start, first + lanes[:, None], in_group, SEGMENT, GROUP_OUTPUTS)
+            total = tl.dot(samples.to(weights.dtype), weights, total, input_precision=PRECISION)
 
     channel_out = group * GROUP_OUTPUTS + in_group
     if bias is not None:

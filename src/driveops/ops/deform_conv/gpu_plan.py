@@ -28,7 +28,7 @@ def for_outputs(platform: Platform, g: Geometry, itemsize: int) -> GpuPlan:
     outputs = _outputs(g, 256 if half and platform.fast_memory >= _ROOMY else 128)
     programs = _pixel_blocks(g) * g.groups * ceil_div(g.out_channels // g.groups, outputs)
     channels = _channels(g, 32 if half else 16)
-    return launch(programs, platform, 8, 2, PIXELS=_PIXELS, CHANNELS=channels, OUTPUTS=outputs, FLIP=0, PIPE=0)
+    return launch(programs, platform, 8, 2, PIXELS=_PIXELS, CHANNELS=channels, OUTPUTS=outputs)
 
 
 def deform_unfold(platform: Platform, *arguments: Any) -> GpuPlan:

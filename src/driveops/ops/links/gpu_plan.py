@@ -14,14 +14,12 @@ def sum_links(platform: Platform, features: Tensor, _: Any, sources: Any, target
 
 
 @cached
-def for_sums(
-    platform: Platform, size: int, width: int, is_long: bool, together: int = 8, each: int = 1024, warps: int = 1
-) -> GpuPlan:
+def for_sums(platform: Platform, size: int, width: int, is_long: bool) -> GpuPlan:
     """A block is (TARGETS, LINKS, CHANNELS). Long lists are uneven too, so they take several links a step."""
-    channels, links = block_for(width, 128), together if is_long else 1
-    targets = max(1, min(32, (each if is_long else 512) // (links * channels)))
+    channels, links = block_for(width, 128), 8 if is_long else 1
+    targets = min(32, (1024 if is_long else 512) // (links * channels))
     programs = ceil_div(size, targets) * ceil_div(width, channels)
-    return launch(programs, platform, warps, TARGETS=targets, LINKS=links, CHANNELS=channels, STEP=alignment(width))
+    return launch(programs, platform, 1, TARGETS=targets, LINKS=links, CHANNELS=channels, STEP=alignment(width))
 
 
 @cached

@@ -7,21 +7,21 @@ from driveops.core.platform import Platform
 from driveops.ops.points.scans import count_scans
 
 
-def furthest_point_sample(
-    platform: Platform, points: Tensor, _: int, counts: Tensor | None, most: int = 8192, each: int = 512
-) -> GpuPlan:
-    block = block_for(points.shape[-2], most, 128)
-    return launch(count_scans(points, counts), platform, max(1, min(16, block // each)), POINTS=block)
+def furthest_point_sample(platform: Platform, points: Tensor, _: int, counts: Tensor | None) -> GpuPlan:
+    block = block_for(points.shape[-2], 8192, 128)
+    return launch(count_scans(points, counts), platform, max(1, block // 512), POINTS=block)
 
 
 def furthest_sample_by_distance(platform: Platform, distances: Tensor, samples: int) -> GpuPlan:
     return furthest_point_sample(platform, distances, samples, None)
 
 
-def knn(platform: Platform, points: Tensor, queries: Tensor, _: Any, __: Any, k: int, block: int = 128) -> GpuPlan:
+def knn(platform: Platform, points: Tensor, queries: Tensor, _: Any, __: Any, k: int) -> GpuPlan:
     """One warp a query, so that choosing among its candidates needs no barrier."""
-    return launch(queries.shape[:-1].numel() if k else 0, platform, 1, POINTS=block, SLOTS=block_for(k, 1024, 32))
+    return launch(queries.shape[:-1].numel() if k else 0, platform, 1, POINTS=128, SLOTS=block_for(k, 1024, 32))
 
 
-def ball_query(platform: Platform, points: Tensor, queries: Tensor, *rest: Any, block: int = 256) -> GpuPlan:
-    return launch(queries.shape[:-1].numel() if rest[2] else 0, platform, 1, POINTS=block)
+def ball_query(
+    platform: Platform, points: Tensor, queries: Tensor, _: Any, __: Any, samples: int, *rest: Any
+) -> GpuPlan:
+    return launch(queries.shape[:-1].numel() if samples else 0, platform, 1, POINTS=256)

@@ -44,7 +44,7 @@ def roi_aware_pool3d(
     most = checks.LARGEST_INT if max_points is None else checks.integer("max_points", max_points, 0)
     shape = (*boxes.shape[:-1], *grid, features.shape[-1])
     checks.fits_memory("grid_size", math.prod(shape[:-1]) * (8 + shape[-1] * features.element_size()))
-    rows, cells = _MEMBERS.call(points, boxes, grid, most)
+    rows, cells = MEMBERS.call(points, boxes, grid, most)
     return REDUCE.call(gather_points(features.flatten(0, -2), rows), cells, math.prod(shape[:-1]), reduce).view(shape)
 
 
@@ -85,7 +85,7 @@ def _plan(platform: Any, points: Tensor, boxes: Tensor, *_: Any) -> Any:
     return plan_boxes(boxes.shape[:-1].numel(), points.shape[-2], platform)
 
 
-_MEMBERS = DataDependentOperator(
+MEMBERS = DataDependentOperator(
     "roi_members(Tensor points, Tensor boxes, int[] grid_size, int max_points) -> (Tensor, Tensor)",
     package=__package__,
     check=_check_members,

@@ -75,7 +75,7 @@ def sparse_max_pool3d(
     """
     window = make_window(kernel_size, kernel_size if stride is None else stride, padding, dilation)
     sites, table = _sites(x).reached_by(window)
-    return on_sites(_POOLING.call(x.features, table), sites)
+    return on_sites(POOLING.call(x.features, table), sites)
 
 
 def _sites(x: SparseTensor) -> Sites:
@@ -93,7 +93,7 @@ def _kernel_size(weight: Tensor, bias: Tensor | None) -> tuple[int, ...]:
 
 
 def _convolve(x: SparseTensor, weight: Tensor, bias: Tensor | None, sites: Sites, table: Tensor) -> SparseTensor:
-    return on_sites(_CONVOLUTION.call(x.features, weight.flatten(0, 2), bias, table), sites)
+    return on_sites(CONVOLUTION.call(x.features, weight.flatten(0, 2), bias, table), sites)
 
 
 def _infer_pooling(features: Tensor, table: Tensor) -> Tensor:
@@ -129,7 +129,7 @@ def _autocast(dtype: torch.dtype, *arguments: Any) -> tuple[Any, ...]:
     return tuple(autocast(argument, dtype) for argument in arguments)
 
 
-_CONVOLUTION = Operator(
+CONVOLUTION = Operator(
     "sparse_conv(Tensor features, Tensor weight, Tensor? bias, Tensor table) -> Tensor",
     package=__package__,
     infer=_infer_convolution,
@@ -137,12 +137,12 @@ _CONVOLUTION = Operator(
     plan=_plan,
     autocast=_autocast,
 )
-define_backward(_CONVOLUTION, "features", "weight", "bias")
-_POOLING = Operator(
+define_backward(CONVOLUTION, "features", "weight", "bias")
+POOLING = Operator(
     "sparse_max_pool(Tensor features, Tensor table) -> Tensor",
     package=__package__,
     infer=_infer_pooling,
     reference=reference.sparse_max_pool,
     plan=lambda platform, features, table: plan_pooling(table.shape[0], table.shape[1], features.shape[1], platform),
 )
-define_backward(_POOLING, "features")
+define_backward(POOLING, "features")

@@ -1,0 +1,132 @@
+"""Faster forward passes for the modules of torch, torchvision and transformers, which are known here by name only."""
+
+import functools
+import inspect
+import types
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.modules import module as modules
+
+from driveops.compat.shared.attention import attend, attend_packed
+from driveops.core import checks
+from driveops.ops.add_relu.op import add_relu_
+from driveops.ops.deform_conv.op import deform_conv2d
+from driveops.ops.pooling.op import max_pool2d
+
+Forward = Callable[..., Any]
+_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
+
+
+def accelerate(model: nn.Module) -> dict[str, str]:
+    """Makes a model use driveops wherever it can, in place.
+
+    Each module stays the same object, with its parameters and hooks, and only gets a subclass with another `forward`.
+
+    Returns:
+        The names of the modules that changed, each with the operator that it now uses.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
+    changed = {}
+    for name, module in model.named_modules():
+        kind: type = type(module)
+        found = _replacement(kind)
+        if found and "forward" not in vars(module) and (not isinstance(module, nn.MaxPool2d) or _is_stem_pool(module)):
+            module.__class__, changed[name] = _subclass(kind), found[0]
+    return changed
+
+
+def _replacement(kind: type) -> tuple[str, Forward] | None:
+    owner: Any = next(each for each in kind.__mro__ if "forward" in vars(each))
+    name = f"{owner.__module__}.{owner.__name__}"
+    if name in _KNOWN:
+        return _KNOWN[name]
+    if not name.startswith("transformers.models."):
+        return None
+    if owner.__name__ == "MultiScaleDeformableAttention" and _parameters(owner.forward) == _parameters(_attend):
+        return "deformable_attention", _attend
+    if "multi_scale_deformable_attention" in owner.forward.__code__.co_names and ".mask2former." in name:
+        # Its own code, looking up that one name elsewhere.
+        own, names = owner.forward, owner.forward.__globals__ | {"multi_scale_deformable_attention": attend_packed}
+        return "deformable_attention", types.FunctionType(
+            own.__code__, names, own.__name__, own.__defaults__, own.__closure__
+        )
+    return None
+
+
+def _parameters(function: Forward) -> list[str]:
+    return list(inspect.signature(function).parameters)
+
+
+@functools.cache
+def _subclass(kind: type) -> type:
+    def reduce(self: nn.Module, _: int) -> tuple[Any, ...]:
+        return _blank, (kind,), self.__getstate__()
+
+    _, forward = _replacement(kind)  # type: ignore[misc]
+    members = {"forward": forward, "_plain_forward": kind.forward, "__reduce_ex__": reduce, "__module__": __name__}  # type: ignore[attr-defined]
+    return type(kind.__name__, (kind,), members)
+
+
+def _blank(kind: type) -> Any:
+    """Pickles name this function, so it must stay."""
+    return object.__new__(_subclass(kind))
+
+
+def _is_stem_pool(layer: nn.MaxPool2d) -> bool:
+    window = [
+        each if isinstance(each, int) else each[0] if len(set(each)) == 1 else None
+        for each in (layer.kernel_size, layer.stride, layer.padding, layer.dilation)
+    ]
+    return window == [3, 2, 1, 1] and not layer.ceil_mode and not layer.return_indices
+
+
+def _is_float(x: Any) -> bool:
+    """Integers, quantised tensors and the proxies of `torch.fx` are left to the module's own code."""
+    return isinstance(x, Tensor) and x.dtype in checks.FLOATS
+
+
+def _pool(self: Any, input: Tensor) -> Tensor:
+    return max_pool2d(input) if _is_float(input) and _is_stem_pool(self) else self._plain_forward(input)
+
+
+def _convolve(self: Any, input: Tensor, offset: Tensor, mask: Tensor | None = None) -> Tensor:
+    if not _is_float(input):
+        return self._plain_forward(input, offset, mask)
+    return deform_conv2d(input, offset, self.weight, self.bias, self.stride, self.padding, self.dilation, mask)
+
+
+def _residual(self: Any, x: Tensor, bottleneck: bool) -> Tensor:
+    """A ReLU that has hooks must be called, so that block stays as it was."""
+    is_watched = any(getattr(self.relu, f"_{kind}") or getattr(modules, f"_global_{kind}") for kind in _HOOKS)
+    if is_watched or type(self.relu) is not nn.ReLU or not _is_float(x):
+        return self._plain_forward(x)
+    branch = self.bn2(self.conv2(self.relu(self.bn1(self.conv1(x)))))
+    if bottleneck:
+        branch = self.bn3(self.conv3(self.relu(branch)))
+    return add_relu_(branch, x if self.downsample is None else self.downsample(x))
+
+
+def _attend(
+    self: Any,
+    value: Tensor,
+    value_spatial_shapes: Tensor,
+    value_spatial_shapes_list: Any,
+    level_start_index: Tensor,
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+    im2col_step: int,
+) -> Tensor:
+    if level_start_index is None or value_spatial_shapes is None:
+        return attend_packed(value, value_spatial_shapes_list, sampling_locations, attention_weights)
+    return attend(value, value_spatial_shapes, level_start_index, sampling_locations, attention_weights)
+
+
+_KNOWN: dict[str, tuple[str, Forward]] = {
+    "torch.nn.modules.pooling.MaxPool2d": ("max_pool2d", _pool),
+    "torchvision.ops.deform_conv.DeformConv2d": ("deform_conv2d", _convolve),
+    "torchvision.models.resnet.BasicBlock": ("add_relu_", lambda self, x: _residual(self, x, bottleneck=False)),
+    "torchvision.models.resnet.Bottleneck": ("add_relu_", lambda self, x: _residual(self, x, bottleneck=True)),
+}

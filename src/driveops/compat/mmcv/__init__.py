@@ -1,0 +1,37 @@
+"""`mmcv._ext` beneath an unmodified mmcv-lite. Each function of the `ext_*` modules is an entry point of that name."""
+
+import importlib
+import inspect
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from driveops.compat.mmcv import kitti
+from driveops.compat.mmcv.wrappers import PATCHES as PATCHES
+from driveops.compat.shared.names import missing
+
+EXTENSION = "mmcv._ext"
+_PARTS = ("ext_boxes", "ext_images", "ext_points", "ext_sparse", "ext_voxels")
+
+
+def owns(name: str) -> bool:
+    return name == EXTENSION
+
+
+def supplier(name: str) -> Callable[[ModuleType], None] | None:
+    return {EXTENSION: _fill_extension, kitti.MODULE: kitti.fill}.get(name)
+
+
+def entry_points() -> dict[str, Callable[..., Any]]:
+    parts = [importlib.import_module(f"{__name__}.{part}") for part in _PARTS]
+    functions = [(part, *member) for part in parts for member in inspect.getmembers(part, inspect.isfunction)]
+    return {name: each for part, name, each in functions if each.__module__ == part.__name__ and name[0] != "_"}
+
+
+def _fill_extension(module: ModuleType) -> None:
+    def any_other(name: str) -> type:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return missing(EXTENSION, name)
+
+    vars(module).update(entry_points(), __getattr__=any_other)

@@ -1,0 +1,49 @@
+"""mmcv's cells are in (z, y, x) order."""
+
+from typing import Any
+
+from torch import Tensor
+
+import driveops
+from driveops.compat.shared.names import gradients
+
+
+def dynamic_voxelize_forward(points: Tensor, voxel_size: Any, coors_range: Any, coors: Tensor, NDim: int = 3) -> None:
+    coors.copy_(driveops.dynamic_voxelize(points, voxel_size, coors_range).flip(1))
+
+
+def hard_voxelize_forward(
+    points: Tensor,
+    voxel_size: Any,
+    coors_range: Any,
+    voxels: Tensor,
+    coors: Tensor,
+    num_points_per_voxel: Tensor,
+    voxel_num: Tensor,
+    max_points: int,
+    max_voxels: int,
+    NDim: int = 3,
+    deterministic: bool = True,
+) -> None:
+    found = driveops.hard_voxelize(points, voxel_size, coors_range, max_points, max_voxels)
+    total = len(found.cells)
+    voxels[:total], coors[:total], num_points_per_voxel[:total] = found.points, found.cells.flip(1), found.counts
+    voxel_num.fill_(total)
+
+
+def dynamic_point_to_voxel_forward(feats: Tensor, coors: Tensor, reduce_type: str) -> list[Tensor]:
+    features, cells, voxel = driveops.dynamic_scatter(feats.detach(), coors, reduce_type)
+    return [features, cells, voxel.int(), (voxel + 1).bincount(minlength=len(cells) + 1)[1:].int()]
+
+
+def dynamic_point_to_voxel_backward(
+    grad_feats: Tensor,
+    grad_reduced_feats: Tensor,
+    feats: Tensor,
+    reduced_feats: Tensor,
+    coors_idx: Tensor,
+    reduce_count: Tensor,
+    reduce_type: str,
+) -> None:
+    arguments = (feats.detach(), coors_idx, len(reduced_feats), reduce_type)
+    grad_feats.copy_(gradients("scatter_reduce", grad_reduced_feats, *arguments, needed=[True])[0])

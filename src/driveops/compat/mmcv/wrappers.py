@@ -1,0 +1,60 @@
+"""Replacements for the Python of `mmcv.ops` that insists on CUDA, skips the extension or trusts a stale map."""
+
+import math
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from torch import Tensor
+
+import driveops
+from driveops.compat.shared import points, sparse
+from driveops.compat.shared.attention import attend_packed
+from driveops.compat.shared.boxes import centred
+
+
+def _set_forward(function_class: Any, function: Callable[..., Tensor]) -> None:
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        index = function(*arguments)
+        ctx.mark_non_differentiable(index)
+        return index
+
+    function_class.forward = staticmethod(forward)
+
+
+def _boxes(module: Any) -> None:
+    module.points_in_boxes_part = lambda points, boxes: driveops.points_in_boxes(points, centred(boxes)).int()
+    module.points_in_boxes_all = lambda points, boxes: driveops.points_in_boxes_mask(points, centred(boxes)).int()
+
+
+def _differentiable_iou(module: Any) -> None:
+    module.diff_iou_rotated_2d = lambda box1, box2: driveops.box_iou_bev(box1, box2, aligned=True)
+    module.diff_iou_rotated_3d = lambda box3d1, box3d2: driveops.box_iou_3d(box3d1, box3d2, aligned=True)
+
+
+def _attention(module: Any) -> None:
+    module.multi_scale_deformable_attn_pytorch = attend_packed
+
+
+def _sparse_convolution(module: Any) -> None:
+    own_forward = module.SparseConvolution.forward
+
+    def forward(layer: Any, input: Any) -> Any:
+        is_served = layer.ndim == 3 and not layer.transposed and math.prod(layer.kernel_size) > 1
+        return sparse.convolve(layer, input) if is_served else own_forward(layer, input)
+
+    module.SparseConvolution.forward = forward
+
+
+def _sampling(module: Any) -> None:
+    _set_forward(module.FurthestPointSampling, points.furthest_point_sample)
+
+
+PATCHES: dict[str, Callable[[ModuleType], None]] = {
+    "mmcv.ops.diff_iou_rotated": _differentiable_iou,
+    "mmcv.ops.furthest_point_sample": _sampling,
+    "mmcv.ops.knn": lambda module: _set_forward(module.KNN, points.knn),
+    "mmcv.ops.multi_scale_deform_attn": _attention,
+    "mmcv.ops.points_in_boxes": _boxes,
+    "mmcv.ops.sparse_conv": _sparse_convolution,
+}

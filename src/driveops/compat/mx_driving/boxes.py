@@ -1,0 +1,132 @@
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+import driveops
+from driveops.compat.shared import boxes as conventions
+from driveops.compat.shared import points as pointnet
+from driveops.compat.shared.names import deprecated, function_class
+from driveops.core import checks
+from driveops.ops.boxes.margin import overlap_with_margin
+from driveops.ops.boxes.table import by_falling_score, check_boxes
+
+_MARGIN = 1e-5
+
+
+def boxes_overlap_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
+    """Five columns are two corners, in either order, and a clockwise angle."""
+    if boxes_a.shape[-1] != 5:
+        return driveops.box_overlap_bev(boxes_a.detach(), boxes_b.detach())
+    check_boxes("boxes_b", boxes_b, (5,), (2,), "M")
+    a, b = (conventions.turned_back(conventions.from_corners(each)) for each in (boxes_a, boxes_b))
+    return overlap_with_margin(a, b, _MARGIN)
+
+
+def boxes_iou_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
+    check_boxes("boxes_a", boxes_a, (7,), (2,), "N")
+    return driveops.box_iou_bev(boxes_a.detach(), boxes_b.detach())
+
+
+def box_iou_rotated(
+    boxes_a: Tensor, boxes_b: Tensor, mode: str = "iou", aligned: bool = False, clockwise: bool = True
+) -> Tensor:
+    """What mx_driving calls clockwise is so in an image, where y points down."""
+    checks.one_of("mode", mode, ("iou", "iof"))
+    a, b = (each.detach() if clockwise else conventions.turned_back(each.detach()) for each in (boxes_a, boxes_b))
+    return conventions.ratio(a, b, mode == "iou", aligned)
+
+
+def npu_rotated_iou(
+    boxes: Tensor,
+    query_boxes: Tensor,
+    trans: bool = False,
+    mode: int = 0,
+    is_cross: bool = True,
+    v_threshold: float = 0.0,
+    e_threshold: float = 0.0,
+) -> Tensor:
+    return _by_sample(
+        lambda a, b: conventions.ratio(a, b, mode == 0, not is_cross), boxes, query_boxes, trans, is_cross
+    )
+
+
+def npu_rotated_overlaps(self: Tensor, query_boxes: Tensor, trans: bool = False) -> Tensor:
+    return _by_sample(driveops.box_overlap_bev, self, query_boxes, trans, is_cross=True)
+
+
+def _by_sample(measure: Any, boxes: Tensor, query_boxes: Tensor, trans: bool, is_cross: bool) -> Tensor:
+    """For batches of boxes with angles in degrees."""
+    check_boxes("boxes", boxes, (5,), (3,), "B, N")
+    checks.shape("query_boxes", query_boxes, (len(boxes), *query_boxes.shape[1:2], 5), "(B, M, 5)")
+    scale = torch.tensor([1, 1, 1, 1, math.pi / 180], device=boxes.device)
+    a, b = (each.detach().float() * scale for each in (boxes, query_boxes))
+    output = boxes.new_empty((*boxes.shape[:2], *query_boxes.shape[1 : 1 + is_cross]))
+    for into, *pair in zip(output, *(map(conventions.from_corners, (a, b)) if trans else (a, b)), strict=True):
+        into.copy_(measure(*pair))
+    return output
+
+
+class DiffIouRotated(nn.Module):
+    def forward(self, box1: Tensor, box2: Tensor) -> Tensor:
+        return driveops.box_iou_bev(box1, box2, aligned=True)
+
+
+def nms3d(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    check_boxes("boxes", boxes, (7,), (2,), "N")
+    checks.shape("scores", scores, (len(boxes),), "(N,)")
+    order = by_falling_score(scores)
+    return order[conventions.nms_with_margin(boxes[order], iou_threshold)]
+
+
+def nms3d_normal(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
+    """An IoU that equals the threshold suppresses too."""
+    check_boxes("boxes", boxes, (7,), (2,), "N")
+    return conventions.nms(boxes, scores, math.nextafter(iou_threshold, -math.inf), rotated=False)
+
+
+def points_in_box(boxes: Tensor, pts: Tensor) -> Tensor:
+    """Here z is a box's centre."""
+    return driveops.points_in_boxes(pts, boxes).int()
+
+
+def points_in_boxes_all(boxes: Tensor, pts: Tensor) -> Tensor:
+    return driveops.points_in_boxes_mask(pts, conventions.centred(boxes)).int()
+
+
+def npu_points_in_box(boxes: Tensor, pt: Tensor) -> Tensor:
+    return deprecated("npu_points_in_box", points_in_box)(boxes, pt)
+
+
+def roiaware_pool3d(
+    rois: Tensor, pts: Tensor, pts_feature: Tensor, out_size: Any, max_pts_per_voxel: int, mode: int
+) -> Tensor:
+    checks.one_of("mode", str(mode), ("0", "1"))
+    most = checks.integer("max_pts_per_voxel", max_pts_per_voxel, 1) - 1
+    return driveops.roi_aware_pool3d(
+        pts, pts_feature, conventions.centred(rois), out_size, "mean" if mode else "max", most
+    )
+
+
+def roipoint_pool3d(
+    num_sampled_points: int, points: Tensor, point_features: Tensor, boxes3d: Tensor
+) -> tuple[Tensor, Tensor]:
+    return pointnet.roipoint_pool3d(points, point_features, boxes3d, num_sampled_points)
+
+
+class RoIPointPool3d(nn.Module):
+    def __init__(self, num_sampled_points: int = 512) -> None:
+        super().__init__()
+        self.num_sampled_points = num_sampled_points
+
+    def forward(self, points: Tensor, point_features: Tensor, boxes3d: Tensor) -> tuple[Tensor, Tensor]:
+        return roipoint_pool3d(self.num_sampled_points, points, point_features, boxes3d)
+
+
+diff_iou_rotated_2d = DiffIouRotated()
+npu_nms3d = nms3d
+npu_nms3d_normal = nms3d_normal
+npu_boxes_overlap_bev = deprecated("npu_boxes_overlap_bev", boxes_overlap_bev)
+npu_points_in_box_all = deprecated("npu_points_in_box_all", points_in_boxes_all)
+RoIAwarePool3dFunction = function_class("RoIAwarePool3dFunction", roiaware_pool3d)

@@ -1,0 +1,183 @@
+"""spconv 1's containers and layers, as mx_driving has them."""
+
+import copy
+import math
+from collections import OrderedDict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+import driveops
+from driveops.compat.shared import sparse
+from driveops.core import checks
+
+
+def scatter_nd(indices: Tensor, updates: Tensor, shape: Any) -> Tensor:
+    return updates.new_zeros(tuple(shape)).index_put(tuple(indices.long().unbind(-1)), updates)
+
+
+class SparseConvTensor:
+    def __init__(
+        self, features: Tensor, indices: Tensor, spatial_shape: Any, batch_size: int, grid: Any = None
+    ) -> None:
+        self.features, self.indices = features, indices.int()
+        self.spatial_shape, self.batch_size, self.grid = spatial_shape, batch_size, grid
+        self.indice_dict: dict[Any, Any] = {}
+
+    @property
+    def spatial_size(self) -> int:
+        return math.prod(map(int, self.spatial_shape))
+
+    @property
+    def sparity(self) -> float:
+        return len(self.indices) / max(1, self.spatial_size * int(self.batch_size))
+
+    def find_indice_pair(self, key: Any) -> Any:
+        return self.indice_dict.get(key)
+
+    def replace_feature(self, features: Tensor) -> "SparseConvTensor":
+        other = copy.copy(self)
+        other.features = features
+        return other
+
+    def dense(self, channels_first: bool = True) -> Tensor:
+        grid = driveops.SparseTensor(
+            self.features, self.indices, [*map(int, self.spatial_shape)], int(self.batch_size)
+        ).dense()
+        return (grid if channels_first else grid.movedim(1, -1)).contiguous()
+
+
+class SparseModule(nn.Module):
+    """Marks a module that takes the whole sparse tensor."""
+
+
+class ToDense(SparseModule):
+    def forward(self, x: SparseConvTensor) -> Tensor:
+        return x.dense()
+
+
+class RemoveGrid(SparseModule):
+    def forward(self, x: SparseConvTensor) -> SparseConvTensor:
+        x.grid = None
+        return x
+
+
+class SparseSequential(nn.Sequential, SparseModule):
+    def __init__(self, *modules: Any, **named: nn.Module) -> None:
+        super().__init__(*modules)
+        self.sparity_dict: dict[str, float] = {}
+        for name, module in named.items():
+            self.add(module, name)
+
+    def add(self, module: nn.Module, name: str | None = None) -> None:
+        name = str(len(self)) if name is None else name
+        if name in self._modules:
+            raise ValueError(f"name must be new, got {name!r}")
+        self.add_module(name, module)
+
+    def forward(self, input: Any) -> Any:
+        for name, module in zip(self._modules, self, strict=True):
+            if isinstance(module, SparseModule):
+                self.sparity_dict[name] = input.sparity
+                input = module(input)
+            elif not isinstance(input, SparseConvTensor):
+                input = module(input)
+            elif len(input.indices):
+                input.features = module(input.features)
+        return input
+
+    @torch.no_grad()
+    def fused(self) -> "SparseSequential":
+        """With each batch norm that follows a convolution merged into a copy of it."""
+        merged: list[Any] = []
+        for module in self:
+            if not (merged and isinstance(merged[-1], SparseConvolution) and isinstance(module, nn.BatchNorm1d)):
+                merged.append(module)
+                continue
+            norm: Any = module
+            layer = merged[-1] = copy.deepcopy(merged[-1])
+            gain, shift = (norm.weight, norm.bias) if norm.affine else (1, 0)
+            gain = gain / (norm.running_var + norm.eps).sqrt()
+            layer.weight.mul_(gain)
+            layer.bias = nn.Parameter(((0 if layer.bias is None else layer.bias) - norm.running_mean) * gain + shift)
+        return SparseSequential(OrderedDict((str(place), module) for place, module in enumerate(merged)))
+
+
+class SparseConvolution(SparseModule):
+    def __init__(
+        self,
+        ndim: int,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any = 3,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        bias: bool = True,
+        subm: bool = False,
+        output_padding: Any = 0,
+        transposed: bool = False,
+        inverse: bool = False,
+        indice_key: Any = None,
+        fused_bn: bool = False,
+        mode: str | None = "mmcv",
+    ) -> None:
+        super().__init__()
+        if (ndim, groups, transposed) != (3, 1, False):
+            raise NotImplementedError(
+                "driveops supplies mx_driving.SparseConvolution only in 3-D, ungrouped and not transposed"
+            )
+        window = sparse.window_of(kernel_size, stride, padding, dilation, subm=False)
+        self.kernel_size, self.stride, self.padding, self.dilation = map(list, window)
+        self.output_padding = list(checks.integers("output_padding", output_padding, 3, 0))
+        self.ndim, self.in_channels, self.out_channels, self.groups = ndim, in_channels, out_channels, groups
+        self.subm, self.transposed, self.inverse, self.fused_bn = subm, transposed, inverse, fused_bn
+        self.indice_key, self.mode = indice_key, mode
+        self.weight = nn.Parameter(torch.empty(*self.kernel_size, in_channels, out_channels))
+        self.bias = nn.Parameter(torch.empty(out_channels)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """mmcv takes the fan-in from the wrong axes of this layout, and models are tuned to that."""
+        fan_in = math.prod(self.weight.shape[:-1])
+        bound = (math.prod(self.weight.shape[1:]) if self.mode == "mmcv" else fan_in) ** -0.5
+        nn.init.uniform_(self.weight, -bound, bound)
+        if self.bias is not None:
+            nn.init.uniform_(self.bias, -(fan_in**-0.5), fan_in**-0.5)
+
+    def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+        return sparse.convolve(self, input)
+
+
+class _Layer(SparseConvolution):
+    _KIND: tuple[str, ...] = ()
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        bias: bool = True,
+        indice_key: Any = None,
+        mode: str | None = "mmcv",
+    ) -> None:
+        kind: dict[str, Any] = {**dict.fromkeys(self._KIND, True), "indice_key": indice_key, "mode": mode}
+        super().__init__(3, in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias, **kind)
+
+
+class SparseConv3d(_Layer):
+    pass
+
+
+class SubMConv3d(_Layer):
+    _KIND = ("subm",)
+
+
+class SparseInverseConv3d(_Layer):
+    _KIND = ("inverse",)

@@ -1,0 +1,1 @@
+"""Conventions that several of the libraries have in common."""

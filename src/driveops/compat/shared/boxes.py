@@ -1,0 +1,68 @@
+import torch
+from torch import Tensor
+
+import driveops
+from driveops.ops.boxes.margin import overlap_with_margin
+
+FOOTPRINT = [0, 1, 3, 4, 6]
+NMS3D_MARGIN = 1e-2
+_RANKS_AT_A_TIME = 128
+
+
+def centred(boxes: Tensor) -> Tensor:
+    """From boxes whose z is their bottom, and whose sides do not hold the points on them."""
+    boxes = with_open_sides(boxes)
+    boxes[..., 2] += boxes[..., 5] / 2
+    return boxes
+
+
+def with_open_sides(boxes: Tensor) -> Tensor:
+    boxes = boxes.detach().to(torch.promote_types(boxes.dtype, torch.float32), copy=True)
+    boxes[..., 3:5] = boxes[..., 3:5].nextafter(boxes.new_zeros(()))
+    return boxes
+
+
+def from_corners(boxes: Tensor) -> Tensor:
+    """(x1, y1, x2, y2, angle) to (x, y, dx, dy, angle). The sizes keep their sign."""
+    low, high = boxes[..., :2], boxes[..., 2:4]
+    return torch.cat(((low + high) / 2, high - low, boxes[..., 4:]), dim=-1)
+
+
+def turned_back(boxes: Tensor) -> Tensor:
+    return torch.cat((boxes[..., :-1], -boxes[..., -1:]), dim=-1)
+
+
+def ratio(a: Tensor, b: Tensor, of_union: bool, aligned: bool) -> Tensor:
+    """The shared area of five-column boxes over that of their union, or else over that of the first."""
+    if of_union:
+        return driveops.box_iou_bev(a, b.to(a.dtype), aligned=aligned)
+    shared = (
+        driveops.box_overlap_bev(a.float(), b.float(), aligned=aligned)
+        if a.itemsize == 2
+        else driveops.box_overlap_bev(a, b.to(a.dtype), aligned=aligned)
+    )
+    area = a[..., 2].to(shared.dtype) * a[..., 3]
+    return torch.where(shared > 0, shared / (area if aligned else area[:, None]), 0).to(a.dtype)
+
+
+def nms_with_margin(boxes: Tensor, threshold: float) -> Tensor:
+    """The kept rows of seven-column boxes that are already sorted by score."""
+    boxes = boxes[:, FOOTPRINT].float()
+    areas, alive, kept = boxes[:, 2] * boxes[:, 3], torch.arange(len(boxes), device=boxes.device), []
+    while len(alive):
+        leaders = alive[:_RANKS_AT_A_TIME]
+        shared = overlap_with_margin(boxes[leaders], boxes[alive], NMS3D_MARGIN)
+        beats = (shared / (areas[leaders, None] + areas[alive] - shared).clamp(min=1e-8) > threshold).cpu()
+        beaten = torch.zeros_like(beats[0])
+        for place, leader in enumerate(leaders.tolist()):
+            if not beaten[place]:
+                kept.append(leader)
+                beaten |= beats[place]
+        alive = alive[len(leaders) :][~beaten[len(leaders) :].to(alive.device)]
+    return alive.new_tensor(kept)
+
+
+def nms(boxes: Tensor, scores: Tensor, threshold: float, rotated: bool = True) -> Tensor:
+    """For any threshold: every IoU is above a negative one."""
+    kept = driveops.nms_bev(boxes, scores, min(max(float(threshold), 0.0), 1.0), rotated=rotated)
+    return kept[:1] if threshold < 0 else kept

@@ -1,0 +1,39 @@
+"""Stand-ins for kinds of object that other libraries export."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from torch import Tensor
+
+from driveops.core.operator import OPERATORS
+
+
+def missing(library: str, name: str) -> type:
+    """A class, so that it can be imported in the place of a function, a module class or an autograd function."""
+
+    def refuse(*_: Any, **__: Any) -> NoReturn:
+        raise NotImplementedError(f"driveops does not supply {library}.{name}")
+
+    return type(name, (), {"__new__": refuse, "apply": staticmethod(refuse), "is_missing": True})
+
+
+def function_class(name: str, function: Callable[..., Any]) -> type:
+    """What callers use of a `torch.autograd.Function`."""
+    return type(name, (), {"apply": staticmethod(function)})
+
+
+def gradients(operator: str, grad: Tensor, *arguments: Any, needed: list[bool]) -> list[Tensor]:
+    """For an extension's backward function, which has no graph to follow."""
+    found: list[Tensor] = OPERATORS[f"{operator}_backward"].call(grad.detach(), *arguments, needed)
+    return found
+
+
+def deprecated(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def warning(*arguments: Any, **named: Any) -> Any:
+        warnings.warn(f"{name} is deprecated; use {function.__name__}", DeprecationWarning, stacklevel=2)
+        return function(*arguments, **named)
+
+    return warning

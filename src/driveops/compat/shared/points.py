@@ -1,0 +1,69 @@
+"""Point operators with PointNet++'s conventions: channels first, int32 indices, and 0 for none."""
+
+import torch
+from torch import Tensor
+
+import driveops
+from driveops.compat.shared.boxes import with_open_sides
+from driveops.core import checks
+from driveops.ops.roi.op import FIRST_POINTS
+
+_FURTHEST_NEIGHBOUR = 1e5
+
+
+def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:
+    return driveops.furthest_point_sample(points_xyz, num_points).clamp(min=0).int()
+
+
+def furthest_point_sample_with_dist(points_dist: Tensor, num_points: int) -> Tensor:
+    return driveops.furthest_sample_by_distance(points_dist, num_points).clamp(min=0).int()
+
+
+def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool = False) -> Tensor:
+    clouds = [each.mT if transposed else each for each in (xyz, xyz if center_xyz is None else center_xyz)]
+    points, queries = (each.float() if each.itemsize == 2 else each for each in clouds)
+    distances, index = driveops.knn(points, queries, k)
+    return index.where(distances < _FURTHEST_NEIGHBOUR, 0).int().mT.contiguous()
+
+
+def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
+    distances, index = driveops.knn(source, target, 3)
+    return distances, index.clamp(min=0).int()
+
+
+def group_points(features: Tensor, indices: Tensor) -> Tensor:
+    """(B, C, N) at (B, …) to (B, C, …)."""
+    return _fresh(driveops.gather_points(features.mT, indices).movedim(-1, 1))
+
+
+def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
+    return _fresh(driveops.interpolate_points(features.mT, indices, weight.detach()).mT)
+
+
+def assign_score_withk(
+    scores: Tensor, point_features: Tensor, center_features: Tensor, knn_idx: Tensor, aggregate: str = "sum"
+) -> Tensor:
+    checks.one_of("aggregate", aggregate, ("sum",))
+    points, matrices = point_features.shape[1:3]
+    exists = (knn_idx >= 0) & (knn_idx < points)
+    exists, matrix = (exists & exists[..., :1])[..., None], torch.arange(matrices, device=scores.device)
+    own, centre = (
+        driveops.interpolate_points(
+            features.flatten(1, 2), torch.where(exists, index[..., None] * matrices + matrix, -1), scores
+        )
+        for features, index in ((point_features, knn_idx), (center_features, knn_idx[..., :1]))
+    )
+    return _fresh((own - centre).movedim(-1, 1))
+
+
+@torch.no_grad()
+def roipoint_pool3d(
+    points: Tensor, point_features: Tensor, boxes3d: Tensor, num_sampled_points: int = 512
+) -> tuple[Tensor, Tensor]:
+    index, counts = FIRST_POINTS.call(points, with_open_sides(boxes3d), num_sampled_points, True)
+    return driveops.gather_points(torch.cat((points, point_features), dim=-1), index), (counts == 0).int()
+
+
+def _fresh(tensor: Tensor) -> Tensor:
+    """Callers overwrite these."""
+    return tensor.clone(memory_format=torch.contiguous_format)

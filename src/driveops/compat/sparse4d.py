@@ -1,0 +1,31 @@
+"""Sparse4D's compiled extension, in whichever package its repository's Python looks for it."""
+
+from collections.abc import Callable
+from types import ModuleType
+
+from torch import Tensor
+
+import driveops
+from driveops.compat.shared.names import gradients
+
+PATCHES: dict[str, Callable[[ModuleType], None]] = {}
+
+
+def owns(name: str) -> bool:
+    return name.rpartition(".")[2] == "deformable_aggregation_ext"
+
+
+def supplier(name: str) -> Callable[[ModuleType], None] | None:
+    functions = {"deformable_aggregation_forward": _forward, "deformable_aggregation_backward": _backward}
+    return (lambda module: vars(module).update(functions)) if owns(name) else None
+
+
+def _forward(*arguments: Tensor) -> Tensor:
+    return driveops.deformable_aggregation(*arguments)
+
+
+def _backward(*arguments: Tensor) -> None:
+    """Takes the forward pass's five arguments, the incoming gradient, and three gradients to add to."""
+    found = gradients("deformable_aggregation", arguments[5], *arguments[:5], needed=[True] * 3)
+    for total, gradient in zip(arguments[6:], found, strict=True):
+        total.add_(gradient)

@@ -1,0 +1,25 @@
+import itertools
+
+from torch import Tensor
+
+from driveops.core.tensors import compute_dtype
+from driveops.ops.feature_maps.onnx import sample_map
+
+
+def deformable_aggregation(
+    features: Tensor, spatial_shapes: Tensor, level_starts: Tensor, locations: Tensor, weights: Tensor
+) -> Tensor:
+    dtype, (batch, anchors, _, cameras, levels, groups) = compute_dtype(features.dtype), weights.shape
+    planes, locations, weights = features.to(dtype).mT, locations.to(dtype), weights.to(dtype).movedim(5, 1)
+    u, v = locations.unbind(-1)
+    visible = (u > 0) & (u < 1) & (v > 0) & (v < 1)
+    total = planes.new_zeros((batch, groups, features.shape[2] // groups, anchors))
+    for camera, level in itertools.product(range(cameras), range(levels)):
+        map, views = (
+            (spatial_shapes[camera, level], level_starts[camera, level]),
+            (locations[:, :, :, camera], visible[..., camera]),
+        )
+        samples, live = sample_map(planes, *map, *views)
+        factors = weights[..., camera, level].where(live[:, None], 0.0)
+        total = total + (samples.unflatten(1, (groups, -1)) * factors[:, :, None]).sum(dim=4)
+    return total.flatten(1, 2).mT

@@ -1,0 +1,3 @@
+from driveops.ops.points.reference import number_points
+
+__all__ = ["number_points"]

@@ -1,0 +1,3 @@
+from driveops.ops.pooling.reference import max_pool2d
+
+__all__ = ["max_pool2d"]

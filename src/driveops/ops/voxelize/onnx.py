@@ -1,0 +1,3 @@
+from driveops.ops.voxelize.reference import dynamic_voxelize
+
+__all__ = ["dynamic_voxelize"]

@@ -1,0 +1,5 @@
+"""These tests need mmcv-lite and mmdetection3d, so only `make test-compat` collects them."""
+
+import driveops
+
+driveops.compat.install("mmcv")

@@ -1,0 +1,192 @@
+"""Each adapter's conventions, against values worked by hand or against plain torch."""
+
+import math
+
+import pytest
+import torch
+import torchvision
+from torch import nn, tensor
+from torch.nn import functional
+
+from driveops.bench import stock
+from tests.ops.attention.records import attention
+from tests.support import assert_close, assert_equal
+
+
+@pytest.mark.parametrize("size", [2, 5, 7, 9])
+def test_the_offset_decides_the_size_of_a_convolution(mx, size):
+    """By the formula the output would be 5×5."""
+    x, weight, bias = torch.randn(1, 4, 7, 7), torch.randn(2, 2, 5, 5), torch.randn(2)
+    offset, mask = torch.randn(1, 50, size, size), torch.rand(1, 25, size, size)
+    wide = [functional.pad(each, (0, 9 - size, 0, 9 - size)) for each in (offset, mask)]
+    expected = torchvision.ops.deform_conv2d(functional.pad(x, (1, 5, 1, 5)), wide[0], weight, bias, mask=wide[1])
+    assert_close(mx.modulated_deform_conv2d(x, offset, mask, weight, bias, 1, 1, 1, 2), expected[..., :size, :size])
+
+
+def test_attention_uses_the_levels_of_the_table(mx):
+    value, shapes, starts, locations, weights = attention().values()
+    expected = stock.deformable_attention(value, shapes[:1], starts[:1], locations, weights)
+    assert_close(mx.MultiScaleDeformableAttnFunction.apply(value, shapes[:1], starts[:1], locations, weights), expected)
+    with pytest.deprecated_call():
+        assert_close(
+            mx.npu_multi_scale_deformable_attn_function(value, shapes[:1], starts[:1], locations, weights), expected
+        )
+
+
+def test_kernel_attention_reads_the_nearest_border(mx):
+    locations, weights = tensor([[1.9, 0.0], [-4, 7]]).view(1, 1, 1, 1, 2, 2), tensor([1.0, 10]).view(1, 1, 1, 1, 2)
+    assert (
+        mx.geometric_kernel_attention(
+            torch.arange(6.0).view(1, 6, 1, 1), tensor([[2, 3]]), tensor([0]), locations, weights
+        ).item()
+        == 31
+    )
+
+
+def test_bev_pooling(mx):
+    feat, table = tensor([[1.0], [2], [4]]), tensor([[0, 2, 0, 1], [1, 0, 0, 0], [0, 2, 0, 1]]).int()
+    expected = [0, 0, 0, 2, 0, 0, 0, 0, 5, 0, 0, 0]
+    assert mx.bev_pool(feat, table, 2, 1, tensor(2), 3).flatten().tolist() == expected
+    assert mx.bev_pool_v3(None, feat, None, None, table, [2, 1, 2, 3, 1]).flatten().tolist() == expected
+    assert mx.BEVPool.apply(feat, table, 2, 1, 2, 3).shape == (2, 1, 2, 3, 1)
+
+    depth, shape = tensor([10.0, 100], requires_grad=True), (1, 1, 1, 3, 1)
+    ranks = tensor([[1, 0, 0, 5], [0, 1, 2, 0], [2, 0, 1, 1]]).int()
+    assert mx.bev_pool_v3(depth, feat, *ranks, shape).flatten().tolist() == [20, 40, 100]
+    by_interval = mx.bev_pool_v2(depth, feat, *ranks, shape, tensor([0, 2]), tensor([2, 1]))
+    assert by_interval.flatten().tolist() == [0, 40, 120]
+    assert torch.autograd.grad(by_interval.sum(), depth)[0].tolist() == [6, 1]
+
+    xyz = tensor([[[2, 0, 1], [2, 0, 0], [0, 1, 2]]])
+    assert mx.npu_voxel_pooling_train(xyz, feat[None], tensor([3, 2, 2])).tolist() == [[[[0, 0, 3], [0, 0, 0]]]]
+
+
+def test_voxels(mx):
+    points, grid = tensor([[0.5, 1.5, 2.5], [2.2, 0, 0]]), ([1, 1, 1], [0, 0, 0, 2.5, 3, 3])
+    assert mx.voxelization(points, *grid).tolist() == [[2, 1, 0], [-1, -1, -1]]
+    count, _, cells, _ = mx.Voxelization(*grid, 2, (1, 5), layout="ZYX").eval()(points)
+    assert (count, cells.tolist()) == (2, [[2, 1, 0], [0, 0, 2]])
+    assert [each.tolist() for each in mx.dynamic_scatter(-points[:, :1], tensor([[1, 0], [1, 0]]))] == [
+        [[-0.5]],
+        [[1, 0]],
+    ]
+    count, *lists = mx.unique_voxel(tensor([7, -1, 3, 7]).int().view(torch.float32))
+    assert (count, [each.tolist() for each in lists]) == (2, [[3, 7], [1, 2], [1, 2, 0, 3], [2, 0]])
+
+
+def test_sparse_layers(mx):
+    x = mx.SparseConvTensor(
+        torch.randn(40, 3),
+        functional.pad(torch.ones(5, 6, 7).nonzero()[torch.randperm(210)[:40]], (1, 0)),
+        [5, 6, 7],
+        1,
+    )
+    wide, narrow = (mx.SubMConv3d(3, 3, size, indice_key="same") for size in (5, 3))
+    for layer, padding in ((wide, 2), (narrow, 1)):
+        dense = functional.conv3d(x.dense(), layer.weight.permute(4, 3, 0, 1, 2), layer.bias, padding=padding)
+        assert_close(layer(x).dense(), dense * (x.dense() != 0))
+
+    net = mx.SparseSequential(
+        mx.SparseConv3d(3, 4, 3, 2, indice_key="down"),
+        nn.BatchNorm1d(4),
+        up=mx.SparseInverseConv3d(4, 2, 3, indice_key="down"),
+    )
+    net(x).features.square().sum().backward()
+    assert all(parameter.grad is not None for parameter in net.parameters())
+    output = net.eval()(x)
+    assert_equal(output.indices, x.indices)
+    assert (len(net.fused()), list(net.sparity_dict)) == (2, ["0", "up"])
+    assert_close(net.fused()(x).features, output.features)
+    with pytest.raises(ValueError, match="indice_key must name an earlier layer"):
+        mx.SparseInverseConv3d(3, 2, 3, indice_key="other")(x)
+
+
+def test_points(mx):
+    xyz = tensor([[[0.0, 0, 0], [3, 4, 0]]])
+    assert mx.knn(3, xyz.mT, None, True).tolist() == [[[0, 1], [1, 0], [0, 0]]]
+    assert [each.tolist() for each in mx.three_nn(xyz[:, 1:], xyz)] == [[[[0, 5, math.inf]]], [[[1, 0, 0]]]]
+    assert_equal(mx.furthest_point_sampling(xyz, 3), tensor([[0, 1, 0]]).int())
+    assert mx.group_points(xyz.mT, tensor([[[1, 0]]])).tolist() == [[[[3, 0]], [[4, 0]], [[0, 0]]]]
+    assert mx.three_interpolate(xyz.mT, tensor([[[1, 1, 0]]]), tensor([[[1.0, 2, 5]]])).tolist() == [[[9], [12], [0]]]
+    for columns in (2, 6):
+        x, starts = functional.pad(tensor([[0.0], [1], [0], [1], [3]]), (columns - 1, 0)), tensor([0, 2, 2, 5])
+        assert mx.radius(x, x, starts, starts, 2, 9).tolist() == [
+            [0, 0, 1, 1, 2, 2, 3, 3, 4],
+            [0, 1, 0, 1, 2, 3, 2, 3, 4],
+        ]
+
+
+def test_assigned_scores(mx):
+    scores, own, centres, index = torch.randn(1, 2, 3, 4), *torch.randn(2, 1, 5, 4, 6), tensor([[[1, 4, 0], [2, 9, 3]]])
+    differences = own[0][index.clamp(max=4)] - centres[0][index[..., :1]]
+    expected = torch.einsum("bpkm,bpkmo->bopk", scores * (index < 5)[..., None], differences)
+    assert_close(mx.assign_score_withk(scores, own, centres, index), expected)
+
+
+def test_box_formats(mx):
+    """A square of side 2, and a long thin box that reaches it only when turned counter-clockwise."""
+    square, bar = tensor([[3.0, 3, 2, 2, 0]]), tensor([[0, 0, 20, 0.01, math.pi / 4]])
+    assert mx.box_iou_rotated(bar, square, "iof").item() == pytest.approx(math.sqrt(8) / 20, abs=1e-3)
+    assert mx.box_iou_rotated(bar, square, clockwise=False).item() == 0
+    in_degrees = tensor([[[-10, -0.005, 10, 0.005, 45]]]), tensor([[[2.0, 2, 4, 4, 0]]])
+    assert mx.npu_rotated_overlaps(*in_degrees, True).item() == pytest.approx(math.sqrt(8) / 100, abs=1e-4)
+    assert mx.npu_rotated_iou(square[None], square[None], is_cross=False).tolist() == [[1]]
+    clockwise = tensor([[-10, -0.005, 10, 0.005, -math.pi / 4]])
+    assert mx.boxes_overlap_bev(clockwise, in_degrees[1][0]).item() == pytest.approx(math.sqrt(8) / 100, abs=1e-4)
+    # With its corners swapped, a box holds no corner of another.
+    assert mx.boxes_overlap_bev(tensor([[0.0, 0, 9, 9, 0], [9, 0, 0, 9, 0]]), in_degrees[1][0]).tolist() == [[4], [0]]
+    assert mx.diff_iou_rotated_2d(square[None], square[None]).tolist() == [[1]]
+
+
+def test_nms(mx):
+    """These boxes are 5 mm apart, within the margin: their IoU counts as 0.0005 / 0.0195."""
+    boxes, scores = tensor([[0, 0, 0, 0.1, 0.1, 1, 0], [0.105, 0, 0, 0.1, 0.1, 1, 0]]), tensor([1.0, 2])
+    assert [mx.nms3d(boxes, scores, threshold).tolist() for threshold in (0.025, 0.026)] == [[1], [1, 0]]
+    assert [mx.nms3d_normal(boxes, scores, threshold).tolist() for threshold in (0, 0.01)] == [[1], [1, 0]]
+
+
+def test_points_in_boxes(mx):
+    box, points = tensor([[[0.0, 0, 0, 2, 2, 2, 0]]]), tensor([[[0.0, 0, -1], [0, 0, 2], [1, 0, 1], [0.5, 0, 0]]])
+    assert mx.points_in_box(box, points).tolist() == [[0, -1, 0, 0]]
+    assert mx.points_in_boxes_all(box, points).flatten().tolist() == [0, 1, 0, 1]
+    features = tensor([[[1.0], [2], [3], [4]]])
+    assert [mx.roiaware_pool3d(box[0], points[0], features[0], 1, most, 1).item() for most in (2, 3)] == [2, 3]
+    box[..., 5] = 1e30
+    pooled, is_empty = mx.RoIPointPool3d(3)(points, features, box)
+    assert (pooled[..., 3].tolist(), is_empty.tolist()) == ([[[2, 4, 2]]], [[0]])
+
+
+@pytest.mark.parametrize(("index_shape", "dim"), [((4,), 0), ((4, 1, 1), 0), ((4, 5), 1), ((4, 5, 3), -1), ((4, 5), 0)])
+def test_scatter_along_any_axis(mx, index_shape, dim):
+    src, index = torch.randn(4, 5, 3), torch.randint(3, index_shape)
+    axis, spread = dim % index.dim(), index.view(*index_shape, *[1] * (3 - index.dim())).expand_as(src)
+    out = torch.randn([6 if each == axis else size for each, size in enumerate(src.shape)])
+    counts = torch.zeros_like(out).scatter_add(axis, spread, torch.ones_like(src)).clamp(min=1)
+    assert_close(mx.scatter_add(src, index, None, dim, 6), torch.zeros_like(out).scatter_add(axis, spread, src))
+    expected = out.scatter_add(axis, spread, src) / counts
+    assert mx.scatter_mean(src, index, out, dim) is out
+    assert_close(out, expected)
+
+
+def test_scatter_max(mx):
+    updates, index, out = tensor([-2.0, -2, 1], requires_grad=True), tensor([0, 0, 2]), tensor([-5.0, 7, 3])
+    assert [each.tolist() for each in mx.scatter_max(updates, index)] == [[-2, 0, 1], [0, 3, 2]]
+    for _ in range(2):
+        assert [each.tolist() for each in mx.scatter_max(updates, index, out)] == [[-2, 7, 3], [0, 3, 3]]
+
+
+def test_dense_operators(mx):
+    x, bias, matrices = torch.randn(2, 3, 4, 1), torch.randn(3), torch.randn(2, 1, 4, 4)
+    shifted = x + bias[:, None, None]
+    assert_close(mx.npu_fused_bias_leaky_relu(x, bias, -0.5, 2), torch.where(shifted > 0, 2 * shifted, -shifted))
+    assert_close(mx.npu_batch_matmul(matrices, x), matrices @ x)
+    src = 500 * torch.randn(4, 2)
+    assert_close(mx.graph_softmax(src, tensor([1e6, 3, 1e6, 3]))[::2], src[::2].softmax(dim=0))
+
+
+def test_focal_loss(mx):
+    logits, target, weight = 30 * torch.randn(4, 3), tensor([0, 2, 3, 1]), tensor([2.0, -1, 4])
+    each = torchvision.ops.sigmoid_focal_loss(logits, functional.one_hot(target)[:, :3].float(), 0.25, 2)
+    assert_close(
+        mx.sigmoid_focal_loss(logits, target, weight=weight), (each * tensor([[2.0], [4], [1], [-1]])).sum() / 4
+    )

@@ -1,0 +1,78 @@
+import onnxruntime
+import pytest
+import torch
+
+import driveops
+from tests.ops.aggregation.records import aggregation
+from tests.ops.attention.records import attention
+from tests.support import assert_close
+
+GRID = ((1, 1, 8), (-4, -4, -4, 4, 4, 4))
+
+
+class Model(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, tensors):
+        return self.function(*tensors)
+
+
+def sampling(make):
+    """The tables are constants of the model. One location is NaN."""
+    _, shapes, starts, *_ = make().values()
+
+    def inputs(batch):
+        maps, _, _, locations, weights = make(batch).values()
+        locations.view(-1)[0] = torch.nan
+        return maps, locations, weights
+
+    function = driveops.deformable_attention if make is attention else driveops.deformable_aggregation
+    return lambda maps, *rest: function(maps, shapes, starts, *rest), inputs, "GridSample"
+
+
+def images(*shapes):
+    return lambda batch: tuple(torch.randn(batch, *shape) for shape in shapes)
+
+
+WEIGHT = torch.randn(6, 2, 3, 3, generator=torch.Generator().manual_seed(0))
+
+
+def backbone(x, offset, mask):
+    y = driveops.deform_conv2d(driveops.max_pool2d(x), offset, WEIGHT, None, (1, 2), (0, 2, 1, 1), 1, mask)
+    return driveops.add_relu_(driveops.add_relu(y, y[:, :1]), -y / 2)
+
+
+def lift_and_splat(features, depth, intrinsics, poses):
+    cells, rows = driveops.frustum_cells(intrinsics, poses, torch.tensor([0.5, 1, 2]), 4, (2, 3), *GRID)
+    return driveops.bev_pool(features, driveops.bev_groups(cells, (8, 8, 1), features.shape[0], rows), depth)
+
+
+CASES = {
+    "backbone": (backbone, images((4, 9, 12), (36, 5, 3), (18, 5, 3)), "DeformConv"),
+    "voxels": (lambda points: driveops.dynamic_voxelize(3 * points.flatten(0, 1), *GRID), images((50, 4)), "Floor"),
+    "aggregation": sampling(aggregation),
+    "attention": sampling(attention),
+    "bev": (lift_and_splat, images((2, 2, 3, 5), (2, 3, 2, 3), (2, 3, 3), (2, 4, 4)), "ScatterElements"),
+}
+
+
+@pytest.mark.parametrize(("function", "make", "expected_operator"), CASES.values(), ids=CASES)
+def test_onnxruntime_agrees_at_another_batch(function, make, expected_operator):
+    shapes = (tuple({0: torch.export.Dim.DYNAMIC} for _ in make(2)),)
+    proto = torch.onnx.export(
+        Model(function).eval(), (make(2),), dynamic_shapes=shapes, dynamo=True, verbose=False
+    ).model_proto
+    assert {node.domain for node in proto.graph.node} == {""}
+    assert expected_operator in {node.op_type for node in proto.graph.node}
+    session = onnxruntime.InferenceSession(proto.SerializeToString(), providers=["CPUExecutionProvider"])
+    for inputs in (make(1), make(3)):
+        fed = {each.name: tensor.numpy() for each, tensor in zip(session.get_inputs(), inputs, strict=True)}
+        assert_close(torch.from_numpy(session.run(None, fed)[0]), function(*inputs))
+
+
+def test_an_operator_that_cannot_be_exported_says_so():
+    model = Model(lambda points: driveops.furthest_point_sample(points, 2)).eval()
+    with pytest.raises(Exception, match=r"ONNX.*driveops\.furthest_point_sample"):
+        torch.onnx.export(model, ((torch.ones(4, 3),),), dynamo=True, verbose=False)
