@@ -57,3 +57,12 @@ def test_a_model_trains_the_same_under(wrap):
         return output, *torch.autograd.grad(output.square().sum(), (x, *block.parameters()))
 
     assert_close(step(wrap(block)), step(block))
+
+
+def test_lazy_views_and_observers_still_go_through_the_dispatcher():
+    x = torch.tensor([1.0, -2.0])
+    assert driveops.add_relu(x._neg_view(), x._neg_view()).tolist() == [0, 4]
+    assert driveops.add_relu(torch._efficientzerotensor(2), x).tolist() == [1, 0]
+    with torch.autograd.profiler.profile() as profile:
+        driveops.add_relu(x, x)
+    assert "driveops::add_relu" in [event.name for event in profile.function_events]

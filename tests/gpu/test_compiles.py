@@ -42,3 +42,7 @@ def test_sizes_of_one_tf32_and_wide_offsets():
     kernels = compile_ahead("sm_90", "odd")
     assert all(each["matrix"] for each in kernels if each["operator"] == "deform_conv2d")
     assert {each["kernel"] for each in kernels} == every_kernel()
+
+
+def test_a_remembered_launch_is_the_one_that_triton_would_make():
+    assert run_python("-m", "tests.gpu.repeat_launches", cwd=ROOT, TRITON_INTERPRET=0) == "same\n"

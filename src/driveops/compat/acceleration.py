@@ -43,7 +43,7 @@ def _replacement(kind: type) -> tuple[str, Forward] | None:
     name = f"{owner.__module__}.{owner.__name__}"
     if name in _KNOWN:
         return _KNOWN[name]
-    if not name.startswith("transformers.models."):
+    if not name.startswith("transformers.models.") or not inspect.isfunction(owner.forward):
         return None
     if owner.__name__ == "MultiScaleDeformableAttention" and _parameters(owner.forward) == _parameters(_attend):
         return "deformable_attention", _attend

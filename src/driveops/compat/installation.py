@@ -95,7 +95,8 @@ class _Finder(importlib.abc.MetaPathFinder):
         return None
 
     def _find_real(self, name: str, path: Sequence[str] | None) -> Any:
-        specs = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
+        others = [finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec")]
+        specs = (finder.find_spec(name, path) for finder in others)
         return next((spec for spec in specs if spec is not None), None)
 
 

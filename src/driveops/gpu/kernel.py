@@ -43,8 +43,8 @@ class kernel:
                 key.append(argument)
                 values.append(argument)
         repeat = self._repeats.get(described := (device, *key))
-        if repeat is not None and device == torch._C._cuda_getDevice():
-            repeat.run(*values, *repeat.constants, stream=torch._C._cuda_getCurrentRawStream(device))
+        if repeat is not None and device == torch.cuda.current_device():
+            repeat.run(*values, *repeat.constants)
         elif repeat := self._launch_through_triton(plan, arguments, constants):
             if len(self._repeats) >= _MOST_REMEMBERED:
                 self._repeats.clear()
@@ -61,7 +61,7 @@ class kernel:
             options["maxnreg"] = 255  # Left to itself, ptxas spills in a product's loop to fit one more program in.
         with torch.cuda.device_of(tensors[0]):
             binary = self.start((plan.programs,), arguments, options)
-        if not (is_nvidia and tensors[0].is_cuda and binary):  # For ROCm, Triton also looks at the storages.
+        if binary is None or not is_nvidia:  # The interpreter has none, and for ROCm Triton also looks at the storages.
             return None
         names = self.compiled.arg_names[len(arguments) :]
         return _Repeat(binary[plan.programs, 1, 1], [options[name] for name in names])

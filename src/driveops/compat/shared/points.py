@@ -60,7 +60,8 @@ def assign_score_withk(
 def roipoint_pool3d(
     points: Tensor, point_features: Tensor, boxes3d: Tensor, num_sampled_points: int = 512
 ) -> tuple[Tensor, Tensor]:
-    index, counts = FIRST_POINTS.call(points, with_open_sides(boxes3d), num_sampled_points, True)
+    samples = checks.integer("num_sampled_points", num_sampled_points, 1)
+    index, counts = FIRST_POINTS.call(points, with_open_sides(boxes3d), samples, True)
     return driveops.gather_points(torch.cat((points, point_features), dim=-1), index), (counts == 0).int()
 
 
