@@ -23,6 +23,7 @@ from driveops.bench.timing import interleave
 from tests.compat.mmdet3d.detectors import batch, build
 
 compiled = importlib.util.module_from_spec(importlib.util.spec_from_file_location("_ext", sys.argv[1]))
+compiled.__spec__.loader.exec_module(compiled)
 
 
 def through(extension, call):

@@ -37,7 +37,7 @@ def deform_conv2d(
         i, j = divmod(tap, weight.shape[3])
         y, x = rows[:, None] + i * dilation + offset[:, 2 * tap], columns + j * dilation + offset[:, 2 * tap + 1]
         grid = torch.stack(((2 * x + 1) / width - 1, (2 * y + 1) / height - 1), dim=-1)
-        samples = functional.grid_sample(input, grid, align_corners=False) * mask[:, tap, None]
+        samples = _sample(input, grid) * mask[:, tap, None]
         output = output + functional.conv2d(samples, filters[..., None, None])
     return output
 
@@ -51,7 +51,7 @@ def deformable_attention(
     parts = []
     for level, ((height, width), start) in enumerate(zip(spatial_shapes.tolist(), level_starts.tolist(), strict=True)):
         maps = value[:, start : start + height * width].permute(0, 2, 3, 1).flatten(0, 1).unflatten(2, (height, width))
-        samples = functional.grid_sample(maps, grids[:, :, level], align_corners=False)
+        samples = _sample(maps, grids[:, :, level])
         parts.append((samples * factors[:, None, :, level]).sum(dim=3))
     return torch.stack(parts).sum(dim=0).unflatten(0, (batch, heads)).flatten(1, 2).transpose(1, 2)
 
@@ -65,8 +65,14 @@ def deformable_aggregation(
     pieces = features.view(batch * cameras, -1, features.shape[2]).split([h * w for h, w in sizes], dim=1)
     maps = [piece.transpose(1, 2).unflatten(2, size) for piece, size in zip(pieces, sizes, strict=True)]
     grid = (2 * locations - 1).permute(0, 3, 1, 2, 4).flatten(0, 1).to(features.dtype)
-    samples = torch.stack([functional.grid_sample(each, grid, align_corners=False) for each in maps], dim=1)
+    samples = torch.stack([_sample(each, grid) for each in maps], dim=1)
     samples = samples.view(batch, cameras, levels, groups, -1, anchors, points)
     visible = ((locations > 0) & (locations < 1)).all(dim=-1)
     factors = (weights * visible[..., None, None]).permute(0, 3, 4, 5, 1, 2).unsqueeze(4).to(features.dtype)
     return (samples * factors).sum(dim=(1, 2, 6)).flatten(1, 2).transpose(1, 2)
+
+
+def _sample(maps: Tensor, grid: Tensor) -> Tensor:
+    if maps.is_cpu and maps.itemsize == 2:  # On other strides, torch 2.14's half kernels read out of bounds.
+        maps, grid = maps.contiguous(), grid.contiguous()
+    return functional.grid_sample(maps, grid, align_corners=False)
