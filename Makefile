@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
+# pip compiles no bytecode here, which saves minutes, so Python must be free to keep what it compiles on import.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint test-cpu test-gpu test-compat test-bounds bench
 
 demo: .venv/has-package
