@@ -5,7 +5,7 @@ from typing import Any
 
 import typer
 
-from driveops.cli import bench, info, plan, warmup
+from driveops.cli import bench, info, plan, voxelize, warmup
 from driveops.cli.demo import command as demo
 
 # Typer does not export it, and takes it from Click or from its own copy of Click, depending on the version.
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in (demo.demo, bench.bench, info.info, plan.plan, warmup.warmup):
+for _command in (demo.demo, voxelize.voxelize, bench.bench, info.info, plan.plan, warmup.warmup):
     app.command()(_command)
 
 

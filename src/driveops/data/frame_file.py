@@ -11,7 +11,10 @@ from PIL import Image
 from torch import Tensor
 
 from driveops.data.frame import Camera, Frame
-from driveops.data.scan_file import read_scan
+from driveops.data.scans.fields import without_loss
+from driveops.data.scans.read import read_scan
+
+_MOST_PIXELS = 64_000_000
 
 
 def read_frame(path: str | os.PathLike[str], *, columns: int | None = None) -> Frame:
@@ -44,6 +47,8 @@ def _read_camera(camera: "_Entry") -> Camera:
     file = camera.file("image")
     try:
         with Image.open(file) as image:
+            if image.width * image.height > _MOST_PIXELS:
+                raise ValueError(f"{file}: expected at most {_MOST_PIXELS:,} pixels, got {image.size}; scale it down")
             pixels = np.array(image.convert("RGB"))
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise ValueError(f"{file}: cannot be read as an image: {error}") from None
@@ -56,7 +61,7 @@ class _Entry:
     def __init__(self, fields: Any, path: Path, place: str) -> None:
         if not isinstance(fields, dict):
             raise ValueError(f"{path}: {place.rstrip('.') or 'the file'} must be an object, got {fields!r:.60}")
-        self._fields, self._path, self._place = fields, path, place
+        self._fields, self._path, self._place = {key.lower(): value for key, value in fields.items()}, path, place
 
     def text(self, key: str) -> str:
         value = self._fields.get(key)
@@ -71,13 +76,14 @@ class _Entry:
         return file
 
     def numbers(self, key: str, shape: tuple[int, ...]) -> Tensor:
+        """A number may be written as a string."""
         try:
-            values = torch.tensor(self._fields[key], dtype=torch.float32)
-        except (KeyError, TypeError, ValueError, RuntimeError, OverflowError):
+            values = np.array(self._fields[key], dtype=np.float64)
+        except (KeyError, TypeError, ValueError, OverflowError):
             values = None
-        if values is None or values.shape != shape or not values.isfinite().all():
+        if values is None or values.shape != shape or not np.isfinite(values).all():
             raise self._wrong(key, "×".join(map(str, shape)) + " finite numbers")
-        return values
+        return torch.from_numpy(without_loss(values, slice(None)))
 
     def entries(self, key: str) -> list["_Entry"]:
         items = [] if self._fields.get(key) is None else self._fields[key]

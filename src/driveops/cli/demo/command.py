@@ -28,6 +28,8 @@ def demo(
 
     (path,) = output.choose_paths(path, "driveops-demo", (".png",), force)
     frame = None if source is None else read_frame(source, columns=columns)
+    if frame is not None:
+        inputs.check_is_local(frame)
     with console.progress(3 + _OPERATORS_USED) as begin:
         begin("preparing the frame")
         frame = frame or simulate_street()

@@ -12,6 +12,14 @@ IMAGE_SIZE = (256, 704)
 _FARTHEST_DRAWN = 60.0  # Metres
 
 
+def check_is_local(frame: Frame) -> None:
+    matrices = [each for camera in frame.cameras for each in (camera.intrinsics, camera.lidar_to_camera)]
+    if any(each.dtype is torch.float64 for each in (frame.points, frame.boxes, *matrices)):
+        raise ValueError(
+            "the frame is in map coordinates, and the demo looks round the origin; subtract the sensor's place"
+        )
+
+
 def network_cameras(frame: Frame) -> tuple[Camera, ...]:
     """The frame's cameras at the network's image size. A frame that has none gets six views of its scan."""
     cameras = frame.cameras or tuple(_view_of_scan(camera, frame.points[:, :3]) for camera in surround_rig())

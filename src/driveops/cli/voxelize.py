@@ -1,0 +1,152 @@
+import collections
+import enum
+import io
+import itertools
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import torch
+import typer
+from torch import Tensor
+
+import driveops
+from driveops.cli import console, output
+
+Triple = tuple[float, float, float]
+Range = tuple[float, float, float, float, float, float]
+
+
+class Preset(enum.StrEnum):
+    kitti_pillars = "kitti-pillars"
+    kitti_voxels = "kitti-voxels"
+    nuscenes_pillars = "nuscenes-pillars"
+    nuscenes_voxels = "nuscenes-voxels"
+
+
+# The voxel size, the range and the points a voxel of PointPillars, SECOND and CenterPoint.
+_PRESETS: dict[Preset, tuple[Triple, Range, int]] = {
+    Preset.kitti_pillars: ((0.16, 0.16, 4), (0, -39.68, -3, 69.12, 39.68, 1), 32),
+    Preset.kitti_voxels: ((0.05, 0.05, 0.1), (0, -40, -3, 70.4, 40, 1), 5),
+    Preset.nuscenes_pillars: ((0.2, 0.2, 8), (-51.2, -51.2, -5, 51.2, 51.2, 3), 20),
+    Preset.nuscenes_voxels: ((0.075, 0.075, 0.2), (-54, -54, -5, 54, 54, 3), 10),
+}
+
+
+def voxelize(
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT…", help="Scans, or folders to search for them.")],
+    preset: Annotated[Preset | None, typer.Option(help="A usual grid. The next options override its parts.")] = None,
+    voxel_size: Annotated[Triple | None, typer.Option("--size", metavar="X Y Z", help="Of a voxel.")] = None,
+    point_range: Annotated[
+        Range | None, typer.Option("--range", metavar="X Y Z X Y Z", help="Lower, then upper corner.")
+    ] = None,
+    hard: Annotated[bool, typer.Option("--hard", help="List each voxel's points, and not each point's cell.")] = False,
+    max_points: Annotated[int | None, typer.Option(min=1, help="Points a voxel, for --hard.")] = None,
+    max_voxels: Annotated[
+        int | None, typer.Option(min=1, help="Voxels a scan, for --hard. The default is all.")
+    ] = None,
+    columns: Annotated[int | None, typer.Option(min=3, help="Values per point in a .bin scan.")] = None,
+    folder: Annotated[Path, typer.Option("--output", "-o", help="The folder to write to.")] = Path(),
+    picture: Annotated[bool, typer.Option("--picture", help="Also draw each scan's voxels from above.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
+) -> None:
+    """Voxelize scans, each into an .npz file."""
+    from driveops.cli.voxel_picture import draw
+    from driveops.data import read_scan
+
+    if preset is not None:
+        size, limits, most = _PRESETS[preset]
+        voxel_size, point_range, max_points = (
+            voxel_size or size,
+            point_range or limits,
+            max_points or (most if hard else None),
+        )
+    if voxel_size is None or point_range is None:
+        raise ValueError("give --preset, or both --size and --range")
+    if hard != (max_points is not None) or (max_voxels and not hard):
+        raise ValueError("--hard needs --max-points or a preset, and --max-points and --max-voxels need --hard")
+    driveops.voxel_grid_size(voxel_size, _from_corner(point_range))
+
+    stems, failures = _name_outputs(inputs), 0
+    with console.progress(len(stems)) as begin:
+        for source, stem in stems.items():
+            begin(str(source))
+            try:
+                if source.is_dir():
+                    raise ValueError("the folder holds no scan; check its files' extensions")
+                arrays = _voxelize(read_scan(source, columns=columns), voxel_size, point_range, max_points, max_voxels)
+                np.savez_compressed(archive := io.BytesIO(), **arrays)  # type: ignore[arg-type]
+                files = {folder / f"{stem}.npz": archive.getvalue()}
+                if picture:
+                    files[folder / f"{stem}.png"] = draw(source.name, arrays["cells"], voxel_size, point_range)
+                _write_all(files, force)
+                console.show(f"{source} → {', '.join(map(str, files))}")
+            except (ValueError, OSError, MemoryError) as error:
+                failures, cause = failures + 1, str(error) or type(error).__name__
+                print(f"driveops: {cause}" if str(source) in cause else f"driveops: {source}: {cause}", file=sys.stderr)
+    if failures:
+        raise ValueError(f"{failures} of {len(stems)} inputs failed")
+
+
+def _name_outputs(inputs: list[Path]) -> dict[Path, str]:
+    """Each scan, and its outputs' name. Scans that would share one get their extension, and then a number."""
+    from driveops.data.scans.read import READERS
+
+    names: dict[Path, Path] = {}
+    for given in inputs:
+        found = sorted(
+            each
+            for each in given.rglob("*")
+            if each.suffix.lower() in READERS and each.name[0] != "." and each.is_file()
+        )
+        names |= {each: each.relative_to(given) for each in found} or {given: Path(given.name or "scan")}
+    uses = collections.Counter(str(name.with_suffix("")).casefold() for name in names.values())
+    stems, taken = {}, set[str]()
+    for source, name in names.items():
+        base = str(name if uses[str(name.with_suffix("")).casefold()] > 1 else name.with_suffix(""))
+        choices = itertools.chain([base], (f"{base}-{number}" for number in itertools.count(2)))
+        stem = next(each for each in choices if each.casefold() not in taken)
+        stems[source] = stem
+        taken.add(stem.casefold())
+    return stems
+
+
+def _from_corner(point_range: Range) -> tuple[float, ...]:
+    return 0, 0, 0, *(high - low for low, high in zip(point_range[:3], point_range[3:], strict=True))
+
+
+def _voxelize(
+    points: Tensor, voxel_size: Triple, point_range: Range, max_points: int | None, max_voxels: int | None
+) -> dict[str, np.ndarray]:
+    positions, limits = points[:, :3], tuple(point_range)
+    # The operators round a range to f32, which would move one in map coordinates.
+    if points.dtype is torch.float64 or max(map(abs, point_range)) > 2**14:
+        positions, limits = (
+            positions.double() - torch.tensor(point_range[:3], dtype=torch.float64),
+            _from_corner(point_range),
+        )
+    cells = driveops.dynamic_voxelize(positions, voxel_size, limits)
+    if not (cells >= 0).any():
+        low, high = ([round(value, 1) for value in each.tolist()] for each in points[:, :3].aminmax(dim=0))
+        raise ValueError(f"no point is in the range; they reach from {low} to {high}, so give such a --range")
+    arrays = {"points": points, "cells": cells}
+    if max_points is not None:
+        found = driveops.hard_voxelize(
+            torch.cat((positions, points), dim=1), voxel_size, limits, max_points, max_voxels
+        )
+        arrays = found._replace(points=found.points[..., 3:].to(points.dtype))._asdict()
+    grid = {
+        "voxel_size": voxel_size,
+        "point_range": point_range,
+        "grid_size": driveops.voxel_grid_size(voxel_size, limits),
+    }
+    return {name: np.asarray(value) for name, value in (arrays | grid).items()}
+
+
+def _write_all(files: dict[Path, bytes], force: bool) -> None:
+    for path in files:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        output.check_writable(path, force)
+    for path, contents in files.items():
+        output.write(path, contents, force)
