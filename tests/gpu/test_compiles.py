@@ -15,6 +15,11 @@ def compile_ahead(*arguments):
     return [json.loads(line) for line in printed.splitlines()]
 
 
+def convolutions(kernels):
+    """Not the layout changes that go with them."""
+    return [each for each in kernels if each["operator"] == "deform_conv2d" and ".deform_conv." in each["kernel"]]
+
+
 def every_kernel():
     from driveops.gpu.kernel import kernel
 
@@ -31,7 +36,7 @@ def test_typical_shapes(target):
     assert {each["kernel"] for each in kernels} == every_kernel()
     assert [each for each in kernels if each["spilled"] or each["shared"] > TARGETS[target][1]] == []
     assert [each for each in kernels if each["atomics"] and each["in_order"]] == []
-    products = [each for each in kernels if each["operator"] == "deform_conv2d" and each["dtype"] != "torch.float32"]
+    products = [each for each in convolutions(kernels) if each["dtype"] != "torch.float32"]
     assert len(products) >= 8
     assert all(each["matrix"] for each in products)
     forward = [each for each in kernels if each["kernel"].endswith((".convolve", "._aggregate"))]
@@ -40,7 +45,7 @@ def test_typical_shapes(target):
 
 def test_sizes_of_one_tf32_and_wide_offsets():
     kernels = compile_ahead("sm_90", "odd")
-    assert all(each["matrix"] for each in kernels if each["operator"] == "deform_conv2d")
+    assert all(each["matrix"] for each in convolutions(kernels))
     assert {each["kernel"] for each in kernels} == every_kernel()
 
 
