@@ -7,6 +7,8 @@ from driveops.core.plan import cached, ceil_div
 from driveops.core.platform import Platform
 from driveops.ops.links.plan import count_links
 
+_WARP_BLOCK = 512  # Elements. Twice as many spill registers.
+
 
 def sum_links(platform: Platform, features: Tensor, _: Any, sources: Any, targets: Any, *rest: Any) -> GpuPlan:
     is_long = targets is not None and count_links(sources, targets) >= 2 * rest[-1]
@@ -16,8 +18,9 @@ def sum_links(platform: Platform, features: Tensor, _: Any, sources: Any, target
 @cached
 def for_sums(platform: Platform, size: int, width: int, is_long: bool) -> GpuPlan:
     """A block is (TARGETS, LINKS, CHANNELS). Long lists are uneven too, so they take several links a step."""
-    channels, links = block_for(width, 128), 8 if is_long else 1
-    targets = min(32, (1024 if is_long else 512) // (links * channels))
+    channels = block_for(width, 128)
+    links = min(8, _WARP_BLOCK // channels) if is_long else 1
+    targets = min(32 // (1 + is_long), _WARP_BLOCK // (links * channels))
     programs = ceil_div(size, targets) * ceil_div(width, channels)
     return launch(programs, platform, 1, TARGETS=targets, LINKS=links, CHANNELS=channels, STEP=alignment(width))
 

@@ -8,8 +8,9 @@ from driveops.ops.points.scans import count_scans
 
 
 def furthest_point_sample(platform: Platform, points: Tensor, _: int, counts: Tensor | None) -> GpuPlan:
-    block = block_for(points.shape[-2], 8192, 128)
-    return launch(count_scans(points, counts), platform, max(1, block // 512), POINTS=block)
+    """Few programs run, so each may have all the registers, which the launcher grants to a plan with two stages."""
+    block = block_for(points.shape[-2], 4096, 128)
+    return launch(count_scans(points, counts), platform, max(1, block // 512), 2, POINTS=block)
 
 
 def furthest_sample_by_distance(platform: Platform, distances: Tensor, samples: int) -> GpuPlan:
