@@ -22,6 +22,7 @@ def first_call(operator):
     began = time.perf_counter()
     output = function(*arguments)
     between = time.perf_counter()
+    output = output[0] if isinstance(output, tuple) else output
     if output.requires_grad:
         output.backward(output.detach())
     print(f"import {imported:.2f}, forward {between - began:.2f}, backward {time.perf_counter() - between:.2f}")
