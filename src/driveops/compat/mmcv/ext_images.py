@@ -134,7 +134,7 @@ def _roi_align(
     import torchvision.ops
 
     # torchvision reads whichever image a RoI names.
-    if len(rois) and not rois.is_cuda and not 0 <= rois[:, 0].min() <= rois[:, 0].max() < len(input):
+    if len(rois) and not 0 <= rois[:, 0].min() <= rois[:, 0].max() < len(input):
         raise ValueError(f"rois must name images from 0 to {len(input) - 1}, got {rois[:, 0].unique().tolist()}")
     return torchvision.ops.roi_align(input, rois.to(input.dtype), (aligned_height, aligned_width), **options)
 
