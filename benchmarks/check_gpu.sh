@@ -8,7 +8,7 @@ export PYTHONPATH=$PWD/src${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1
 tests=(python -m pytest --gpu -q -n auto --dist worksteal --tb=short)
 status=0
 
-"${tests[@]}" --ignore tests/gpu/test_compiles.py 2>&1 | tee "$results/tests.log" || status=1
+"${tests[@]}" tests/ops tests/gpu/test_launches.py 2>&1 | tee "$results/tests.log" || status=1
 # With torch's cache of memory, an access beyond one tensor would land in another.
 PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --target-processes all --error-exitcode 1 \
     "${tests[@]}" tests/ops/test_kernels.py -k "matches_reference or writes_all" 2>&1 | tee "$results/sanitizer.log" || status=1

@@ -16,7 +16,7 @@ def missing(library: str, name: str) -> type:
     def refuse(*_: Any, **__: Any) -> NoReturn:
         raise NotImplementedError(f"driveops does not supply {library}.{name}")
 
-    return type(name, (), {"__new__": refuse, "apply": staticmethod(refuse), "is_missing": True})
+    return type(name, (), {"__new__": refuse, "apply": staticmethod(refuse)})
 
 
 def function_class(name: str, function: Callable[..., Any]) -> type:

@@ -1,6 +1,5 @@
 """Links are sorted by target, and each target takes its own in order: no atomics, and always the same bits."""
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -50,12 +49,6 @@ def sum_links_backward(
         plan = gpu_plan.for_products(platform_of(grad.device), links, width)
         sizes = (links, rows, run_length(links, rows), size, run_length(links, size), width)
         _multiply_ends(plan, *_dense(features, sources, grad, targets), grad_weights, *sizes)
-
-
-def list_links(output: list[Tensor], targets: Tensor, size: int) -> None:
-    keys = torch.where(targets < 0, size, targets.long())
-    for into, found in zip(output, sort_by_row(keys, size), strict=True):
-        into.copy_(found)
 
 
 def _dense(*tensors: Tensor | None) -> list[Tensor | None]:
