@@ -42,3 +42,13 @@ def test_an_upgrade_of_a_helper_is_noticed(tmp_path):
     helper = source / "driveops/ops/add_relu/cpu.py"
     helper.write_text(helper.read_text().replace("total = x + y", "total = x * y"))
     assert run(cache, PYTHONPATH=source) == "[2.0, 0.0] True\n"
+
+
+def test_an_upgrade_of_another_familys_helper_is_noticed(tmp_path):
+    program = "import torch, driveops; x = torch.ones(1, 7); print(driveops.roi_point_pool3d(x, x, x, 1)[1].item())"
+    source, places = tmp_path / "src", {"DRIVEOPS_CACHE_DIR": tmp_path / "cache", "PYTHONPATH": tmp_path / "src"}
+    shutil.copytree(ROOT / "src", source, ignore=shutil.ignore_patterns("__pycache__"))
+    assert run_python("-c", program, **places) == "1\n"
+    helper = source / "driveops/ops/boxes/cpu_geometry.py"
+    helper.write_text(helper.read_text().replace("return x * box.cos +", "return (x + 9) * box.cos +"))
+    assert run_python("-c", program, **places) == "0\n"

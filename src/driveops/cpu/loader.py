@@ -1,8 +1,10 @@
 """From a kernel and its argument types to machine code in this process: out of the cache, or through the compiler."""
 
 import functools
+import inspect
 import logging
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -32,7 +34,7 @@ def entry_address(body: Callable[..., None], signature: tuple[Any, ...]) -> int:
     leaves = list(_leaves((body, *signature)))
     functions = [leaf for leaf in leaves if isinstance(leaf, FunctionType)]
     described = [f"{leaf.__module__}.{leaf.__qualname__}" if leaf in functions else repr(leaf) for leaf in leaves]
-    folders = [Path(__file__).parent, *(Path(function.__code__.co_filename).parent for function in functions)]
+    folders = {Path(__file__).parent}.union(*(_source_folders(function.__module__) for function in functions))
     name = cache.file_name(label, repr((described, target.current(), llvmlite.__version__)), folders)
     with _lock:
         code = cache.read(name)
@@ -67,6 +69,18 @@ def target_machine() -> Any:
 def _initialise_llvm() -> None:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+
+
+@functools.cache
+def _source_folders(module_name: str) -> set[Path]:
+    """The module's own, and those of all the families that it takes a name from, directly or through another."""
+    modules = [sys.modules[module_name]]
+    for module in modules:
+        for value in vars(module).values():
+            source = inspect.getmodule(value)
+            if source and source.__name__.startswith("driveops.ops.") and source not in modules:
+                modules.append(source)
+    return {Path(inspect.getfile(module)).parent for module in modules}
 
 
 def _leaves(signature: tuple[Any, ...]) -> Iterator[Any]:
