@@ -1,14 +1,9 @@
-"""Declaring kernels, and running them on torch's thread pool.
-
-Numba's own threads are never used: they load a second OpenMP runtime and kill forked DataLoader workers.
-"""
+"""Declaring kernels, and launching them."""
 
 import ctypes
 import functools
-import os
 import struct
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -16,6 +11,7 @@ from torch import Tensor
 
 from driveops.core import memory
 from driveops.core.plan import Plan, round_up
+from driveops.cpu.pool import Entry, Pool
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -23,6 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 HELPERS: dict[Callable[..., Any], bool] = {}
 
 _CACHE_LINE = 64
+_pool = Pool()
 
 
 class Share(NamedTuple):
@@ -75,7 +72,7 @@ class kernel:
         signature = _flatten(arguments, words, scratch, cores)
         variant = self._variants.get(signature) or self._prepare(signature, words)
         frame = variant.frame_type.from_buffer_copy(variant.layout.pack(*words))
-        if cores == 1 or not _pool.usable:
+        if cores == 1:
             variant.entry(0, cores, frame)
         else:
             _pool.run(cores, variant.entry, frame)
@@ -86,15 +83,12 @@ class kernel:
         from driveops.cpu import loader
 
         variant = _Variant(
-            entry=_ENTRY_TYPE(loader.entry_address(self.body, signature)),
+            entry=Entry(loader.entry_address(self.body, signature)),
             layout=struct.Struct("".join("d" if isinstance(word, float) else "q" for word in words)),
             frame_type=ctypes.c_int64 * len(words),
         )
         self._variants[signature] = variant
         return variant
-
-
-_ENTRY_TYPE = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 
 
 class _Variant(NamedTuple):
@@ -139,37 +133,3 @@ def _flatten(arguments: tuple[Any, ...], words: list[Any], scratch: list[Tensor]
 def _extent(tensor: Tensor) -> int:
     """Elements from a tensor's first one to the end of its storage."""
     return tensor.untyped_storage().nbytes() // tensor.itemsize - int(tensor.storage_offset())
-
-
-class _Pool:
-    """torch's intra-op threads, through its stable C function `torch_parallel_for`."""
-
-    def __init__(self) -> None:
-        self.usable = True
-        self._parallel_for: Any = None
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._after_fork)
-
-    def run(self, cores: int, entry: Any, frame: Any) -> None:
-        if self._parallel_for is None:
-            self._parallel_for = _find_parallel_for()
-        if self._parallel_for(0, cores, 1, entry, frame):
-            raise RuntimeError("torch's thread pool could not run a kernel")
-
-    def _after_fork(self) -> None:
-        # OpenMP's threads do not survive a fork, and a child that waits for them hangs.
-        self.usable = self._parallel_for is None
-
-
-def _find_parallel_for() -> Any:
-    folder = Path(torch.__file__).parent / "lib"
-    paths = [folder / name for name in ("libtorch_cpu.so", "libtorch_cpu.dylib", "torch_cpu.dll")]
-    # Where torch's libraries live outside its package, its extension module leads to them.
-    library = next((path for path in paths if path.exists()), torch._C.__file__)
-    function = ctypes.CDLL(str(library)).torch_parallel_for
-    function.argtypes = (ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, _ENTRY_TYPE, ctypes.c_void_p)
-    function.restype = ctypes.c_int32
-    return function
-
-
-_pool = _Pool()
