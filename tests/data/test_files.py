@@ -64,6 +64,7 @@ def test_frame(document, encoding, tmp_path):
         (lambda d: d["cameras"][0].update(intrinsics=[1, 2]), r"cameras\[0\].intrinsics must be 3×3 finite numbers"),
         (lambda d: d["cameras"][0].update(image="scan.bin"), "cannot be read as an image"),
         (lambda d: d["boxes"][0].update(box=["a"] * 7), r"boxes\[0\].box must be 7 finite numbers"),
+        (lambda d: d.update(cameras=d["cameras"] * 33), "at most 32 cameras, got 33"),
         (lambda d: d["boxes"].append(3), r"boxes\[1\] must be an object"),
     ],
 )
@@ -72,6 +73,20 @@ def test_bad_frames(document, spoil, message, tmp_path):
     (tmp_path / "frame.json").write_text(json.dumps(document))
     with pytest.raises(ValueError, match=message):
         read_frame(tmp_path / "frame.json")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_huge_image_is_refused_before_it_is_decoded(document, tmp_path):
+    Image.new("1", (10_000, 10_000)).save(tmp_path / "up.png")
+    (tmp_path / "frame.json").write_text(json.dumps(document))
+    with pytest.raises(ValueError, match=r"up.png.*at most 64,000,000 pixels"):
+        read_frame(tmp_path)
+
+
+def test_sixteen_bit_grey_keeps_its_shade(document, tmp_path):
+    Image.fromarray(np.full((4, 8), 0x4000, np.uint16)).save(tmp_path / "up.png")
+    (tmp_path / "frame.json").write_text(json.dumps(document))
+    assert read_frame(tmp_path).cameras[0].image.unique().tolist() == [0x40]
 
 
 def test_real_frames(real_data):

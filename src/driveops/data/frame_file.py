@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,8 @@ from driveops.data.frame import Camera, Frame
 from driveops.data.scans.fields import without_loss
 from driveops.data.scans.read import read_scan
 
-_MOST_PIXELS = 64_000_000
+_MOST_PIXELS = 64_000_000  # Of one image.
+_MOST_CAMERAS = 32
 
 
 def read_frame(path: str | os.PathLike[str], *, columns: int | None = None) -> Frame:
@@ -33,10 +35,12 @@ def read_frame(path: str | os.PathLike[str], *, columns: int | None = None) -> F
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path}: not valid JSON: {error}") from None
 
-    boxes = document.entries("boxes")
+    boxes, cameras = document.entries("boxes"), document.entries("cameras")
+    if len(cameras) > _MOST_CAMERAS:
+        raise ValueError(f"{path}: expected at most {_MOST_CAMERAS} cameras, got {len(cameras)}; list fewer")
     return Frame(
         points=read_scan(document.file("lidar"), columns=columns),
-        cameras=tuple(_read_camera(camera) for camera in document.entries("cameras")),
+        cameras=tuple(_read_camera(camera) for camera in cameras),
         boxes=torch.stack([box.numbers("box", (7,)) for box in boxes]) if boxes else torch.zeros(0, 7),
         labels=tuple(box.text("label") for box in boxes),
     )
@@ -44,15 +48,19 @@ def read_frame(path: str | os.PathLike[str], *, columns: int | None = None) -> F
 
 def _read_camera(camera: "_Entry") -> Camera:
     intrinsics, lidar_to_camera = camera.numbers("intrinsics", (3, 3)), camera.numbers("lidar_to_camera", (4, 4))
-    file = camera.file("image")
+    return Camera(camera.text("name"), intrinsics, lidar_to_camera, _read_image(camera.file("image")))
+
+
+def _read_image(file: Path) -> Tensor:
     try:
-        with Image.open(file) as image:
+        with warnings.catch_warnings(action="ignore"), Image.open(file) as image:
             if image.width * image.height > _MOST_PIXELS:
-                raise ValueError(f"{file}: expected at most {_MOST_PIXELS:,} pixels, got {image.size}; scale it down")
-            pixels = np.array(image.convert("RGB"))
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+                raise ValueError(f"expected at most {_MOST_PIXELS:,} pixels, got {image.size}; scale it down")
+            # Pillow would clip 16-bit grey to white.
+            narrow = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)) if "I;16" in image.mode else image
+            return torch.from_numpy(np.array(narrow.convert("RGB"))).permute(2, 0, 1)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise ValueError(f"{file}: cannot be read as an image: {error}") from None
-    return Camera(camera.text("name"), intrinsics, lidar_to_camera, torch.from_numpy(pixels).permute(2, 0, 1))
 
 
 class _Entry:

@@ -47,7 +47,7 @@ def demo(
     for heading in ("ms", "Stock ms", "Ratio", "Error"):
         table.add_column(heading, justify="right", no_wrap=True)
     table.columns[0].no_wrap = True
-    for use, (_, ours, stock, error) in zip(trained.uses, measurements, strict=True):
+    for use, (ours, stock, error) in zip(trained.uses, measurements, strict=True):
         shapes = " → ".join("×".join(map(str, shape)) for shape in (use.arguments[0].shape, use.output_shape))
         table.add_row(
             use.function.__name__, shapes, figure(ours), figure(stock), f"{stock / ours:.1f}×", f"{error:.0e}"

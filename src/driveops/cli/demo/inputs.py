@@ -27,15 +27,16 @@ def network_cameras(frame: Frame) -> tuple[Camera, ...]:
 
 
 def _fitted(camera: Camera) -> Camera:
-    """Scaled to cover IMAGE_SIZE, and cropped: the sky goes, as in Sparse4D."""
+    """Cropped to the shape of IMAGE_SIZE, and scaled to it. The sky goes, as in Sparse4D."""
     _, height, width = camera.image.shape
     scale = max(IMAGE_SIZE[0] / height, IMAGE_SIZE[1] / width)
-    size = (round(scale * height), round(scale * width))
-    image = torch.nn.functional.interpolate(camera.image[None].float(), size, mode="bilinear", antialias=True)[0]
-    top, left = (size[0] - IMAGE_SIZE[0]) * 3 // 4, (size[1] - IMAGE_SIZE[1]) // 2
-    change = torch.tensor([[size[1] / width, 0, -left], [0, size[0] / height, -top], [0, 0, 1]])
-    image = image[:, top : top + IMAGE_SIZE[0], left : left + IMAGE_SIZE[1]].round().to(torch.uint8)
-    return dataclasses.replace(camera, intrinsics=change @ camera.intrinsics, image=image)
+    rows, columns = (max(1, round(side / scale)) for side in IMAGE_SIZE)
+    top, left = (height - rows) * 3 // 4, (width - columns) // 2
+    cropped = camera.image[None, :, top : top + rows, left : left + columns].float()
+    image = torch.nn.functional.interpolate(cropped, IMAGE_SIZE, mode="bilinear", antialias=True)[0]
+    down, across = IMAGE_SIZE[0] / rows, IMAGE_SIZE[1] / columns
+    change = torch.tensor([[across, 0, -left * across], [0, down, -top * down], [0, 0, 1]])
+    return dataclasses.replace(camera, intrinsics=change @ camera.intrinsics, image=image.round().to(torch.uint8))
 
 
 def _view_of_scan(camera: Camera, points: Tensor) -> Camera:

@@ -15,6 +15,7 @@ VOXEL_SIZE, POINT_RANGE = (0.2, 0.2, 0.2), (-51.2, -51.2, -5.0, 51.2, 51.2, 3.0)
 _CHANNELS, _GROUPS, _LEVELS, _ANCHORS = 256, 8, 4, 900
 _FIXED_POINTS = torch.cat((torch.zeros(1, 3), 0.45 * torch.eye(3), -0.45 * torch.eye(3)))
 _LEARNED_POINTS = 6
+_VOXELS_AT_A_TIME = 1 << 14
 _KEY_POINTS = len(_FIXED_POINTS) + _LEARNED_POINTS
 
 
@@ -51,8 +52,9 @@ class Network(nn.Module):
             raise ValueError(f"the scan must have points within {POINT_RANGE}, in metres from the sensor, but has none")
 
         anchors = _anchors(frame.boxes, voxels)
-        nearby = (torch.cdist(anchors[:, :3], voxel_centres(voxels)) < 2).sum(dim=1, keepdim=True)
-        queries = self.embed(torch.cat((anchors / 50, nearby.log1p()), dim=1))
+        pieces = voxel_centres(voxels).split(_VOXELS_AT_A_TIME)
+        nearby = torch.stack([(torch.cdist(anchors[:, :3], piece) < 2).sum(dim=1, keepdim=True) for piece in pieces])
+        queries = self.embed(torch.cat((anchors / 50, nearby.sum(dim=0).log1p()), dim=1))
         learned = self.key_points(queries).sigmoid().view(_ANCHORS, -1, 3) - 0.5
         points = box_points(anchors, torch.cat((_FIXED_POINTS.expand(_ANCHORS, -1, -1), learned), dim=1))
         locations = torch.stack([camera.project(points) for camera in cameras], dim=2)

@@ -28,7 +28,6 @@ class Step(NamedTuple):
 
 
 class Measurement(NamedTuple):
-    which: Pass
     milliseconds: float
     stock_milliseconds: float
     error: float
@@ -64,4 +63,4 @@ def measure(use: Use) -> Measurement:
     expected = passes.reference_results(use.function, use.arguments, which, use.grad)
     error = passes.relative_error(calls["ours"](), expected)
     timings = interleave(calls, torch.device("cpu"), seconds=0.3, rounds=3)
-    return Measurement(which, timings["ours"].milliseconds, timings["stock"].milliseconds, error)
+    return Measurement(timings["ours"].milliseconds, timings["stock"].milliseconds, error)
