@@ -5,7 +5,7 @@ PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 # pip compiles no bytecode here, which saves minutes, so Python must be free to keep what it compiles on import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-cpu test-gpu test-compat test-bounds bench
+.PHONY: demo test lint test-cpu test-gpu test-compat test-bounds test-huge bench
 
 demo: .venv/has-package
 	$(BIN)/driveops demo $(FRAME)
@@ -33,6 +33,10 @@ test-compat: .venv-compat/has-mmdet3d
 # Every load and store of the CPU kernels is checked against its buffer.
 test-bounds: .venv/has-dev
 	DRIVEOPS_CHECK_BOUNDS=1 $(PYTEST)
+
+# Tensors of more than 2³¹ elements. It needs 20 GB of memory.
+test-huge: .venv/has-dev
+	$(BIN)/python -m pytest -q tests/huge
 
 bench: .venv-peers/has-peers
 	.venv-peers/bin/driveops bench $(ARGS)

@@ -1,5 +1,9 @@
 """Fast PyTorch operators for camera and LiDAR perception."""
 
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 from driveops import compat, nn
 from driveops.compat.acceleration import accelerate
 from driveops.core.plan import Plan
@@ -81,3 +85,14 @@ __all__ = [
     "submanifold_conv3d",
     "voxel_grid_size",
 ]
+
+
+if TYPE_CHECKING:  # A type checker would take any misspelt name for a module.
+    from driveops import data as data
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        """`driveops.data` loads on first use, since only it needs Pillow."""
+        if name != "data":
+            raise AttributeError(f"module 'driveops' has no attribute {name!r}")
+        return importlib.import_module("driveops.data")

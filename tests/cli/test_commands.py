@@ -5,10 +5,15 @@ import pytest
 import torch
 from PIL import Image
 
+import driveops
 from driveops.bench import stock
 from driveops.cli.demo.inputs import network_cameras
-from driveops.data import Frame, simulate_street
+from driveops.cli.info import public_operators
+from driveops.core.operator import OPERATORS
+from driveops.data import Camera, Frame, simulate_street
 from driveops.ops.voxelize import cpu as voxelize_kernels
+from tests.ops.record import all_records
+from tests.support import run_python
 
 
 def test_info(driveops_command):
@@ -16,6 +21,22 @@ def test_info(driveops_command):
     assert status == 0
     assert torch.__version__.partition("+")[0] in printed
     assert ["deform_conv2d", "Numba", "kernel"] in [line.split()[:3] for line in printed.splitlines()]
+
+
+def test_info_knows_each_operators_worker():
+    workers = {record.name: record.registered for record in all_records()} | {"add_relu_": OPERATORS["add_relu_"]}
+    workers["box_iou_3d"] = workers["box_iou_bev"]  # Its record tests the aligned form.
+    assert public_operators() == {name: workers[name] for name in driveops.__all__ if name in workers}
+
+
+def test_version(driveops_command):
+    assert driveops_command("--version") == (0, f"driveops {driveops.__version__}\n")
+
+
+def test_a_console_without_unicode():
+    assert "4 ? 64" in run_python(
+        "-m", "driveops", "plan", "add_relu", "300", "--platform", "ascend910b", PYTHONIOENCODING="ascii"
+    )
 
 
 @pytest.mark.parametrize(
@@ -78,6 +99,16 @@ def test_demo_fails_on_a_wrong_result(driveops_command, monkeypatch):
     status, _ = driveops_command("demo")
     assert status == "driveops: over tolerance: dynamic_voxelize"
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("size", [(900, 1600), (1, 3_000_000), (3_000_000, 1), (1, 1)])
+def test_the_demo_crops_an_image_of_any_shape(size):
+    """The point in the middle of the columns stays there."""
+    intrinsics = torch.tensor([[9, 0, size[1] / 2], [0, 9, 0], [0, 0, 1]])
+    camera = Camera("front", intrinsics, torch.eye(4), torch.full((3, *size), 7, dtype=torch.uint8))
+    (fitted,) = network_cameras(Frame(torch.zeros(1, 3), (camera,)))
+    assert (fitted.image.shape, fitted.image.unique().tolist()) == ((3, 256, 704), [7])
+    assert fitted.project(torch.tensor([0.0, 0, 1]))[0] == pytest.approx(0.5, abs=0.2 if size[0] == 1 else 1e-6)
 
 
 def test_the_stock_convolution_is_the_same_operator():

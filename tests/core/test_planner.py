@@ -88,5 +88,5 @@ def test_bad_requests():
         driveops.plan(*adding(1), platform="tpu")
     with pytest.raises(ValueError, match="runs none"):
         driveops.plan(torch.add, meta(1), meta(1))
-    with pytest.raises(ValueError, match="vector_cores must be between 1"):
+    with pytest.raises(ValueError, match="vector_cores must be from 1"):
         driveops.Platform("none", 0, 1, 1)

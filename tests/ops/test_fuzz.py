@@ -6,6 +6,7 @@ import random
 import pytest
 import torch
 
+from driveops.core import settings
 from tests.ops.record import all_records
 from tests.ops.test_kernels import expanded, reversed_axes, with_gaps
 from tests.support import assert_equal
@@ -52,12 +53,14 @@ def outcome(run, arguments):
 
 
 @pytest.mark.parametrize("record", all_records(), ids=lambda record: record.name)
-def test_spoilt_arguments(record):
+def test_spoilt_arguments(record, device):
+    """The interpreter, which checks every address, takes seconds a round."""
     chance, ran = random.Random(0), 0
-    for _ in range(ROUNDS):
+    for _ in range(ROUNDS // 8 if settings.current().backend == "interpreter" else ROUNDS):
         arguments = record.small(chance.randint(1, 4))
         for name in chance.choices(list(arguments), k=chance.randint(1, 2)):
             arguments[name] = spoilt(arguments[name], chance)
+        arguments = record.place(arguments, device)
         results, expected = outcome(record.run, arguments), outcome(record.expected, arguments)
         assert (results is None) == (expected is None), arguments
         for result, wanted in zip(results or (), expected or (), strict=True):

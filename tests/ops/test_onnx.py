@@ -46,7 +46,7 @@ def backbone(x, offset, mask):
 
 def lift_and_splat(features, depth, intrinsics, poses):
     cells, rows = driveops.frustum_cells(intrinsics, poses, torch.tensor([0.5, 1, 2]), 4, (2, 3), *GRID)
-    return driveops.bev_pool(features, driveops.bev_groups(cells, (8, 8, 1), features.shape[0], rows), depth)
+    return driveops.bev_pool(features, driveops.bev_groups(cells, (8, 8, 1), features.shape[0], rows=rows), depth)
 
 
 CASES = {

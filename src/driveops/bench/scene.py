@@ -31,3 +31,9 @@ def sweeps(count: int = 10) -> Tensor:
     step = torch.zeros(points.shape[1])
     step[:2] = torch.tensor([0.03, 0.4])
     return torch.cat([points + sweep * step for sweep in range(count)])
+
+
+def clouds(batch: int, count: int) -> Tensor:
+    """(batch, count, 3): shuffled draws from the KITTI scan, as PointRCNN's loader makes them."""
+    points = frame("kitti").points[:, :3]
+    return torch.stack([points[torch.randperm(max(count, len(points)))[:count] % len(points)] for _ in range(batch)])

@@ -1,10 +1,12 @@
 """The `driveops` command."""
 
+import io
 import sys
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
+import driveops
 from driveops.cli import bench, info, plan, voxelize, warmup
 from driveops.cli.demo import command as demo
 
@@ -21,8 +23,24 @@ for _command in (demo.demo, voxelize.voxelize, bench.bench, info.info, plan.plan
     app.command()(_command)
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"driveops {driveops.__version__}")
+        raise typer.Exit
+
+
+_VERSION = typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+
+
+@app.callback()
+def _options(_: Annotated[bool, _VERSION] = False) -> None:
+    pass
+
+
 def main() -> None:
     """What the user can put right is reported in one line."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows cannot take an arrow, nor every file name.
+        sys.stdout.reconfigure(errors="replace")
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="driveops", standalone_mode=False) or 0)
     except _UsageError as error:

@@ -57,11 +57,9 @@ def voxelize(
 
     if preset is not None:
         size, limits, most = _PRESETS[preset]
-        voxel_size, point_range, max_points = (
-            voxel_size or size,
-            point_range or limits,
-            max_points or (most if hard else None),
-        )
+        voxel_size = voxel_size or size
+        point_range = point_range or limits
+        max_points = max_points or (most if hard else None)
     if voxel_size is None or point_range is None:
         raise ValueError("give --preset, or both --size and --range")
     if hard != (max_points is not None) or (max_voxels and not hard):
@@ -122,10 +120,8 @@ def _voxelize(
     positions, limits = points[:, :3], tuple(point_range)
     # The operators round a range to f32, which would move one in map coordinates.
     if points.dtype is torch.float64 or max(map(abs, point_range)) > 2**14:
-        positions, limits = (
-            positions.double() - torch.tensor(point_range[:3], dtype=torch.float64),
-            _from_corner(point_range),
-        )
+        positions = positions.double() - torch.tensor(point_range[:3], dtype=torch.float64)
+        limits = _from_corner(point_range)
     cells = driveops.dynamic_voxelize(positions, voxel_size, limits)
     if not (cells >= 0).any():
         low, high = ([round(value, 1) for value in each.tolist()] for each in points[:, :3].aminmax(dim=0))

@@ -19,7 +19,8 @@ def warmup(
 
     dtypes = dtype or (Dtype.f32, Dtype.f16, Dtype.bf16)
     calls = [(each, function, arguments) for each in dtypes for function, arguments in all_small_calls(each.torch)]
-    for name in operators or ():
+    operators = [name.removesuffix("_") for name in operators or ()]  # An in-place form has the same kernels.
+    for name in operators:
         checks.one_of("an operator", name, sorted({function.__name__ for _, function, _ in calls}))
     folder = cache.folder()
     folder.mkdir(parents=True, exist_ok=True)

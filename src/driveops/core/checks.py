@@ -1,5 +1,6 @@
 """Argument checks. Each error names the argument, what came and what was expected."""
 
+import math
 import numbers
 from collections.abc import Sequence
 from typing import Any
@@ -57,8 +58,9 @@ def same_device(first_name: str, first: Tensor, **others: Tensor | None) -> None
 
 def fits_memory(cause: str, size: int) -> None:
     """For a result whose size a number decides, and not only the size of an input."""
-    if type(size) is int and size > LARGEST_RESULT:
-        raise ValueError(f"{cause} asks for {size / 2**30:,.0f} GiB; expected at most {LARGEST_RESULT >> 30} GiB")
+    # A tracer's sizes are symbols. The operators check again when they run.
+    if not torch.compiler.is_compiling() and type(size) is int and size > LARGEST_RESULT:
+        raise ValueError(f"{cause} asks for {size / 2**30:,.1f} GiB; expected at most {LARGEST_RESULT >> 30} GiB")
 
 
 def one_of(name: str, value: object, allowed: Sequence[str]) -> None:
@@ -72,15 +74,16 @@ def integer(name: str, value: Any, minimum: int) -> int:
             raise TypeError(f"{name} must be an integer, got {value!r}")
         value = value if isinstance(value, torch.SymInt) else int(value)
     if not minimum <= value <= LARGEST_INT:
-        raise ValueError(f"{name} must be between {minimum} and {LARGEST_INT}, got {value}")
+        raise ValueError(f"{name} must be from {minimum} to {LARGEST_INT}, got {value}")
     return value
 
 
-def number(name: str, value: Any, minimum: float) -> float:
+def number(name: str, value: Any, minimum: float, maximum: float = math.inf) -> float:
     if isinstance(value, bool) or not isinstance(value, (numbers.Real, torch.SymFloat, torch.SymInt)):
         raise TypeError(f"{name} must be a number, got {value!r}")
-    if not float(value) >= minimum:
-        raise ValueError(f"{name} must be at least {minimum}, got {value}")
+    if not minimum <= float(value) <= maximum:
+        expected = f"at least {minimum}" if maximum == math.inf else f"from {minimum} to {maximum}"
+        raise ValueError(f"{name} must be {expected}, got {value}")
     return float(value)
 
 

@@ -63,11 +63,8 @@ class InPlaceOperator(Operator):
 def _overlaps(other: Tensor, target: Tensor) -> bool:
     """Whether writing an element of `target` might change an element of `other` that has yet to be read."""
     start, other_start = target.data_ptr(), other.data_ptr()
-    if start == other_start and (other.shape, other.stride(), other.dtype) == (
-        target.shape,
-        target.stride(),
-        target.dtype,
-    ):
+    is_alike = other.shape == target.shape and other.stride() == target.stride() and other.dtype is target.dtype
+    if start == other_start and is_alike:
         return False
     return other_start < start + _span(target) and start < other_start + _span(other)
 

@@ -9,6 +9,11 @@ def compute_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype is torch.float64 else torch.float32
 
 
+def widest_dtype(device: torch.device) -> torch.dtype:
+    """Apple's GPUs have no f64."""
+    return torch.float32 if device.type == "mps" else torch.float64
+
+
 def is_channels_last(image: Tensor) -> bool:
     """Whether channels are the innermost axis of an (N, C, H, W) tensor, sliced or not."""
     _, channel_stride, _, column_stride = image.stride()

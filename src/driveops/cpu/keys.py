@@ -62,12 +62,8 @@ def _find_largest(
     a = b = c = d = 0
     for row in range(rows):
         cell = cells + row * stride
-        a, b, c, d = (
-            max(a, cell[columns[0]]),
-            max(b, cell[columns[1]]),
-            max(c, cell[columns[2]]),
-            max(d, cell[columns[3]]),
-        )
+        a, b = max(a, cell[columns[0]]), max(b, cell[columns[1]])
+        c, d = max(c, cell[columns[2]]), max(d, cell[columns[3]])
     largest[0], largest[1], largest[2], largest[3] = a, b, c, d
 
 

@@ -222,6 +222,14 @@ def test_image_operators():
     )
 
 
+@pytest.mark.parametrize(
+    "roi", [(1, 0, 0, 2, 2), (0, 0, 0, torch.nan, 2), (0, -torch.inf, 0, 2, 2), (0, 0, 0, 1e12, 2), (0, 0, 0, 7e4, 7e4)]
+)
+def test_roi_align_refuses_what_would_crash_torchvision(roi):
+    with pytest.raises(ValueError, match="rois must"):
+        ops.roi_align(torch.ones(1, 1, 4, 4), tensor([roi], dtype=torch.float32), 2)
+
+
 def test_kitti_evaluation_needs_no_gpu():
     from mmdet3d.evaluation.functional.kitti_utils import eval as kitti
 

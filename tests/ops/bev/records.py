@@ -5,7 +5,7 @@ from tests.ops.record import Record
 
 
 def bev_pool(features, cells, grid_size, batch_size, rows=None, depth=None):
-    return driveops.bev_pool(features, driveops.bev_groups(cells, grid_size, batch_size, rows), depth)
+    return driveops.bev_pool(features, driveops.bev_groups(cells, grid_size, batch_size, rows=rows), depth)
 
 
 def points(count, channels, grid_size=(5, 3, 2), batch_size=2):
@@ -54,7 +54,7 @@ RECORDS = [
             ({"rows": None}, ValueError, "features must have a row for each of the 15 points"),
             ({"depth": torch.ones(14)}, ValueError, "depth must have a weight for each"),
             ({"cells": torch.ones(15, 2).int()}, ValueError, "cells must have shape"),
-            ({"grid_size": (2, 0, 2)}, ValueError, "grid_size must be between"),
+            ({"grid_size": (2, 0, 2)}, ValueError, "grid_size must be from"),
             ({"grid_size": (10**5, 10**5, 10)}, ValueError, "grid_size asks for"),
         ],
         differentiable=("features", "depth"),

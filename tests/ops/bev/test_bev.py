@@ -28,7 +28,7 @@ def test_equals_a_dense_sum(device):
     inside = ((cells >= 0) & (cells < cells.new_tensor([2, 5, 3, 2]))).all(dim=1)
     expected = features.new_zeros(2, 5, 3, 2, 9)
     expected.index_put_(tuple(cells[inside].T), (depth[:, None] * features[rows])[inside], accumulate=True)
-    groups = driveops.bev_groups(cells.cpu(), (5, 3, 2), 2, rows.cpu()).to(device)
+    groups = driveops.bev_groups(cells.cpu(), (5, 3, 2), 2, rows=rows.cpu()).to(device)
     assert_close(driveops.bev_pool(features, groups, depth), expected.permute(0, 4, 3, 2, 1))
 
 
@@ -36,7 +36,7 @@ def test_equals_a_dense_sum(device):
 def test_forged_groups_stay_within_the_tensors(field, device):
     """With features and weights of one, any sum that comes from within them is a small whole number."""
     arguments = frustum(20, 7, 9)
-    groups = driveops.bev_groups(arguments["cells"], (5, 3, 2), 2, arguments["rows"])
+    groups = driveops.bev_groups(arguments["cells"], (5, 3, 2), 2, rows=arguments["rows"])
     wild = torch.tensor([-(2**62), -1, 0, 77, 140, 2**31, 2**62])[torch.randint(7, getattr(groups, field).shape)]
     features, depth = (torch.ones(shape, device=device, requires_grad=True) for shape in ((20, 9), (140,)))
     bev = driveops.bev_pool(features, groups._replace(**{field: wild}).to(device), depth)

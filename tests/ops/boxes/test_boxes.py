@@ -127,12 +127,21 @@ def test_nms_by_hand(on):
     assert driveops.nms_bev(row, scores, 0.3).tolist() == [0, 4, 2]
     assert driveops.nms_bev(row, scores, 0.4).tolist() == [0, 4, 1, 2]
     assert driveops.nms_bev(row, scores, 1).tolist() == [0, 4, 1, 2, 3]
-    assert driveops.nms_bev(row, scores, 0.3, labels=torch.tensor([7, -1, -1, 0, 1], device=on)).tolist() == [
-        0,
-        4,
-        1,
-        3,
-    ]
+    labels = torch.tensor([7, -1, -1, 0, 1], device=on)
+    assert driveops.nms_bev(row, scores, 0.3, labels=labels).tolist() == [0, 4, 1, 3]
+
+
+@pytest.mark.parametrize("classes", [1, 3, 2000])
+@pytest.mark.parametrize("spread", [0, 5, 60])
+def test_the_tree_hides_no_rival(classes, spread):
+    """Sizes differ a thousandfold, and some boxes are void or far away."""
+    flat, scores = boxes(700, spread=spread, flat=True).double(), torch.rand(700)
+    flat[:, 2:4] *= 10 ** (3 * torch.rand(700, 1) - 1.5)
+    flat[::50, 0], flat[7::90, 2], flat[9::70, 1] = 1e300, 0, math.nan
+    labels, ious, kept = torch.randint(classes, (700,)), driveops.box_iou_bev(flat, flat), []
+    for index in scores.argsort(descending=True).tolist():
+        kept += [index] * bool(((ious[kept, index] <= 1e-3) | (labels[kept] != labels[index])).all())
+    assert driveops.nms_bev(flat, scores, 1e-3, labels=labels).tolist() == kept
 
 
 def test_nms_is_greedy_on_shapelys_overlaps(on):

@@ -36,8 +36,8 @@ def channels_last(arguments):
 LOPSIDED = {"kernel": (2, 3), "stride": (2, 1), "padding": (0, 2, 3, 1), "dilation": (1, 2)}
 
 BAD_WINDOWS = [
-    ({"stride": 0}, ValueError, "stride must be between 1"),
-    ({"padding": -1}, ValueError, "padding must be between 0"),
+    ({"stride": 0}, ValueError, "stride must be from 1"),
+    ({"padding": -1}, ValueError, "padding must be from 0"),
     ({"padding": (1, 1, 1)}, ValueError, "padding must be one integer, 2 or 4"),
     ({"dilation": 1.0}, TypeError, "dilation must be an integer"),
     ({"dilation": 50}, ValueError, "input with padding .* must be as large as"),
@@ -95,7 +95,7 @@ RECORDS = [
         large=lambda: unfolding((1, 18, 41, 37)),
         typical=lambda: [unfolding((2, 64, 9, 10))],
         empties=[lambda: unfolding((0, 4, 5, 5)), lambda: unfolding((2, 0, 5, 5))],
-        bad=[*BAD_WINDOWS, ({"kernel_size": 0}, ValueError, "kernel_size must be between 1")],
+        bad=[*BAD_WINDOWS, ({"kernel_size": 0}, ValueError, "kernel_size must be from 1")],
         differentiable=("input", "offset", "mask"),
         coordinates=("offset", "mask"),
     ),

@@ -51,7 +51,7 @@ def search_record(function, slots, reach, **rest):
         ]
         + [lambda: stacked([], [], **{slots: 2}, **reach(1))],
         bad=[
-            ({slots: -1}, ValueError, f"{slots} must be between"),
+            ({slots: -1}, ValueError, f"{slots} must be from"),
             ({"queries": torch.ones(3, 3, 3)}, ValueError, "queries must have shape"),
             ({"queries": torch.ones(2, 3, 2)}, ValueError, "queries must have a z"),
             ({"counts": torch.tensor([7])}, ValueError, "counts and query_counts"),
@@ -131,7 +131,7 @@ RECORDS = [
         ]
         + [lambda: sampling(torch.ones(0, 3), 2, [])],
         bad=[
-            ({"samples": -1}, ValueError, "samples must be between"),
+            ({"samples": -1}, ValueError, "samples must be from"),
             ({"samples": 2**31 - 1}, ValueError, "samples asks for"),
             ({"points": torch.ones(4, 1)}, ValueError, "points must have shape"),
             (sampling(torch.ones(4, 3), 2, [2, 3]), ValueError, "counts must .* the 4 rows"),
@@ -159,7 +159,7 @@ RECORDS = [
     ),
     search_record(
         driveops.radius_query,
-        "max_neighbours",
+        "max_points",
         lambda radius: {"radius": radius},
         bad=BAD_RADII,
         operator="ball_query",

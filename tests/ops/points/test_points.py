@@ -7,6 +7,7 @@ from scipy.spatial import cKDTree
 
 import driveops
 from driveops.data import read_frame
+from driveops.ops.points.neighbours import query_shell
 from tests.ops.points.records import lattice
 from tests.support import assert_close, assert_equal
 
@@ -20,7 +21,7 @@ def test_sampling_by_hand(device):
     points = line(0, 2, -4, 4, 2, torch.nan, device=device)
     assert driveops.furthest_point_sample(points, 6).tolist() == [0, 2, 3, 1, 0, 0]
     counts = torch.tensor([2, 0, 4], device=device)
-    assert driveops.furthest_point_sample(points, 2, counts).tolist() == [[0, 1], [-1, -1], [2, 3]]
+    assert driveops.furthest_point_sample(points, 2, counts=counts).tolist() == [[0, 1], [-1, -1], [2, 3]]
     one_way = torch.tensor([[0.0, 1, 5], [9, 0, 9], [0, 2, 0]], device=device)
     assert driveops.furthest_sample_by_distance(one_way, 3).tolist() == [0, 2, 1]
 
@@ -111,12 +112,23 @@ def test_wrong_counts_and_indices_are_made_safe(counts, device, monkeypatch):
 
     def results():
         return [
-            driveops.knn(points, points, 3, counts, counts)[1],
-            driveops.ball_query(points, points, 1.0, 3, 0.0, counts, counts),
-            driveops.furthest_point_sample(points, 3, counts),
+            driveops.knn(points, points, 3, counts=counts, query_counts=counts)[1],
+            driveops.ball_query(points, points, 1.0, 3, counts=counts, query_counts=counts),
+            driveops.furthest_point_sample(points, 3, counts=counts),
             driveops.gather_points(points, counts),
         ]
 
     with driveops.backend("reference"):
         expected = results()
     assert_equal(results(), expected)
+
+
+@pytest.mark.parametrize("with_centre", [False, True])
+@pytest.mark.parametrize("min_radius", [0, 1, 2])
+def test_crowds_within_a_shell_and_in_its_hollow(min_radius, with_centre):
+    """Thousands of points share 64 places, so whole nodes lie in the hollow, in the shell and on its borders."""
+    points, queries = torch.randint(4, (6000, 3)).float(), torch.randint(-1, 5, (60, 3)).float()
+    arguments = (points, queries, 2.5, 8, min_radius, None, None, with_centre)
+    with driveops.backend("reference"):
+        expected = query_shell(*arguments)
+    assert query_shell(*arguments).tolist() == expected.tolist()

@@ -27,7 +27,7 @@ RECORDS = [
         typical=lambda: [planes(2, 64, 32, 32), pixels(2, 64, 32, 32)],
         empties=[lambda: planes(0, 3, 4, 4), lambda: planes(2, 0, 4, 4), lambda: planes(2, 3, 0, 4)],
         bad=[
-            ({"stride": 0}, ValueError, "stride must be between 1"),
+            ({"stride": 0}, ValueError, "stride must be from 1"),
             ({"kernel_size": 2.5}, TypeError, "kernel_size must be an integer"),
             ({"padding": 2}, ValueError, "padding must be at most half"),
             ({"kernel_size": 9}, ValueError, "kernel_size must fit"),

@@ -48,7 +48,7 @@ RECORDS = [
         {"grid_size": (2, 1, 2)},
         {"grid_size": 3, "reduce": "mean", "max_points": 4},
         [
-            ({"grid_size": 0}, ValueError, "grid_size must be between"),
+            ({"grid_size": 0}, ValueError, "grid_size must be from"),
             ({"grid_size": 5000}, ValueError, "grid_size asks for"),
             ({"reduce": "avg"}, ValueError, "reduce must be one of"),
         ],
@@ -60,7 +60,7 @@ RECORDS = [
         driveops.roi_point_pool3d,
         {"samples": 5},
         {"samples": 40},
-        [({"samples": 0}, ValueError, "samples must be between")],
+        [({"samples": 0}, ValueError, "samples must be from")],
         differentiable=("features", "points"),
         operator="roi_first_points",
         exact=True,

@@ -25,7 +25,7 @@ def by_index(function):
             ({"index": torch.full((6,), -2)}, ValueError, "index must be from 0 to 2"),
             ({"index": torch.zeros(5).long()}, ValueError, "index must have shape"),
             ({"index": torch.full((6,), 2**40), "size": None}, ValueError, "the largest index, asks for"),
-            ({"size": -1}, ValueError, "size must be between 0"),
+            ({"size": -1}, ValueError, "size must be from 0"),
         ],
         differentiable=("src",),
         any_rank=("src",),

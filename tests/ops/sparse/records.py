@@ -64,7 +64,7 @@ RECORDS = [
             *BAD_SITES,
             ({"weight": torch.ones(3, 3, 3, 5, 3)}, ValueError, "weight must have shape"),
             ({"bias": torch.ones(2)}, ValueError, "bias must have shape"),
-            ({"dilation": 0}, ValueError, "dilation must be between 1"),
+            ({"dilation": 0}, ValueError, "dilation must be from 1"),
         ],
         data_dependent=True,
         **CONVOLUTION,

@@ -53,9 +53,9 @@ RECORDS.append(
             lambda: crowded(9) | {"points": torch.full((9, 4), 99.0)},
         ],
         bad=[
-            ({"max_points": 0}, ValueError, "max_points must be between 1"),
+            ({"max_points": 0}, ValueError, "max_points must be from 1"),
             ({"max_points": 2**31 - 1}, ValueError, "max_points .* asks for"),
-            ({"max_voxels": -1}, ValueError, "max_voxels must be between 0"),
+            ({"max_voxels": -1}, ValueError, "max_voxels must be from 0"),
             ({"points": []}, ValueError, "points must hold at least one scan"),
             ({"points": [torch.ones(1, 3), torch.ones(1, 4)]}, ValueError, r"points\[1\] must have shape"),
         ],

@@ -18,7 +18,7 @@ def bev_pool(
     features: Tensor, depth: Tensor | None, cells: Tensor, rows: Tensor | None, grid: tuple[int, ...]
 ) -> Tensor:
     """With the grouping."""
-    return op.bev_pool(features, op.bev_groups(cells, grid, 1, rows), depth)
+    return op.bev_pool(features, op.bev_groups(cells, grid, rows=rows), depth)
 
 
 def _frustum(depths: Tensor, feature_size: tuple[int, int], cell: float, reach: float) -> tuple[Tensor, Tensor]:
@@ -58,7 +58,7 @@ def _index_add_numbered(features: Tensor, groups: op.BevGroups, depth: Tensor | 
 def _fixed_rig(
     features: Tensor, depth: Tensor | None, cells: Tensor, rows: Tensor | None, grid: Any
 ) -> tuple[Any, ...]:
-    return features, op.bev_groups(cells, grid, 1, rows), depth
+    return features, op.bev_groups(cells, grid, rows=rows), depth
 
 
 def _workloads(case: str, make: Any) -> list[Workload]:

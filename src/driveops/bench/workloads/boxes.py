@@ -11,8 +11,7 @@ from driveops.bench.workload import Function, Peer, SmallCall, Workload, by_refe
 from driveops.ops.boxes import overlap
 from driveops.ops.boxes.nms import nms_bev
 from driveops.ops.boxes.points import points_in_boxes, points_in_boxes_mask
-
-_FLAT = [0, 1, 3, 4, 6]
+from driveops.ops.boxes.table import FOOTPRINT
 
 
 def _cars(count: int) -> Tensor:
@@ -27,7 +26,7 @@ def _guesses(boxes: Tensor) -> Tensor:
 
 def _proposals() -> tuple[Any, ...]:
     """Part-A2's first stage: 150 guesses at each of 60 objects."""
-    return _guesses(_cars(60).repeat(150, 1))[:, _FLAT], torch.rand(9000), 0.8
+    return _guesses(_cars(60).repeat(150, 1))[:, FOOTPRINT], torch.rand(9000), 0.8
 
 
 def _pairs() -> tuple[Tensor, Tensor]:
@@ -56,7 +55,7 @@ WORKLOADS = [
     Workload(
         overlap.box_iou_bev,
         "2000 × 500 scattered",
-        lambda: (_cars(2000)[:, _FLAT], _cars(500)[:, _FLAT]),
+        lambda: (_cars(2000)[:, FOOTPRINT], _cars(500)[:, FOOTPRINT]),
         (Peer("mmcv", _mmcv_iou, trains=False, cpu_f32_only=True),),
         ("forward",),
         headline=True,
@@ -77,8 +76,8 @@ WORKLOADS = [
 
 def small_calls(dtype: torch.dtype) -> Iterator[SmallCall]:
     boxes = torch.ones(2, 7, dtype=dtype)
+    overlaps = (overlap.box_overlap_bev, overlap.box_iou_bev, overlap.box_iou_3d)
     yield from (
-        (function, (boxes, boxes))
-        for function in (overlap.box_iou_bev, _aligned_iou, points_in_boxes, points_in_boxes_mask)
+        (function, (boxes, boxes)) for function in (*overlaps, _aligned_iou, points_in_boxes, points_in_boxes_mask)
     )
     yield nms_bev, (boxes, boxes[:, 0], 0.5)

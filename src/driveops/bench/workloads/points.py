@@ -12,14 +12,8 @@ from driveops.ops.points.neighbours import ball_query, knn, radius_query
 from driveops.ops.points.sampling import furthest_point_sample, furthest_sample_by_distance
 
 
-def clouds(batch: int, count: int) -> Tensor:
-    """(batch, count, 3): shuffled draws from the KITTI scan, as PointRCNN's loader makes them."""
-    points = scene.frame("kitti").points[:, :3]
-    return torch.stack([points[torch.randperm(max(count, len(points)))[:count] % len(points)] for _ in range(batch)])
-
-
 def _search(batch: int, count: int, queries: int) -> tuple[Tensor, Tensor]:
-    points = clouds(batch, count)
+    points = scene.clouds(batch, count)
     return points, gather_points(points, furthest_point_sample(points, queries))
 
 
@@ -72,7 +66,7 @@ def _interpolation() -> tuple[Any, ...]:
 
 
 def _distances() -> tuple[Any, ...]:
-    points = clouds(4, 4096)
+    points = scene.clouds(4, 4096)
     return torch.cdist(points, points), 512
 
 
@@ -92,11 +86,13 @@ _WITHIN = (
 _SAMPLERS = (_fpsample("fpsample", "fps_sampling"), _fpsample("fpsample kd-line", "bucket_fps_kdline_sampling", 7))
 
 WORKLOADS = [
-    _forward(furthest_point_sample, "16,384 → 4096", lambda: (clouds(1, 16_384), 4096), *_SAMPLERS, headline=True),
+    _forward(
+        furthest_point_sample, "16,384 → 4096", lambda: (scene.clouds(1, 16_384), 4096), *_SAMPLERS, headline=True
+    ),
     _forward(
         furthest_point_sample,
         "8 × 4096 → 1024",
-        lambda: (clouds(8, 4096), 1024),
+        lambda: (scene.clouds(8, 4096), 1024),
         *_SAMPLERS,
         by_reference(furthest_point_sample),
     ),
@@ -107,7 +103,9 @@ WORKLOADS = [
         ball_query, "2 × 2048 in 16,384, 0.8 m", lambda: (*_search(2, 16_384, 2048), 0.8, 16), *_WITHIN, headline=True
     ),
     _forward(ball_query, "16 × 2048 in 20,000, 0.2 m", lambda: (*_search(16, 20_000, 2048), 0.2, 64), *_WITHIN),
-    _forward(ball_query, "200 × 300 in 300, 50 m", lambda: (*[clouds(200, 300)[..., :2]] * 2, 50.0, 300), *_WITHIN),
+    _forward(
+        ball_query, "200 × 300 in 300, 50 m", lambda: (*[scene.clouds(200, 300)[..., :2]] * 2, 50.0, 300), *_WITHIN
+    ),
     Workload(gather_points, "16 × 1024 × 32 × 128", _grouping, (plain("index_select", _index),)),
     Workload(interpolate_points, "2 × 16,384 × 256", _interpolation, (plain("index_select", _index),)),
 ]
@@ -117,5 +115,6 @@ def small_calls(dtype: torch.dtype) -> Iterator[SmallCall]:
     points, index = torch.ones(3, 3, dtype=dtype), torch.zeros(3, 3, dtype=torch.int64)
     yield from ((function, (points, 2)) for function in (furthest_point_sample, furthest_sample_by_distance))
     yield knn, (points, points, 2)
-    yield radius_query, (points, points, 1.0, 2)
+    yield from ((function, (points, points, 1.0, 2)) for function in (ball_query, radius_query))
+    yield gather_points, (points, index)
     yield interpolate_points, (points, index, points)

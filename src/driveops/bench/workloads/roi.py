@@ -5,14 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from driveops.bench import scene
 from driveops.bench.workload import SmallCall, Workload, by_reference
-from driveops.bench.workloads.points import clouds
 from driveops.ops.roi.op import roi_aware_pool3d, roi_point_pool3d
 
 
 def _proposals(batch: int, channels: int) -> tuple[Tensor, ...]:
     """128 car-sized boxes a scan, each round one of its points."""
-    points, sizes = clouds(batch, 16_384), torch.tensor([3.9, 1.6, 1.56]).expand(batch, 128, 3)
+    points, sizes = scene.clouds(batch, 16_384), torch.tensor([3.9, 1.6, 1.56]).expand(batch, 128, 3)
     boxes = torch.cat((points[:, :128], sizes, math.pi * torch.rand(batch, 128, 1)), dim=2)
     return points, torch.randn(batch, 16_384, channels), boxes
 

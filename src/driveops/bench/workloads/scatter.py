@@ -80,8 +80,9 @@ WORKLOADS = [
 
 def small_calls(dtype: torch.dtype) -> Iterator[SmallCall]:
     features = torch.ones(2, 2, dtype=dtype)
-    for function in (scatter_add, scatter_max):
+    for function in (scatter_add, scatter_mean, scatter_max):
         yield function, (features, torch.zeros(2, dtype=torch.int64))
+    yield pillars_to_bev, (features, torch.zeros(2, 3, dtype=torch.int32), (1, 1))
     for integers in (torch.int32, torch.int64):
         for far in (0, 999):
             yield dynamic_scatter, (features, torch.full((2, 3), far, dtype=integers))

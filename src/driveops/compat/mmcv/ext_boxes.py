@@ -6,7 +6,9 @@ from torch import Tensor
 import driveops
 from driveops.compat.shared import boxes as conventions
 from driveops.compat.shared import points as pointnet
-from driveops.ops.boxes.margin import overlap_with_margin
+from driveops.compat.shared.margin import overlap_with_margin
+from driveops.core.tensors import widest_dtype
+from driveops.ops.boxes.table import FOOTPRINT
 from driveops.ops.roi.op import MEMBERS
 
 
@@ -30,7 +32,7 @@ def nms_rotated(
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
-    dtype = torch.float32 if boxes.device.type == "mps" else torch.float64  # So that the centres are exact.
+    dtype = widest_dtype(boxes.device)  # So that the centres are exact.
     corners = torch.nn.functional.pad(boxes.detach().to(dtype), (0, 1))
     corners[:, 2:4] += offset
     upright = conventions.from_corners(corners)
@@ -38,7 +40,7 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Ten
 
 
 def iou3d_boxes_overlap_bev_forward(boxes_a: Tensor, boxes_b: Tensor, ans_overlap: Tensor) -> None:
-    footprints = [each[:, conventions.FOOTPRINT] for each in (boxes_a, boxes_b)]
+    footprints = [each[:, FOOTPRINT] for each in (boxes_a, boxes_b)]
     ans_overlap.copy_(overlap_with_margin(footprints[0], footprints[1], conventions.NMS3D_MARGIN))
 
 
@@ -64,10 +66,9 @@ def points_in_boxes_cpu_forward(boxes: Tensor, points: Tensor, output: Tensor) -
 
 
 def roipoint_pool3d_forward(points: Tensor, boxes: Tensor, features: Tensor, pooled: Tensor, is_empty: Tensor) -> None:
-    for into, found in zip(
-        (pooled, is_empty), pointnet.roipoint_pool3d(points, features, boxes, pooled.shape[2]), strict=True
-    ):
-        into.copy_(found)
+    found, empties = pointnet.roipoint_pool3d(points, features, boxes, pooled.shape[2])
+    pooled.copy_(found)
+    is_empty.copy_(empties)
 
 
 def roiaware_pool3d_forward(
@@ -85,9 +86,8 @@ def roiaware_pool3d_forward(
     pooled.flatten(0, 3)[occupied] = values
     ordered, order = cells.sort(stable=True)
     lists[occupied, 0] = counts.int()
-    lists[ordered, 1 + torch.arange(len(cells), device=cells.device) - torch.searchsorted(ordered, ordered)] = points[
-        order
-    ].int()
+    turns = torch.arange(len(cells), device=cells.device) - torch.searchsorted(ordered, ordered)
+    lists[ordered, 1 + turns] = points[order].int()
 
 
 def roiaware_pool3d_backward(

@@ -8,10 +8,12 @@ from torch import Tensor
 import driveops
 from driveops.compat.shared.focal_loss import sigmoid_focal_loss
 from driveops.compat.shared.names import gradients
+from driveops.core import checks
 from driveops.ops.deform_conv.op import window_arguments
 
 _PLAIN = ("dH", "dW", "padH", "padW", "dilationH", "dilationW")
 _MODULATED = ("stride_h", "stride_w", "pad_h", "pad_w", "dilation_h", "dilation_w")
+_FURTHEST_CORNER, _MOST_SAMPLES = 2**24, 2**26
 
 
 def deform_conv_forward(
@@ -133,10 +135,28 @@ def _roi_align(
         raise NotImplementedError("driveops does not supply mmcv._ext.roi_align_forward with pool_mode='max'")
     import torchvision.ops
 
-    # torchvision reads whichever image a RoI names.
-    if len(rois) and not 0 <= rois[:, 0].min() <= rois[:, 0].max() < len(input):
-        raise ValueError(f"rois must name images from 0 to {len(input) - 1}, got {rois[:, 0].unique().tolist()}")
-    return torchvision.ops.roi_align(input, rois.to(input.dtype), (aligned_height, aligned_width), **options)
+    rois = rois.to(input.dtype)
+    _check_rois(rois, len(input), (aligned_height, aligned_width), options["spatial_scale"], options["sampling_ratio"])
+    return torchvision.ops.roi_align(input, rois, (aligned_height, aligned_width), **options)
+
+
+def _check_rois(rois: Tensor, images: int, bins: tuple[int, int], scale: float, sampling_ratio: int) -> None:
+    """torchvision reads whichever image a RoI names, makes integers of its corners, and tabulates all its samples."""
+    checks.shape("rois", rois, (len(rois), 5), "(K, 5)")
+    if len(rois) == 0:
+        return
+    corners = rois[:, 1:].float() * scale
+    sides = (corners[:, 2:] - corners[:, :2]).abs()
+    first, last, reach, samples = torch.stack(
+        (*rois[:, 0].float().aminmax(), corners.abs().max(), (sides + sides.new_tensor(bins[::-1])).prod(dim=1).max())
+    ).tolist()
+    if not 0 <= first <= last < images:
+        raise ValueError(f"rois must name images from 0 to {images - 1}, got {first:g} to {last:g}")
+    if not reach < _FURTHEST_CORNER:
+        raise ValueError(f"rois must lie within {_FURTHEST_CORNER:,} pixels of the feature map's corner, got {reach:g}")
+    samples = samples if sampling_ratio <= 0 else bins[0] * bins[1] * sampling_ratio**2
+    if samples > _MOST_SAMPLES:
+        raise ValueError(f"rois must each have at most {_MOST_SAMPLES:,} samples, got {samples:,.0f}")
 
 
 def _window(sizes: dict[str, int], names: tuple[str, ...]) -> tuple[Any, ...]:

@@ -50,7 +50,7 @@ def stack_ball_query_forward(
     new_xyz: Tensor, new_counts: Tensor, xyz: Tensor, counts: Tensor, idx: Tensor, max_radius: float, nsample: int
 ) -> None:
     """Indices count from their scan's first point. A row without a hit is (−1, 0, 0, …)."""
-    found = driveops.ball_query(xyz, new_xyz, max_radius, nsample, 0.0, counts, new_counts)
+    found = driveops.ball_query(xyz, new_xyz, max_radius, nsample, counts=counts, query_counts=new_counts)
     first, _ = _scans(counts, new_counts, len(new_xyz))
     idx.copy_((found.where(found >= 0, found[:, :1]) - first).clamp(min=0))
     idx[:, :1].masked_fill_(found[:, :1] < 0, -1)

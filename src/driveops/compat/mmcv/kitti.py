@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 import driveops
-from driveops.compat.shared.boxes import ratio, turned_back
+from driveops.compat.shared.boxes import from_clockwise, ratio
 
 MODULE = "mmdet3d.evaluation.functional.kitti_utils.rotate_iou"
 
@@ -20,7 +20,7 @@ def rotate_iou_gpu_eval(
 ) -> np.ndarray:
     """The shared area over the union (−1), the query box (0), the box (1) or nothing. Angles run clockwise."""
     a, b = (
-        turned_back(torch.tensor(np.ascontiguousarray(each), dtype=torch.float32, device="cpu"))
+        from_clockwise(torch.tensor(np.ascontiguousarray(each), dtype=torch.float32, device="cpu"))
         for each in (boxes, query_boxes)
     )
     if criterion == 0:

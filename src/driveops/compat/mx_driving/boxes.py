@@ -7,9 +7,9 @@ from torch import Tensor, nn
 import driveops
 from driveops.compat.shared import boxes as conventions
 from driveops.compat.shared import points as pointnet
+from driveops.compat.shared.margin import overlap_with_margin
 from driveops.compat.shared.names import deprecated, function_class
 from driveops.core import checks
-from driveops.ops.boxes.margin import overlap_with_margin
 from driveops.ops.boxes.table import by_falling_score, check_boxes
 
 _MARGIN = 1e-5
@@ -20,7 +20,7 @@ def boxes_overlap_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
     if boxes_a.shape[-1] != 5:
         return driveops.box_overlap_bev(boxes_a.detach(), boxes_b.detach())
     check_boxes("boxes_b", boxes_b, (5,), (2,), "M")
-    a, b = (conventions.turned_back(conventions.from_corners(each)) for each in (boxes_a, boxes_b))
+    a, b = (conventions.from_clockwise(conventions.from_corners(each)) for each in (boxes_a, boxes_b))
     return overlap_with_margin(a, b, _MARGIN)
 
 
@@ -34,7 +34,7 @@ def box_iou_rotated(
 ) -> Tensor:
     """What mx_driving calls clockwise is so in an image, where y points down."""
     checks.one_of("mode", mode, ("iou", "iof"))
-    a, b = (each.detach() if clockwise else conventions.turned_back(each.detach()) for each in (boxes_a, boxes_b))
+    a, b = (each.detach() if clockwise else conventions.from_clockwise(each.detach()) for each in (boxes_a, boxes_b))
     return conventions.ratio(a, b, mode == "iou", aligned)
 
 

@@ -2,9 +2,9 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.ops.boxes.margin import overlap_with_margin
+from driveops.compat.shared.margin import overlap_with_margin
+from driveops.ops.boxes.table import FOOTPRINT
 
-FOOTPRINT = [0, 1, 3, 4, 6]
 NMS3D_MARGIN = 1e-2
 _RANKS_AT_A_TIME = 128
 
@@ -28,7 +28,7 @@ def from_corners(boxes: Tensor) -> Tensor:
     return torch.cat(((low + high) / 2, high - low, boxes[..., 4:]), dim=-1)
 
 
-def turned_back(boxes: Tensor) -> Tensor:
+def from_clockwise(boxes: Tensor) -> Tensor:
     return torch.cat((boxes[..., :-1], -boxes[..., -1:]), dim=-1)
 
 

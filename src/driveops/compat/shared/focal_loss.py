@@ -28,6 +28,6 @@ def sigmoid_focal_loss(
     if weight is not None:
         checks.shape("weight", weight, (classes,), "(C,)")
         losses = losses * torch.where(is_class, weight.detach(), 1).prod(dim=1, keepdim=True)
-    return (losses if reduction == "none" else losses.sum() / (len(input) if reduction == "mean" else 1)).to(
-        input.dtype
-    )
+    if reduction != "none":
+        losses = losses.sum() / (len(input) if reduction == "mean" else 1)
+    return losses.to(input.dtype)

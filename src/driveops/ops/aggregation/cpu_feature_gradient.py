@@ -91,10 +91,8 @@ def _add_sample(
 ) -> None:
     y, x = position(locations, entry * s.cameras + index // s.levels, map)
     blending = corner_weights(locate(y, x), cast(total, 1))[corner]
-    factors, incoming = (
-        weights + (entry * s.cameras * s.levels + index) * s.groups,
-        grad + entry // s.points * s.channels,
-    )
+    factors = weights + (entry * s.cameras * s.levels + index) * s.groups
+    incoming = grad + entry // s.points * s.channels
     width = s.channels // s.groups
     for group in range(s.groups):
         factor, stop = factors[group] * blending, (group + 1) * width

@@ -15,11 +15,8 @@ def deformable_aggregation(
     visible = (u > 0) & (u < 1) & (v > 0) & (v < 1)
     total = planes.new_zeros((batch, groups, features.shape[2] // groups, anchors))
     for camera, level in itertools.product(range(cameras), range(levels)):
-        map, views = (
-            (spatial_shapes[camera, level], level_starts[camera, level]),
-            (locations[:, :, :, camera], visible[..., camera]),
-        )
-        samples, live = sample_map(planes, *map, *views)
+        shape, start = spatial_shapes[camera, level], level_starts[camera, level]
+        samples, live = sample_map(planes, shape, start, locations[:, :, :, camera], visible[..., camera])
         factors = weights[..., camera, level].where(live[:, None], 0.0)
         total = total + (samples.unflatten(1, (groups, -1)) * factors[:, :, None]).sum(dim=4)
     return total.flatten(1, 2).mT

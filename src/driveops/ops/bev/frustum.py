@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from driveops.core import checks
+from driveops.core.tensors import widest_dtype
 from driveops.ops.voxelize.op import dynamic_voxelize
 
 
@@ -40,15 +41,13 @@ def frustum_cells(
     for name, tensor in (("intrinsics", intrinsics), ("lidar_to_camera", lidar_to_camera), ("depths", depths)):
         checks.dtype(name, tensor, checks.FLOATS)
     checks.same_device("intrinsics", intrinsics, lidar_to_camera=lidar_to_camera, depths=depths)
-    extents, counts = (
-        checks.integers("image_size", image_size, 2, 1),
-        checks.integers("feature_size", feature_size, 2, 1),
-    )
+    extents = checks.integers("image_size", image_size, 2, 1)
+    counts = checks.integers("feature_size", feature_size, 2, 1)
     shape, device = (batch, cameras, depths.shape[0], *counts), depths.device
     checks.fits_memory("feature_size", 48 * batch * cameras * depths.shape[0] * counts[0] * counts[1])
 
     # Autocast and TF32 leave f64 alone.
-    dtype = torch.float32 if device.type == "mps" else torch.float64
+    dtype = widest_dtype(device)
     projection = intrinsics.to(dtype) @ lidar_to_camera[..., :3, :].to(dtype)
     first, second, third = projection[..., :3].unbind(-2)
     inverse = torch.stack(

@@ -25,7 +25,9 @@ class BevGroups(NamedTuple):
         return BevGroups(*[each.to(device) if isinstance(each, Tensor) else each for each in self])  # type: ignore[arg-type]
 
 
-def bev_groups(cells: Tensor, grid_size: Sequence[int], batch_size: int = 1, rows: Tensor | None = None) -> BevGroups:
+def bev_groups(
+    cells: Tensor, grid_size: Sequence[int], batch_size: int = 1, *, rows: Tensor | None = None
+) -> BevGroups:
     """Groups points by cell for `bev_pool`. For a fixed camera rig, once is enough.
 
     Args:
@@ -74,6 +76,7 @@ def bev_pool(features: Tensor, groups: BevGroups, depth: Tensor | None = None) -
         raise ValueError(f"features must have a row for each of the {points} points, got {tuple(features.shape)}")
     if depth is not None and depth.numel() != points:
         raise ValueError(f"depth must have a weight for each of the {points} points, got {tuple(depth.shape)}")
+    checks.fits_memory("the grid_size of groups", math.prod(groups.sizes) * rows.shape[1] * rows.element_size())
     weights = None if depth is None else link_weights("depth", depth, features)
     lists = (groups.rows, groups.targets, groups.order, groups.starts)
     sums = SUM_LINKS.call(rows, weights, *lists, math.prod(groups.sizes))

@@ -5,17 +5,16 @@ from torch import Tensor
 
 from driveops.core import memory, settings
 from driveops.core.gradient import unpack
-from driveops.core.plan import SERIAL
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout
 from driveops.cpu.kernel import Scratch, Share, kernel
 from driveops.cpu.rows import fill_row
 from driveops.cpu.vector import Buffer, absolute, flag_bits, lanes, load, lowest_bit, splat, store, sum_lanes, where
 from driveops.ops.boxes.cpu_geometry import are_near, gradient, load_boxes, overlap, repeat_box, turned_back
+from driveops.ops.boxes.cpu_nms import nms_bev as nms_bev
 from driveops.ops.boxes.plan import plan_aligned, plan_pairwise, plan_points
-from driveops.ops.boxes.table import IOU, MEASURES, Box, by_falling_score, make_table
-
-_FIELDS = len(Box._fields)
+from driveops.ops.boxes.table import FOOTPRINT, MEASURES, make_table
+from driveops.ops.ranking import row_chunks
 
 
 def box_overlap(output: Tensor, a: Tensor, b: Tensor, measure: str) -> None:
@@ -33,14 +32,15 @@ def box_overlap_backward(
     gradients: list[Tensor], grad: Tensor, a: Tensor, b: Tensor, measure: str, needed: list[bool]
 ) -> None:
     for into, own, other, incoming in zip(unpack(gradients, needed), (a, b), (b, a), (grad, grad.T), strict=True):
-        if into is not None:
-            columns, plan = (
-                memory.empty(7 * len(own), torch.float64),
-                plan_pairwise(len(own), len(other), settings.current_platform()),
-            )
-            tables = (_table(own, measure), len(own), _table(other, measure), len(other))
-            _sum_gradients(plan, *tables, MEASURES.index(measure), layout.dense(incoming, torch.float64), columns)
-            _write_columns(columns, into, measure)
+        if into is None:
+            continue
+        others = (_table(other, measure), len(other), MEASURES.index(measure))
+        for rows in row_chunks(0, len(own), len(other)):  # So that no f64 copy of the whole gradient is made.
+            count, part = rows.stop - rows.start, layout.dense(incoming[rows], torch.float64)
+            plan = plan_pairwise(count, len(other), settings.current_platform())
+            columns = memory.empty(7 * count, torch.float64)
+            _sum_gradients(plan, _table(own[rows], measure), count, *others, part, columns)
+            _write_columns(columns, into[rows], measure)
 
 
 def aligned_box_overlap_backward(
@@ -52,15 +52,6 @@ def aligned_box_overlap_backward(
             columns, plan = memory.empty(7 * pairs, torch.float64), plan_aligned(pairs, settings.current_platform())
             _aligned_gradients(plan, own, other, pairs, MEASURES.index(measure), grad, columns)
             _write_columns(columns, into, measure)
-
-
-def nms_bev(boxes: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold: float) -> Tensor:
-    count, ranked = len(boxes), by_falling_score(scores)
-    # Each class becomes a run of its own, still in the order of the scores.
-    classes, ranks = (torch.zeros_like(ranked) if labels is None else labels[ranked].long()).sort(stable=True)
-    table, keep = _table(boxes[ranked[ranks]], "iou"), memory.empty(count, torch.bool)
-    _suppress(SERIAL, table, count, classes, ranks, iou_threshold, keep, Scratch(_FIELDS * count, torch.float64))
-    return ranked[keep]
 
 
 def points_in_boxes(output: Tensor, points: Tensor, boxes: Tensor, every_box: bool) -> None:
@@ -77,7 +68,7 @@ def _table(boxes: Tensor, measure: str) -> Tensor:
 def _write_columns(columns: Tensor, into: Tensor, measure: str) -> None:
     """From (7, boxes)."""
     by_box = columns.view(7, *into.shape[:-1]).movedim(0, -1)
-    into.copy_(by_box if into.shape[-1] == 7 else by_box[..., [0, 1, 3, 4, 6]])
+    into.copy_(by_box if into.shape[-1] == 7 else by_box[..., FOOTPRINT])
     if into.shape[-1] == 7 and measure != "iou_3d":
         into[..., 2::3] = 0
 
@@ -100,12 +91,8 @@ def _pairwise(
 def _aligned(share: Share, a: Buffer, b: Buffer, pairs: int, measure: int, output: Buffer) -> None:
     for first in range(share.start, share.stop, lanes(a)):
         count = share.stop - first
-        store(
-            output,
-            first,
-            overlap(load_boxes(a, pairs, first, count), load_boxes(b, pairs, first, count), measure),
-            count,
-        )
+        own, other = load_boxes(a, pairs, first, count), load_boxes(b, pairs, first, count)
+        store(output, first, overlap(own, other, measure), count)
 
 
 @kernel
@@ -136,33 +123,6 @@ def _sum_gradients(
                 )
                 for column in range(7):
                     columns[column * rows + row] += sum_lanes(parts[column])
-
-
-@kernel
-def _suppress(
-    share: Share,
-    table: Buffer,
-    count: int,
-    classes: Buffer,
-    ranks: Buffer,
-    threshold: float,
-    keep: Buffer,
-    kept: Buffer,
-) -> None:
-    """Each box meets only the kept ones of its class, which are packed in a table of their own."""
-    total = 0
-    for index in range(count):
-        total = total if index and classes[index] == classes[index - 1] else 0
-        box, beaten, first = repeat_box(table, count, index), False, 0
-        while first < total and not beaten:
-            if flag_bits(are_near(box, kept, count, first, total - first)):
-                beaten = flag_bits(overlap(load_boxes(kept, count, first, total - first), box, IOU) > threshold) != 0
-            first += lanes(kept)
-        keep[ranks[index]] = 0 if beaten else 1
-        if not beaten:
-            for field in range(_FIELDS):
-                kept[field * count + total] = table[field * count + index]
-            total += 1
 
 
 @kernel

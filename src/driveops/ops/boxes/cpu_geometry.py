@@ -62,15 +62,9 @@ def _unit(value: Vector) -> Vector:
 
 @inline
 def _choose(flags: Vector, a: Box, b: Box) -> Box:
-    x, y, cos, sin = (
-        where(flags, a.x, b.x),
-        where(flags, a.y, b.y),
-        where(flags, a.cos, b.cos),
-        where(flags, a.sin, b.sin),
-    )
-    return Box(
-        x, y, a.z, where(flags, a.half_x, b.half_x), where(flags, a.half_y, b.half_y), a.half_z, cos, sin, a.radius
-    )
+    x, y = where(flags, a.x, b.x), where(flags, a.y, b.y)
+    half_x, half_y = where(flags, a.half_x, b.half_x), where(flags, a.half_y, b.half_y)
+    return Box(x, y, a.z, half_x, half_y, a.half_z, where(flags, a.cos, b.cos), where(flags, a.sin, b.sin), a.radius)
 
 
 @helper

@@ -28,10 +28,8 @@ def nms_bev(boxes: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold:
     """The GPU marks which boxes each would suppress. The host then sweeps down the ranking."""
     count, words, ranked = len(boxes), ceil_div(len(boxes), gpu_plan.WORD_BITS), by_falling_score(scores)
     checks.fits_memory("every pair of boxes", 4 * count * words)
-    mask, plan = (
-        boxes.new_zeros((count, words), dtype=torch.int32),
-        gpu_plan.box_overlap(platform_of(boxes.device), boxes, boxes),
-    )
+    mask = boxes.new_zeros((count, words), dtype=torch.int32)
+    plan = gpu_plan.box_overlap(platform_of(boxes.device), boxes, boxes)
     classes = None if labels is None else labels[ranked]
     _mark(plan, _table(boxes[ranked], "iou"), classes, count, iou_threshold, mask, enable_fp_fusion=False)
     beaten, kept = np.zeros(4 * words, np.uint8), []
@@ -65,10 +63,8 @@ def _pairwise(
     INDEX: tl.constexpr,
 ) -> None:
     row_block, column_block = split(program(INDEX), tl.cdiv(columns, COLUMNS))
-    row, column = (
-        row_block * ROWS + tl.arange(0, ROWS)[:, None],
-        column_block * COLUMNS + tl.arange(0, COLUMNS)[None, :],
-    )
+    row = row_block * ROWS + tl.arange(0, ROWS)[:, None]
+    column = column_block * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     result = overlap(load_boxes(a, rows, row, row < rows), load_boxes(b, columns, column, column < columns), MEASURE)
     tl.store(output + row * columns + column, result, mask=(row < rows) & (column < columns))
 

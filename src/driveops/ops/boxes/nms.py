@@ -24,7 +24,7 @@ def nms_bev(
     """
     checks.tensors(boxes=boxes, scores=scores)
     checks.optional_tensors(labels=labels)
-    threshold = checks.floats("iou_threshold", [iou_threshold], 1)[0]
+    threshold = checks.number("iou_threshold", iou_threshold, 0, 1)
     _check(boxes, scores, labels, threshold)
     return _NMS.call(boxes if rotated else torch.nn.functional.pad(boxes[:, :-1], (0, 1)), scores, labels, threshold)
 
@@ -37,8 +37,7 @@ def _check(boxes: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold: 
             checks.rank(name, tensor, 1, "(N,)")
             checks.shape(name, tensor, (boxes.shape[0],), "(N,)")
             checks.dtype(name, tensor, dtypes)
-    if not 0 <= iou_threshold <= 1:
-        raise ValueError(f"iou_threshold must be from 0 to 1, got {iou_threshold}")
+    checks.number("iou_threshold", iou_threshold, 0, 1)
 
 
 _NMS = DataDependentOperator(

@@ -8,8 +8,8 @@ coincident edges are no special case. Rounding errors go with the frame's area, 
 import torch
 from torch import Tensor
 
-from driveops.core.tensors import compute_dtype
-from driveops.ops.boxes.table import Box, by_falling_score, describe
+from driveops.core.tensors import compute_dtype, widest_dtype
+from driveops.ops.boxes.table import Box, by_falling_score, describe, turned_back
 
 _PAIRS_AT_A_TIME = 1 << 18
 
@@ -20,7 +20,7 @@ def box_overlap(a: Tensor, b: Tensor, measure: str) -> Tensor:
 
 
 def aligned_box_overlap(a: Tensor, b: Tensor, measure: str) -> Tensor:
-    first, second = (describe(boxes, _widest(boxes), solid=measure == "iou_3d") for boxes in (a, b))
+    first, second = (describe(boxes, widest_dtype(boxes.device), solid=measure == "iou_3d") for boxes in (a, b))
     shared = _shared_area(first, second)
     if measure == "area":
         return shared
@@ -34,7 +34,8 @@ def aligned_box_overlap(a: Tensor, b: Tensor, measure: str) -> Tensor:
 def nms_bev(boxes: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold: float) -> Tensor:
     order = by_falling_score(scores)
     boxes, labels = boxes[order], None if labels is None else labels[order]
-    circles, places = describe(boxes, _widest(boxes), solid=False), torch.arange(len(boxes), device=boxes.device)
+    circles = describe(boxes, widest_dtype(boxes.device), solid=False)
+    places = torch.arange(len(boxes), device=boxes.device)
     alive = torch.ones(len(boxes), dtype=torch.bool, device="cpu")
     for rows in places.split(max(1, _PAIRS_AT_A_TIME // max(1, len(boxes)))):
         rows = rows[alive[rows.cpu()].to(rows.device), None]
@@ -54,21 +55,13 @@ def points_in_boxes(points: Tensor, boxes: Tensor, every_box: bool) -> Tensor:
     box, results = describe(boxes.detach().unsqueeze(-3), dtype, solid=True), []
     for piece in points.detach().split(max(1, 16 * _PAIRS_AT_A_TIME // max(1, box.x.numel())), dim=-2):
         x, y, z = piece[..., :3, None].to(dtype).unbind(-2)
-        along, beside = _turned_back(x - box.x, y - box.y, box)
+        along, beside = turned_back(x - box.x, y - box.y, box)
         inside = (along.abs() <= box.half_x) & (beside.abs() <= box.half_y) & ((z - box.z).abs() <= box.half_z)
         inside &= box.radius > 0
         # With a first column for "none", which counts only when no box holds the point.
         ranked = torch.cat((~inside.any(dim=-1, keepdim=True), inside), dim=-1)
         results.append(inside if every_box else ranked.byte().argmax(dim=-1) - 1)
     return torch.cat(results, dim=points.dim() - 2)
-
-
-def _widest(boxes: Tensor) -> torch.dtype:
-    return torch.float32 if boxes.device.type == "mps" else torch.float64
-
-
-def _turned_back(x: Tensor, y: Tensor, box: Box) -> tuple[Tensor, Tensor]:
-    return x * box.cos + y * box.sin, y * box.cos - x * box.sin
 
 
 def _trimmed(value: Tensor, largest: Tensor | float) -> Tensor:
@@ -81,8 +74,8 @@ def _shared_area(a: Box, b: Box) -> Tensor:
     frame, other = (
         Box(*(torch.where(in_order, *pair) for pair in zip(*boxes, strict=True))) for boxes in ((a, b), (b, a))
     )
-    x, y = _turned_back(other.x - frame.x, other.y - frame.y, frame)
-    cos, sin = _turned_back(other.cos, other.sin, frame)
+    x, y = turned_back(other.x - frame.x, other.y - frame.y, frame)
+    cos, sin = turned_back(other.cos, other.sin, frame)
     touching = (
         (frame.radius + other.radius > 0)
         & (x.abs() < frame.half_x + other.half_x * cos.abs() + other.half_y * sin.abs())

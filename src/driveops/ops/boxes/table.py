@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from driveops.core import checks
+from driveops.core.tensors import widest_dtype
 
 MEASURES = ("area", "iou", "iou_3d")
-AREA, IOU, IOU_3D = range(3)
+AREA, IOU = MEASURES.index("area"), MEASURES.index("iou")
+FOOTPRINT = [0, 1, 3, 4, 6]  # The five columns of a BEV box, among seven.
 
 
 class Box(NamedTuple):
@@ -39,12 +41,12 @@ def describe(boxes: Tensor, dtype: torch.dtype, solid: bool) -> Box:
     """
     boxes = boxes.to(dtype)
     if not solid:
-        x, y, dx, dy, yaw = (boxes[..., column] for column in ((0, 1, 3, 4, 6) if boxes.shape[-1] == 7 else range(5)))
+        x, y, dx, dy, yaw = (boxes[..., column] for column in (FOOTPRINT if boxes.shape[-1] == 7 else range(5)))
         boxes = torch.stack((x, y, torch.zeros_like(x), dx, dy, torch.ones_like(x), yaw), dim=-1)
     sound = boxes.isfinite().all(dim=-1) & (boxes[..., 3:6] > 0).all(dim=-1)
     x, y, z, dx, dy, dz, yaw = torch.where(sound[..., None], boxes, 1).unbind(-1)
     # In f64, so that every device rounds to the same f32.
-    angle = yaw if boxes.device.type == "mps" else yaw.double()
+    angle = yaw.to(widest_dtype(boxes.device))
     radius = torch.where(sound, torch.hypot(dx, dy).detach() / 2, -torch.inf)
     return Box(x, y, z, dx / 2, dy / 2, dz / 2, angle.cos().to(dtype), angle.sin().to(dtype), radius)
 
@@ -52,6 +54,11 @@ def describe(boxes: Tensor, dtype: torch.dtype, solid: bool) -> Box:
 def make_table(boxes: Tensor, dtype: torch.dtype, solid: bool) -> Tensor:
     """(9, boxes), with the fields of `Box`."""
     return torch.stack(describe(boxes.reshape(boxes.shape[:-1].numel(), boxes.shape[-1]), dtype, solid))
+
+
+def turned_back(x: Tensor, y: Tensor, box: Box) -> tuple[Tensor, Tensor]:
+    """A vector in the box's own axes."""
+    return x * box.cos + y * box.sin, y * box.cos - x * box.sin
 
 
 def by_falling_score(scores: Tensor) -> Tensor:

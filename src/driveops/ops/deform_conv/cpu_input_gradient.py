@@ -181,10 +181,8 @@ def _scatter(
 ) -> None:
     image, offset_group, tap = where
     plane, width = tap_plane(g, image, offset_group, tap), g.channels // g.offset_groups
-    map_start, whole_map = (
-        image * g.height * g.width * g.channels + offset_group * width,
-        Window(0, g.height, 0, g.width),
-    )
+    map_start = image * g.height * g.width * g.channels + offset_group * width
+    whole_map = Window(0, g.height, 0, g.width)
     for sample in range(count):
         pixel, grad = pixels[sample], sample_grads.data + sample * sample_grads.pitch
         cell = locate(found.y[pixel - first_row * g.out_width], found.x[pixel - first_row * g.out_width])

@@ -10,10 +10,8 @@ from driveops.ops.deform_conv.reference import deform_unfold as deform_unfold
 def deform_conv2d(
     input: Tensor, offset: Tensor, weight: Tensor, bias: Tensor | None, mask: Tensor | None, *window: Any
 ) -> Tensor:
-    g, (stride, (top, bottom, left, right), dilation) = (
-        geometry.of_convolution(input, offset, weight, bias, mask, *window),
-        window,
-    )
+    g = geometry.of_convolution(input, offset, weight, bias, mask, *window)
+    stride, (top, bottom, left, right), dilation = window
     attributes = {
         "strides": list(stride),
         "pads": [top, left, bottom, right],

@@ -120,9 +120,8 @@ def _multiply_ends(
     for first in range(0, width, CHANNELS):
         channel = first + tl.arange(0, CHANNELS)[None, :]
         wanted = kept & (channel < width)
-        total += load_f32(features + source * width + channel, wanted) * load_f32(
-            grad + target * width + channel, wanted
-        )
+        incoming = load_f32(grad + target * width + channel, wanted)
+        total += load_f32(features + source * width + channel, wanted) * incoming
     tl.store(products + link, tl.sum(total, axis=1, keep_dims=True), mask=link < links)
 
 

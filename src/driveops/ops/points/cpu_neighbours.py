@@ -16,6 +16,7 @@ from driveops.ops.points.cpu_tree import (
     Point,
     Tree,
     box_distance,
+    corner_distance,
     is_finite,
     leaf_distances,
     plant,
@@ -161,8 +162,7 @@ def _find_within(
         tree, first, size = tree_of(forest, scan), cloud.bounds[scan], cloud.bounds[scan + 1] - cloud.bounds[scan]
         count, is_complete = 0, not is_finite(point)
         if tree.leaves and not is_complete:
-            # Among so many hits, reading the scan in order will soon have found enough.
-            is_complete = _mark(tree, point, shell, int(math.sqrt(samples * size)), stack, marks, marked_words)
+            is_complete = _mark(tree, point, shell, samples, size, stack, marks, marked_words)
             count = _read_marks(marks, marked_words, size, samples, found)
         if not is_complete:
             count = _read_in_order(cloud, first, size, point, shell, samples, found)
@@ -181,13 +181,21 @@ def _hits(squares: Vector, shell: Shell) -> int:
 
 @inline
 def _mark(
-    tree: Tree, point: Point, shell: Shell, most: int, stack: Buffer, marks: Buffer, marked_words: Buffer
+    tree: Tree, point: Point, shell: Shell, samples: int, size: int, stack: Buffer, marks: Buffer, marked_words: Buffer
 ) -> bool:
-    """Gives up after about `most` points."""
-    stack[0], depth, high = 1, 1, cast(tree.boxes, shell.high)
+    """Gives up among so many hits that reading the scan in order will soon have found enough."""
+    most, low, high = int(math.sqrt(samples * size)), cast(tree.boxes, shell.low), cast(tree.boxes, shell.high)
+    large_nodes = size // most  # Each node before this one has more than `most` points.
+    stack[0], depth = 1, 1
     while depth and most > 0:
         depth -= 1
         node = stack[depth]
+        if node < large_nodes or low > 0:
+            near, far = box_distance(tree, node, point), corner_distance(tree, node, point)
+            if far < low and (near > 0 or not shell.with_centre):
+                continue
+            if node < large_nodes and low <= near and far < high:
+                return False
         if node < tree.leaves:
             for child in range(2 * node, 2 * node + 2):
                 stack[depth] = child

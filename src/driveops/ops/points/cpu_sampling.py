@@ -109,11 +109,9 @@ def _gap(sides: Buffer, pitch: int, axis: int, first: int, point: Point) -> Vect
 def _approach(tree: Tree, point: Point, pitch: int, nearest: Buffer, furthest: Buffer, sides: Buffer) -> float:
     """Takes in a new sample, and gives the largest distance that remains."""
     for first in range(0, tree.leaves, lanes(furthest)):
-        x, y, z = (
-            _gap(sides, pitch, 0, first, point),
-            _gap(sides, pitch, 1, first, point),
-            _gap(sides, pitch, 2, first, point),
-        )
+        x = _gap(sides, pitch, 0, first, point)
+        y = _gap(sides, pitch, 1, first, point)
+        z = _gap(sides, pitch, 2, first, point)
         near = flag_bits(x * x + y * y + z * z < load(furthest, first))
         while near:
             leaf, largest = first + lowest_bit(near), splat(nearest, -1.0)

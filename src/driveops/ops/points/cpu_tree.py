@@ -102,6 +102,16 @@ def box_distance(tree: Tree, node: int, point: Point) -> float:
 
 
 @inline
+def corner_distance(tree: Tree, node: int, point: Point) -> float:
+    """To the farthest corner: never less than the squared distance that any point of the node is given."""
+    box = tree.boxes + 6 * node
+    x = max(point[0] - box[0], box[3] - point[0])
+    y = max(point[1] - box[1], box[4] - point[1])
+    z = max(point[2] - box[2], box[5] - point[2])
+    return x * x + y * y + z * z
+
+
+@inline
 def is_finite(point: Point) -> bool:
     return (abs(point[0]) < math.inf) & (abs(point[1]) < math.inf) & (abs(point[2]) < math.inf)
 

@@ -57,6 +57,7 @@ def _rows(features: Tensor, index: Tensor, least_axes: int) -> Tensor:
 
 
 def _sum_rows(features: Tensor, weights: Tensor | None, rows: Tensor, shape: torch.Size) -> Tensor:
+    checks.fits_memory("index", math.prod(shape) * features.shape[-1] * features.element_size())
     sums = SUM_LINKS.call(features.flatten(0, -2), weights, rows, None, None, None, math.prod(shape))
     return sums.view(*shape, features.shape[-1])
 

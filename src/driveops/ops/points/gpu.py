@@ -14,10 +14,8 @@ _INFINITE_KEY = tl.constexpr(0x7F800000 << 32)
 
 
 def furthest_point_sample(output: Tensor, points: Tensor, samples: int, counts: Tensor | None) -> None:
-    plan, xyz = (
-        gpu_plan.furthest_point_sample(platform_of(points.device), points, samples, counts),
-        scans.coordinates(points),
-    )
+    plan = gpu_plan.furthest_point_sample(platform_of(points.device), points, samples, counts)
+    xyz = scans.coordinates(points)
     sizes = (xyz.shape[1], points.shape[-2], samples)
     _sample(plan, xyz, None, _bounds(points, counts), torch.empty_like(xyz[0]), output, *sizes, enable_fp_fusion=False)
 
@@ -109,9 +107,8 @@ def _unreached(xyz: tl.tensor, total: tl.tensor, row: tl.tensor, wanted: tl.tens
     """+inf for a point that may be taken, and −inf for the others."""
     if xyz is not None:
         for axis in tl.static_range(3):
-            wanted &= tl.abs(tl.load(xyz + axis * tl.cast(total, row.dtype) + row, mask=wanted, other=0.0)) < float(
-                "inf"
-            )
+            position = tl.load(xyz + axis * tl.cast(total, row.dtype) + row, mask=wanted, other=0.0)
+            wanted &= tl.abs(position) < float("inf")
     return tl.where(wanted, float("inf"), float("-inf"))
 
 

@@ -15,7 +15,7 @@ MOST_NEAREST = 1024  # A query's time grows with the square of k.
 
 
 def knn(
-    points: Tensor, queries: Tensor, k: int, counts: Tensor | None = None, query_counts: Tensor | None = None
+    points: Tensor, queries: Tensor, k: int, *, counts: Tensor | None = None, query_counts: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     """The `k` nearest points to each query, in its own scan. There is no gradient, and autocast casts nothing.
 
@@ -39,6 +39,7 @@ def ball_query(
     queries: Tensor,
     radius: float,
     samples: int,
+    *,
     min_radius: float = 0.0,
     counts: Tensor | None = None,
     query_counts: Tensor | None = None,
@@ -55,17 +56,22 @@ def radius_query(
     points: Tensor,
     queries: Tensor,
     radius: float,
-    max_neighbours: int,
+    max_points: int,
+    *,
     counts: Tensor | None = None,
     query_counts: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """What `ball_query` finds, as the edges of a graph, whose number a GPU has to wait for.
 
+    Args:
+        max_points: A query keeps only so many, the first by index. Room for that many is taken meanwhile.
+
     Returns:
         (E,) queries and (E,) points, sorted by query and then by point. In a batch they count through all B·M and B·N.
     """
-    checks.integer("max_neighbours", max_neighbours, 0)
-    found = ball_query(points, queries, radius, max_neighbours, 0.0, counts, query_counts).flatten(0, -2)
+    checks.tensors(points=points, queries=queries)
+    checks.fits_memory("max_points", _slot_bytes(queries, checks.integer("max_points", max_points, 0)))
+    found = ball_query(points, queries, radius, max_points, counts=counts, query_counts=query_counts).flatten(0, -2)
     query, slot = (found >= 0).nonzero().unbind(1)
     point = found[query, slot]
     return query, point if points.dim() == 2 else point + query // max(1, queries.shape[1]) * points.shape[1]
@@ -90,9 +96,14 @@ def query_shell(
     )
 
 
+def _slot_bytes(queries: Tensor, slots: int) -> int:
+    """An index and a distance for each."""
+    return 12 * math.prod(queries.shape[:-1]) * slots
+
+
 def _allocate(name: str, points: Tensor, queries: Tensor, counts: Any, query_counts: Any, slots: int) -> Tensor:
     scans.check_search(points, queries, counts, query_counts)
-    checks.fits_memory(name, 12 * math.prod(queries.shape[:-1]) * slots)
+    checks.fits_memory(name, _slot_bytes(queries, slots))
     return queries.new_empty((*queries.shape[:-1], slots), dtype=torch.int64)
 
 

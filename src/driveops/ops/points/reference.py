@@ -25,17 +25,12 @@ def furthest_point_sample(points: Tensor, samples: int, counts: Tensor | None) -
 
 
 def furthest_sample_by_distance(distances: Tensor, samples: int) -> Tensor:
-    matrices, dtype = (
-        distances.detach() if distances.dim() == 3 else distances.detach()[None],
-        compute_dtype(distances.dtype),
-    )
-    usable, scan = (
-        matrices.new_ones(matrices.shape[:2], dtype=torch.bool),
-        torch.arange(len(matrices), device=matrices.device),
-    )
-    return _sample(usable, samples, dtype, lambda last: matrices[scan, last].to(dtype)).view(
-        *distances.shape[:-2], samples
-    )
+    matrices = distances.detach() if distances.dim() == 3 else distances.detach()[None]
+    dtype = compute_dtype(distances.dtype)
+    usable = matrices.new_ones(matrices.shape[:2], dtype=torch.bool)
+    scan = torch.arange(len(matrices), device=matrices.device)
+    taken = _sample(usable, samples, dtype, lambda last: matrices[scan, last].to(dtype))
+    return taken.view(*distances.shape[:-2], samples)
 
 
 def _sample(usable: Tensor, samples: int, dtype: torch.dtype, distances_from: Callable[[Tensor], Tensor]) -> Tensor:
@@ -69,10 +64,8 @@ def ball_query(
     radius: float,
     with_centre: bool,
 ) -> Tensor:
-    indices, (low, high) = (
-        torch.full((*queries.shape[:-1], samples), -1, device=points.device),
-        squared(points, min_radius, radius),
-    )
+    indices = torch.full((*queries.shape[:-1], samples), -1, device=points.device)
+    low, high = squared(points, min_radius, radius)
     for rows, first, squares in _each_chunk(points, queries, counts, query_counts):
         found = first_hits((squares < high) & ((squares >= low) | ((squares == 0) & with_centre)), samples)
         indices.flatten(0, -2)[rows] = torch.where(found < 0, -1, found + first)

@@ -5,11 +5,13 @@ from torch import Tensor
 
 from driveops.core import checks
 from driveops.core.operator import Operator
+from driveops.core.plan import Plan
+from driveops.core.platform import Platform
 from driveops.ops.points import reference, scans
 from driveops.ops.points.plan import plan_scans
 
 
-def furthest_point_sample(points: Tensor, samples: int, counts: Tensor | None = None) -> Tensor:
+def furthest_point_sample(points: Tensor, samples: int, *, counts: Tensor | None = None) -> Tensor:
     """Starts at a scan's first point, and then always takes the one furthest from all that it has taken.
 
     It is exact, and ties go to the lowest index. So once every distinct point is taken, the first one repeats. A point
@@ -50,14 +52,17 @@ def _infer_by_distance(distances: Tensor, samples: int) -> Tensor:
     return _allocate(distances, *distances.shape[:-2], samples)
 
 
+def _plan(platform: Platform, points: Tensor, _: int, counts: Tensor | None = None) -> Plan:
+    """Distances have a row for each point too."""
+    return plan_scans(scans.count_scans(points, counts), points.shape[:-1].numel(), platform)
+
+
 _FROM_POINTS = Operator(
     "furthest_point_sample(Tensor points, SymInt samples, Tensor? counts) -> Tensor",
     package=__package__,
     infer=_infer,
     reference=reference.furthest_point_sample,
-    plan=lambda platform, points, _, counts: plan_scans(
-        scans.count_scans(points, counts), points.shape[:-1].numel(), platform
-    ),
+    plan=_plan,
     validate=lambda points, _, counts: scans.validate_counts("counts", points, counts),
     differentiable=False,
 )
@@ -66,8 +71,6 @@ _FROM_DISTANCES = Operator(
     package=__package__,
     infer=_infer_by_distance,
     reference=reference.furthest_sample_by_distance,
-    plan=lambda platform, distances, _: plan_scans(
-        distances.shape[:-2].numel(), distances.shape[:-1].numel(), platform
-    ),
+    plan=_plan,
     differentiable=False,
 )

@@ -36,15 +36,8 @@ def max_pool2d_backward(gradients: list[Tensor], grad: Tensor, x: Tensor, needed
     pitch = round_up((sizes.out_width + 1) * sizes.channels, 16) + target.current().lanes(dtype)
     grad_x = dense_image(gradients[0], channels_last)
     route = cpu_backward.route_pixels if channels_last else cpu_backward.route_planes
-    route(
-        plan,
-        sizes,
-        dense_image(x, channels_last),
-        dense_image(grad, channels_last),
-        grad_x,
-        Scratch(2 * pitch, dtype),
-        pitch,
-    )
+    x, grad = dense_image(x, channels_last), dense_image(grad, channels_last)
+    route(plan, sizes, x, grad, grad_x, Scratch(2 * pitch, dtype), pitch)
     if grad_x is not gradients[0]:
         gradients[0].copy_(grad_x)
 

@@ -21,9 +21,8 @@ from driveops.ops.pooling.plan import Sizes, measure
 def max_pool2d(output: Tensor, x: Tensor) -> None:
     channels_last = is_channels_last(x)
     sizes = measure(x.shape, channels_last)
-    _pool(
-        gpu_plan.for_sizes(platform_of(x.device), sizes, x.itemsize), sizes, dense_image(x, channels_last), output, None
-    )
+    plan = gpu_plan.for_sizes(platform_of(x.device), sizes, x.itemsize)
+    _pool(plan, sizes, dense_image(x, channels_last), output, None)
 
 
 def max_pool2d_backward(gradients: list[Tensor], grad: Tensor, x: Tensor, needed: list[bool]) -> None:

@@ -24,12 +24,8 @@ def max_pool2d(x: Tensor, kernel_size: IntOrInts = 3, stride: IntOrInts = 2, pad
         For the default window, (N, C, ⌈H/2⌉, ⌈W/2⌉) in the memory format of `x`.
     """
     checks.tensors(x=x)
-    if type(kernel_size) is type(stride) is type(padding) is int and (kernel_size, stride, padding, x.dim()) == (
-        3,
-        2,
-        1,
-        4,
-    ):
+    are_plain = type(kernel_size) is type(stride) is type(padding) is int  # Spares the usual call the checks below.
+    if are_plain and (kernel_size, stride, padding, x.dim()) == (3, 2, 1, 4):
         return _FORWARD.call(x)
     if x.dim() == 3:
         return max_pool2d(x.unsqueeze(0), kernel_size, stride, padding).squeeze(0)

@@ -41,10 +41,8 @@ class Scene(NamedTuple):
 def roi_members(points: Tensor, boxes: Tensor, grid: list[int], max_points: int) -> tuple[Tensor, Tensor]:
     """The first pass only counts, which tells each box where to write in the second."""
     scene, dtype = _scene(points, boxes)
-    plan, starts = (
-        plan_boxes(scene.all_boxes, scene.points, settings.current_platform()),
-        memory.empty(scene.all_boxes + 1, torch.int64),
-    )
+    plan = plan_boxes(scene.all_boxes, scene.points, settings.current_platform())
+    starts = memory.empty(scene.all_boxes + 1, torch.int64)
     scratch, nowhere = (Scratch(math.prod(grid), torch.int64), Scratch(3 * 16, dtype)), starts[:0]
     _list_members(plan, scene, tuple(grid), max_points, starts, False, nowhere, nowhere, *scratch)
     starts[0] = 0
@@ -57,9 +55,8 @@ def roi_members(points: Tensor, boxes: Tensor, grid: list[int], max_points: int)
 
 def roi_first_points(output: list[Tensor], points: Tensor, boxes: Tensor, samples: int, from_floor: bool) -> None:
     scene, _ = _scene(points, boxes)
-    _take_first(
-        plan_boxes(scene.all_boxes, scene.points, settings.current_platform()), scene, samples, from_floor, *output
-    )
+    plan = plan_boxes(scene.all_boxes, scene.points, settings.current_platform())
+    _take_first(plan, scene, samples, from_floor, *output)
 
 
 def _scene(points: Tensor, boxes: Tensor) -> tuple[Scene, torch.dtype]:
@@ -115,10 +112,8 @@ def _list_members(
                     cell = cell * grid[axis] + min(whole, grid[axis] - 1)
                 if used[cell] < max_points:
                     if writes:
-                        rows[starts[number] + count], cells[starts[number] + count] = (
-                            first + i + lane,
-                            number * volume + cell,
-                        )
+                        rows[starts[number] + count] = first + i + lane
+                        cells[starts[number] + count] = number * volume + cell
                     used[cell] += 1
                     count += 1
         if not writes:

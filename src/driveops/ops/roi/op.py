@@ -8,6 +8,8 @@ from driveops.core import checks
 from driveops.core.checks import IntOrInts
 from driveops.core.data_dependent import DataDependentOperator
 from driveops.core.operator import Operator
+from driveops.core.plan import Plan
+from driveops.core.platform import Platform
 from driveops.ops.boxes.points import check_points_and_boxes
 from driveops.ops.points.gathering import gather_points
 from driveops.ops.roi import reference
@@ -45,6 +47,7 @@ def roi_aware_pool3d(
     shape = (*boxes.shape[:-1], *grid, features.shape[-1])
     checks.fits_memory("grid_size", math.prod(shape[:-1]) * (8 + shape[-1] * features.element_size()))
     rows, cells = MEMBERS.call(points, boxes, grid, most)
+    checks.fits_memory("every point in every box", rows.shape[0] * shape[-1] * features.element_size())
     return REDUCE.call(gather_points(features.flatten(0, -2), rows), cells, math.prod(shape[:-1]), reduce).view(shape)
 
 
@@ -58,7 +61,9 @@ def roi_point_pool3d(points: Tensor, features: Tensor, boxes: Tensor, samples: i
         int64, how many distinct points each box gave.
     """
     _check(points, features, boxes)
-    index, counts = FIRST_POINTS.call(points, boxes, checks.integer("samples", samples, 1), False)
+    samples, row = checks.integer("samples", samples, 1), (3 + features.shape[-1]) * features.element_size()
+    checks.fits_memory("samples", math.prod(boxes.shape[:-1]) * samples * row)
+    index, counts = FIRST_POINTS.call(points, boxes, samples, False)
     return gather_points(torch.cat((points[..., :3], features), dim=-1), index), counts
 
 
@@ -81,7 +86,7 @@ def _infer_first(points: Tensor, boxes: Tensor, samples: int, _: bool) -> list[T
     return [boxes.new_empty(shape, dtype=torch.int64) for shape in ((*boxes.shape[:-1], samples), boxes.shape[:-1])]
 
 
-def _plan(platform: Any, points: Tensor, boxes: Tensor, *_: Any) -> Any:
+def _plan(platform: Platform, points: Tensor, boxes: Tensor, *_: Any) -> Plan:
     return plan_boxes(boxes.shape[:-1].numel(), points.shape[-2], platform)
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from driveops.core import checks
 from driveops.core.tensors import compute_dtype
-from driveops.ops.boxes.table import Box, make_table
+from driveops.ops.boxes.table import Box, make_table, turned_back
 from driveops.ops.ranking import first_hits, row_chunks
 
 
@@ -54,7 +54,7 @@ def _each_chunk(
         x, y, z = cloud[:, :3].to(dtype).unbind(1)
         for numbers in row_chunks(scan * per_scan, (scan + 1) * per_scan, len(cloud)):
             box = Box(*table[:, numbers, None])
-            along, beside = (x - box.x) * box.cos + (y - box.y) * box.sin, (y - box.y) * box.cos - (x - box.x) * box.sin
+            along, beside = turned_back(x - box.x, y - box.y, box)
             up = z - box.z
             level = (up >= 0) & (up <= 2 * box.half_z) if from_floor else up.abs() <= box.half_z
             inside = (along.abs() <= box.half_x) & (beside.abs() <= box.half_y) & level & (box.radius > 0)

@@ -4,7 +4,7 @@ from driveops.core.plan import Plan, spread
 from driveops.core.platform import Platform
 
 REDUCTIONS = ("sum", "mean", "max")
-SUM, MEAN, MAX, ARGMAX = range(4)
+MEAN, MAX = REDUCTIONS.index("mean"), REDUCTIONS.index("max")
 
 
 def plan_groups(shape: tuple[int, ...], size: int, platform: Platform) -> Plan:

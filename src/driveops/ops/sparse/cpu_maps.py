@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from driveops.core import memory, settings
-from driveops.core.plan import SERIAL, ceil_div, spread
+from driveops.core.plan import SERIAL, spread
 from driveops.cpu import keys
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.vector import Buffer
 from driveops.ops.sparse.reference import check_sorted_sites
-from driveops.ops.sparse.window import Triple, Window, make_window, output_grid
+from driveops.ops.sparse.window import Triple, Window, make_window, most_reached, output_grid
 
 
 def sparse_neighbours(table: Tensor, cells: Tensor, out_cells: Tensor, sizes: list[int], *geometry: list[int]) -> None:
@@ -32,9 +32,7 @@ def sparse_neighbours(table: Tensor, cells: Tensor, out_cells: Tensor, sizes: li
 def sparse_output_cells(cells: Tensor, sizes: list[int], *geometry: list[int]) -> Tensor:
     window = make_window(*geometry)
     out_sizes = (sizes[0], *output_grid(tuple(sizes[1:]), window))
-    # Of an axis's taps, only every (stride / gcd)-th lands on a whole output cell.
-    most = math.prod(ceil_div(k, s // math.gcd(s, d)) for k, s, _, d in zip(*window, strict=True))
-    reached, total = memory.empty(most * len(cells), torch.int64), memory.empty(1, torch.int64)
+    reached, total = memory.empty(most_reached(window) * len(cells), torch.int64), memory.empty(1, torch.int64)
     landed = Scratch(sum(window.kernel), torch.int64)
     _reach(SERIAL, window, out_sizes, cells.contiguous(), len(cells), landed, reached, total)
     distinct = keys.sort(reached[: int(total)], math.prod(out_sizes))[0].unique_consecutive()

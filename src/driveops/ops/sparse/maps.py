@@ -14,9 +14,11 @@ from driveops.core.data_dependent import DataDependentOperator
 from driveops.core.operator import Operator
 from driveops.ops.cells import check_grid
 from driveops.ops.sparse import reference
-from driveops.ops.sparse.window import make_window, output_grid
+from driveops.ops.sparse.window import make_window, most_reached, output_grid
 
 _WINDOW = "int[] kernel_size, int[] stride, int[] padding, int[] dilation"
+_SORT_BYTES = 32  # For each key: itself, its place, and a spare of both.
+_TAP_BYTES = 1024  # The reference keeps a tensor for each tap, however few the cells.
 
 
 def check_table(table: Tensor) -> None:
@@ -31,12 +33,14 @@ def _check_cells(cells: Tensor, sizes: list[int], *window: list[int]) -> None:
     check_grid("grid_size", checks.integers("sizes", sizes, 4, minimum=0))
     taps = math.prod(make_window(*window).kernel)
     checks.fits_memory(f"kernel_size {tuple(window[0])}", 4 * taps * cells.shape[0])
-    checks.fits_memory(f"kernel_size {tuple(window[0])}", 1024 * taps)
+    checks.fits_memory(f"kernel_size {tuple(window[0])}", _TAP_BYTES * taps)
 
 
-def _check_output_cells(cells: Tensor, sizes: list[int], *window: list[int]) -> None:
-    _check_cells(cells, sizes, *window)
-    check_grid("the output's grid_size", (sizes[0], *output_grid(tuple(sizes[1:]), make_window(*window))))
+def _check_output_cells(cells: Tensor, sizes: list[int], *geometry: list[int]) -> None:
+    _check_cells(cells, sizes, *geometry)
+    window = make_window(*geometry)
+    check_grid("the output's grid_size", (sizes[0], *output_grid(tuple(sizes[1:]), window)))
+    checks.fits_memory(f"kernel_size {window.kernel}", _SORT_BYTES * most_reached(window) * cells.shape[0])
 
 
 def _infer_neighbours(cells: Tensor, out_cells: Tensor, sizes: list[int], *window: list[int]) -> Tensor:

@@ -1,9 +1,11 @@
 """The geometry of a sparse layer."""
 
+import math
 from typing import NamedTuple
 
 from driveops.core import checks
 from driveops.core.checks import IntOrInts
+from driveops.core.plan import ceil_div
 
 Triple = tuple[int, ...]
 
@@ -40,3 +42,8 @@ def output_grid(grid_size: Triple, window: Window) -> Triple:
             f"kernel_size, padding and dilation must leave 1 to 2³¹ − 1 cells a side of {grid_size}, got {sizes}"
         )
     return sizes
+
+
+def most_reached(window: Window) -> int:
+    """How many output cells one input can reach. Of an axis's taps, only every (stride / gcd)-th lands on one."""
+    return math.prod(ceil_div(k, s // math.gcd(s, d)) for k, s, _, d in zip(*window, strict=True))

@@ -7,6 +7,7 @@ margin of the other box. So it can exceed the true area. A box with a negative s
 import torch
 from torch import Tensor
 
+from driveops.core.tensors import widest_dtype
 from driveops.ops.boxes.overlap import box_overlap_bev
 
 _PAIRS_AT_A_TIME = 1 << 15
@@ -16,7 +17,7 @@ _CORNERS = ((-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5))
 @torch.no_grad()
 def overlap_with_margin(a: Tensor, b: Tensor, margin: float) -> Tensor:
     """(N, M), from boxes (x, y, dx, dy, yaw)."""
-    dtype = torch.float32 if a.device.type == "mps" else torch.float64
+    dtype = widest_dtype(a.device)
     first, second = a.to(dtype), b.to(dtype)
     grown = [
         torch.cat((each[:, :2], each[:, 2:4].abs() + 2 * margin, each[:, 4:]), dim=1).float()
