@@ -55,6 +55,20 @@ def test_frame(document, encoding, tmp_path):
     assert camera.project(torch.tensor([[1.0, -1, 2], [0, 0, -2]])).tolist() == [[0.625, 0.25], [-1, -1]]
 
 
+def test_a_frame_as_people_type_it(document, tmp_path):
+    typed = {"Boxes": [{"BOX": ["1", 2, 3, 4, 5, 6, "0.5"], "label": " car "}], "LiDAR": ".\\scan.bin "}
+    (tmp_path / "FRAME.JSON").write_text(json.dumps(typed, indent=1), newline="\r\n")
+    frame = read_frame(tmp_path)
+    assert (len(frame.points), frame.labels, frame.boxes.tolist()) == (20, ("car",), [[1, 2, 3, 4, 5, 6, 0.5]])
+
+
+@pytest.mark.parametrize(("text", "cause"), [("", "empty"), ('{"lidar": "a",}', "line 1"), ('{"lid', "line 1")])
+def test_what_is_no_json(text, cause, tmp_path):
+    (tmp_path / "frame.json").write_text(text)
+    with pytest.raises(ValueError, match=f"frame.json: .*{cause}.*; save it whole"):
+        read_frame(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [

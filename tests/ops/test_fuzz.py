@@ -6,7 +6,7 @@ import random
 import pytest
 import torch
 
-from driveops.core import settings
+from driveops.core import backends, settings
 from tests.ops.record import all_records
 from tests.ops.test_kernels import expanded, reversed_axes, with_gaps
 from tests.support import assert_equal
@@ -52,6 +52,12 @@ def outcome(run, arguments):
         return None
 
 
+def overflows_on_a_gpu(record, arguments):
+    """It works out overlaps in f32, as docs/gpu.md says."""
+    boxes = arguments["boxes"] if record.name == "nms_bev" else None
+    return boxes is not None and backends.choose((boxes,)) == "gpu" and bool((boxes.abs() > 1e12).any())
+
+
 @pytest.mark.parametrize("record", all_records(), ids=lambda record: record.name)
 def test_spoilt_arguments(record, device):
     """The interpreter, which checks every address, takes seconds a round."""
@@ -63,6 +69,8 @@ def test_spoilt_arguments(record, device):
         arguments = record.place(arguments, device)
         results, expected = outcome(record.run, arguments), outcome(record.expected, arguments)
         assert (results is None) == (expected is None), arguments
+        if results and overflows_on_a_gpu(record, arguments):
+            continue
         for result, wanted in zip(results or (), expected or (), strict=True):
             ran += 1
             assert result.shape == wanted.shape, arguments

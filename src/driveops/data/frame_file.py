@@ -27,14 +27,17 @@ def read_frame(path: str | os.PathLike[str], *, columns: int | None = None) -> F
     """
     path = Path(path)
     if path.is_dir():
-        path /= "frame.json"
+        path = max((each for each in path.iterdir() if each.name.lower() == "frame.json"), default=path / "frame.json")
     if path.suffix.lower() != ".json":
         return Frame(read_scan(path, columns=columns))
+    contents = path.read_bytes()
     try:
-        document = _Entry(json.loads(path.read_bytes()), path, "")
+        fields = json.loads(contents)
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path}: not valid JSON: {error}") from None
+        cause = error if contents.strip() else "the file is empty"
+        raise ValueError(f"{path}: {cause}; save it whole as UTF-8 JSON, without comments or trailing commas") from None
 
+    document = _Entry(fields, path, "")
     boxes, cameras = document.entries("boxes"), document.entries("cameras")
     if len(cameras) > _MOST_CAMERAS:
         raise ValueError(f"{path}: expected at most {_MOST_CAMERAS} cameras, got {len(cameras)}; list fewer")
@@ -73,9 +76,9 @@ class _Entry:
 
     def text(self, key: str) -> str:
         value = self._fields.get(key)
-        if not isinstance(value, str) or not value:
+        if not isinstance(value, str) or not value.strip():
             raise self._wrong(key, "a string")
-        return value
+        return value.strip()
 
     def file(self, key: str) -> Path:
         file = self._path.parent / self.text(key).replace("\\", "/")
