@@ -2,7 +2,11 @@ import re
 
 import pytest
 
+import driveops
+from driveops.cli.info import public_operators
+from tests.ops.record import all_records
 from tests.support import ROOT
+from tests.test_public_api import signature
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SAMPLES = [(page, code) for page in PAGES for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)]
@@ -18,3 +22,25 @@ def test_code_samples_run(page, code):
 def test_links_lead_somewhere(page):
     for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
         assert (page.parent / link).exists(), link
+
+
+def test_links_to_sections_lead_to_headings():
+    for page in PAGES:
+        for file, section in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", page.read_text()):
+            headings = re.findall(r"^#+ (.*)", (page.parent / file if file else page).read_text(), re.MULTILINE)
+            assert section in [heading.lower().replace(" ", "-") for heading in headings], (page.name, section)
+
+
+def test_the_manual_has_each_function_with_its_signature():
+    manual = "".join(page.read_text() for page in PAGES if page.name not in ("README.md", "benchmarks.md"))
+    for name in driveops.__all__:
+        assert re.search(rf"[`.]{name}\b", manual), name
+        for written in re.findall(rf"`{name}(\([^`]*\))`", manual):
+            assert written.replace('"', "'") == signature(getattr(driveops, name)), name
+
+
+def test_the_readme_has_each_operators_backends():
+    rows = re.findall(r"^\| (`.*`) \| Numba \| (Triton|PyTorch) \|", PAGES[0].read_text(), re.MULTILINE)
+    listed = {name.strip("`"): backend for names, backend in rows for name in names.split(", ")}
+    on_gpu = {record.name: record.on_gpu for record in all_records()} | {"add_relu_": True}
+    assert listed == {name: "Triton" if on_gpu[name] else "PyTorch" for name in public_operators()}

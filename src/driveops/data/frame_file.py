@@ -59,11 +59,13 @@ def _read_image(file: Path) -> Tensor:
         with warnings.catch_warnings(action="ignore"), Image.open(file) as image:
             if image.width * image.height > _MOST_PIXELS:
                 raise ValueError(f"expected at most {_MOST_PIXELS:,} pixels, got {image.size}; scale it down")
-            # Pillow would clip 16-bit grey to white.
-            narrow = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8)) if "I;16" in image.mode else image
-            return torch.from_numpy(np.array(narrow.convert("RGB"))).permute(2, 0, 1)
+            if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip to white.
+                pixels = (np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8)[..., None].repeat(3, axis=2)
+            else:
+                pixels = np.array(image.convert("RGB"))
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise ValueError(f"{file}: cannot be read as an image: {error}") from None
+    return torch.from_numpy(pixels).permute(2, 0, 1)
 
 
 class _Entry:

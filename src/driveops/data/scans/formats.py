@@ -59,6 +59,8 @@ def read_las(path: Path) -> np.ndarray:
             raise ValueError("its header promises more than it holds")
         # The parallel decompressor aborts the process on some damaged files.
         with laspy.open(path, laz_backend=laspy.LazBackend.Lazrs, read_evlrs=False) as file:
+            if file.header.are_points_compressed:
+                import lazrs  # noqa: F401 (without it, laspy would blame the file)
             promised, chunks = file.header.point_count, file.chunk_iterator(_POINTS_AT_A_TIME)
             parts = [np.stack((each.x, each.y, each.z, each.intensity), axis=1) for each in chunks]
     points = np.concatenate([np.empty((0, 4)), *parts])
@@ -92,7 +94,7 @@ def _reading(kind: str) -> Iterator[None]:
         with warnings.catch_warnings(action="ignore"):
             yield
     except ImportError as error:
-        raise ValueError(f"reading it needs {error.name}; install driveops with the extra [formats]") from None
+        raise ValueError(f"reading it needs {error.name}; install that, or driveops with the extra [formats]") from None
     except (PermissionError, IsADirectoryError):
         raise
     except Exception as error:
