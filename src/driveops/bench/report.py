@@ -52,7 +52,7 @@ def chart(title: str, rows: list[Row]) -> bytes:
     bars = axes.barh(range(len(pairs)), [ratio - 1 for ratio in ratios], left=1, color=colours)
     axes.bar_label(bars, [f"{_ratio(best, row.ours)} {best.name}" for row, best in pairs], padding=4, fontsize=9)
     axes.set_yticks(range(len(pairs)), [f"{row.operator} {_case(row)}, {row.which}" for row, _ in pairs], fontsize=9)
-    axes.set(xscale="log", xlim=(min([4, *ratios]) / 5, 6 * max([1, *ratios])), ylim=(len(pairs) - 0.4, -0.6))
+    axes.set(xscale="log", xlim=(min([4, *ratios]) / 12, 6 * max([1, *ratios])), ylim=(len(pairs) - 0.4, -0.6))
     axes.xaxis.set_major_formatter("{x:g}×")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.spines[["top", "right"]].set_visible(False)
