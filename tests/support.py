@@ -34,6 +34,17 @@ def assert_equal(actual, expected):
     assert_close(actual, expected, tolerance=0)
 
 
+class AsModule(torch.nn.Module):
+    """The exporters take only modules."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *arguments):
+        return self.function(*arguments)
+
+
 @contextlib.contextmanager
 def threads(count):
     before = torch.get_num_threads()

@@ -1,8 +1,10 @@
 """Fast PyTorch operators for camera and LiDAR perception."""
 
 import importlib
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING
+
+import torch.fx
 
 from driveops import compat, nn
 from driveops.compat.acceleration import accelerate
@@ -86,6 +88,10 @@ __all__ = [
     "voxel_grid_size",
 ]
 
+# In a symbolic trace, a call of `driveops.<function>` on its placeholders is one node.
+for _name in __all__:
+    if isinstance(globals()[_name], FunctionType):
+        torch.fx.wrap(_name)
 
 if TYPE_CHECKING:  # A type checker would take any misspelt name for a module.
     from driveops import data as data

@@ -5,7 +5,9 @@ import importlib
 from collections.abc import Callable
 from pathlib import Path
 
+import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import driveops
 from driveops.core.operator import OPERATORS
@@ -92,6 +94,33 @@ class Record:
         with driveops.backend("reference"):
             return self.run(arguments, **options)
 
+    def operator_calls(self, arguments):
+        """Each `torch.ops.driveops` overload that a forward and a backward pass reach, with its arguments."""
+        with _Calls() as calls:
+            self.run(arguments)
+        assert calls.seen
+        return calls.seen
+
+    def of_tensors(self, arguments):
+        """The function of a dict of its tensors, with the other arguments as they are here; and that dict."""
+        constants = {name: value for name, value in arguments.items() if not torch.is_tensor(value)}
+        return lambda tensors: tuple(as_list(self.function(**constants, **tensors))), tensors_of(arguments)
+
+
+class _Calls(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func.namespace == "driveops":
+            self.seen.append((func, [each.detach() if torch.is_tensor(each) else each for each in args]))
+        return func(*args, **(kwargs or {}))
+
+
+def tensors_of(arguments):
+    return {name: value for name, value in arguments.items() if torch.is_tensor(value)}
+
 
 def as_list(result):
     return [result] if isinstance(result, torch.Tensor) else list(result)
@@ -100,3 +129,11 @@ def as_list(result):
 def all_records():
     families = sorted(path.parent.name for path in Path(__file__).parent.glob("*/records.py"))
     return [record for family in families for record in importlib.import_module(f"tests.ops.{family}.records").RECORDS]
+
+
+def each_record(test, where=lambda record: True):
+    return pytest.mark.parametrize("record", list(filter(where, all_records())), ids=lambda record: record.name)(test)
+
+
+def each_differentiable(test):
+    return each_record(test, where=lambda record: record.differentiable)

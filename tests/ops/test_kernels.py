@@ -5,11 +5,10 @@ import torch
 
 import driveops
 from driveops.core import backends, settings
-from tests.ops.record import all_records, as_list
+from tests.ops.record import all_records, as_list, each_differentiable, each_record
 from tests.support import DTYPES, assert_close, assert_equal, deterministic, threads
 
 RECORDS = all_records()
-each_record = pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.name)
 each_case = pytest.mark.parametrize(
     ("record", "make"),
     [pytest.param(each, make, id=f"{each.name}-{name}") for each in RECORDS for name, make in each.cases.items()],
@@ -99,7 +98,7 @@ def test_nothing_to_do(record, device):
         assert_matches_reference(record, arguments)
 
 
-@pytest.mark.parametrize("record", [each for each in RECORDS if each.differentiable], ids=lambda record: record.name)
+@each_differentiable
 def test_each_gradient_alone(record, device):
     arguments = record.place(record.small(3), device)
     for name in record.differentiable:

@@ -2,17 +2,9 @@
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import driveops
-from tests.ops.record import all_records, as_list
-from tests.support import assert_close
-
-RECORDS = all_records()
-each_record = pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.name)
-each_differentiable = pytest.mark.parametrize(
-    "record", [each for each in RECORDS if each.differentiable], ids=lambda record: record.name
-)
+from tests.ops.record import all_records, as_list, each_differentiable, each_record
 
 
 def test_every_public_operator_has_a_record():
@@ -31,7 +23,7 @@ def test_every_public_operator_has_a_record():
         "voxel_grid_size",
     }
     functions = {name for name in driveops.__all__ if name.islower()} - helpers
-    assert functions <= {record.name for record in RECORDS}
+    assert functions <= {record.name for record in all_records()}
 
 
 def as_function_of_tensors(record):
@@ -59,57 +51,12 @@ def test_forward_mode(record):
     assert torch.autograd.gradcheck(function, inputs, fast_mode=True, check_forward_ad=True, check_backward_ad=False)
 
 
-class Calls(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.seen = []
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if func.namespace == "driveops":
-            self.seen.append((func, [each.detach() if torch.is_tensor(each) else each for each in args]))
-        return func(*args, **(kwargs or {}))
-
-
 @each_record
 def test_opcheck(record):
-    with Calls() as calls:
-        record.run(record.small(2))
-    assert calls.seen
-    for operator, arguments in calls.seen:
+    for operator, arguments in record.operator_calls(record.small(2)):
         if operator is record.registered.overload and record.differentiable:
             arguments = [a.requires_grad_() if torch.is_tensor(a) and a.is_floating_point() else a for a in arguments]
         torch.library.opcheck(operator, tuple(arguments))
-
-
-@each_record
-def test_compiles_once_for_all_sizes(record):
-    torch.compiler.reset()
-    compiled = torch.compile(
-        lambda **named: record.function(**named), fullgraph=True, dynamic=True, backend="aot_eager"
-    )
-    with torch.fx.experimental._config.patch(use_duck_shape=False):
-        for size, stance in ((3, "default"), (4, "fail_on_recompile")):
-            arguments = record.small(size)
-            with torch.compiler.set_stance(stance):
-                assert_close(record.run(arguments, function=compiled), record.run(arguments))
-
-
-@each_record
-def test_exports(record):
-    def tensors_of(arguments):
-        return {name: value for name, value in arguments.items() if torch.is_tensor(value)}
-
-    class Model(torch.nn.Module):
-        def forward(self, tensors):
-            return record.function(**constants | tensors)
-
-    arguments = record.small(3)
-    constants = {name: value for name, value in arguments.items() if not torch.is_tensor(value)}
-    shapes = {name: [torch.export.Dim.AUTO] * tensor.dim() for name, tensor in tensors_of(arguments).items()}
-    program = torch.export.export(Model(), (tensors_of(arguments),), dynamic_shapes=(shapes,))
-    assert f"driveops.{record.registered.name}" in str(program.graph)
-    other = record.small(4)
-    assert_close(as_list(program.module()(tensors_of(other))), as_list(record.function(**other)))
 
 
 @each_record

@@ -4,12 +4,13 @@ import functools
 import importlib
 import importlib.util
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from driveops.core import settings
+from driveops.core import first_use, settings
 
 DESCRIPTIONS = {"cpu": "Numba kernel", "gpu": "Triton kernel", "reference": "plain PyTorch"}
 
@@ -27,9 +28,13 @@ def choose(arguments: tuple[Any, ...]) -> str:
 @functools.cache
 def find_kernel(package: str, backend: str, name: str) -> Callable[..., Any] | None:
     """The function `name` of the family's module for that backend, which is imported on first use."""
-    if backend == "reference" or importlib.util.find_spec(f"{package}.{backend}") is None:
+    if backend == "reference":
         return None
-    return getattr(importlib.import_module(f"{package}.{backend}"), name, None)
+    return getattr(first_use.run(_import_if_present, f"{package}.{backend}"), name, None)
+
+
+def _import_if_present(name: str) -> ModuleType | None:
+    return None if importlib.util.find_spec(name) is None else importlib.import_module(name)
 
 
 @functools.cache

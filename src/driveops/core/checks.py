@@ -8,6 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from driveops.core import symbols
+from driveops.core.symbols import holds
+
 FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 INTEGERS = (torch.int64, torch.int32)
 
@@ -45,7 +48,7 @@ def rank(name: str, tensor: Tensor, dimensions: int, layout: str) -> None:
 
 
 def shape(name: str, tensor: Tensor, expected: tuple[int, ...], layout: str) -> None:
-    if tensor.shape != expected:
+    if not symbols.shapes_agree(tensor.shape, expected):
         raise ValueError(f"{name} must have shape {layout} = {expected}, got {tuple(tensor.shape)}")
 
 
@@ -59,7 +62,7 @@ def same_device(first_name: str, first: Tensor, **others: Tensor | None) -> None
 def fits_memory(cause: str, size: int) -> None:
     """For a result whose size a number decides, and not only the size of an input."""
     # A tracer's sizes are symbols. The operators check again when they run.
-    if not torch.compiler.is_compiling() and type(size) is int and size > LARGEST_RESULT:
+    if not torch.compiler.is_dynamo_compiling() and type(size) is int and size > LARGEST_RESULT:
         raise ValueError(f"{cause} asks for {size / 2**30:,.1f} GiB; expected at most {LARGEST_RESULT >> 30} GiB")
 
 
@@ -68,23 +71,30 @@ def one_of(name: str, value: object, allowed: Sequence[str]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(allowed)}, got {value!r}")
 
 
-def integer(name: str, value: Any, minimum: int) -> int:
+def integer(name: str, value: Any, minimum: int, maximum: int = LARGEST_INT) -> int:
     if type(value) is not int:
+        value = _one_number(name, value)
         if isinstance(value, bool) or not isinstance(value, (numbers.Integral, torch.SymInt)):
             raise TypeError(f"{name} must be an integer, got {value!r}")
-        value = value if isinstance(value, torch.SymInt) else int(value)
-    if not minimum <= value <= LARGEST_INT:
-        raise ValueError(f"{name} must be from {minimum} to {LARGEST_INT}, got {value}")
+        value = value if isinstance(value, (int, torch.SymInt)) else int(value)
+    if not (holds(minimum <= value) and holds(value <= maximum)):
+        raise ValueError(f"{name} must be from {minimum} to {maximum}, got {value}")
     return value
 
 
+def size(name: str, value: int) -> None:
+    """For an operator's argument that is the length of an axis. Memory limits it, and not `LARGEST_INT`."""
+    if not holds(value >= 0):
+        raise ValueError(f"{name} must not be negative, got {value}")
+
+
 def number(name: str, value: Any, minimum: float, maximum: float = math.inf) -> float:
-    if isinstance(value, bool) or not isinstance(value, (numbers.Real, torch.SymFloat, torch.SymInt)):
-        raise TypeError(f"{name} must be a number, got {value!r}")
-    if not minimum <= float(value) <= maximum:
+    value = _real(name, value, "be a number")
+    # A guard on a symbol would fix its value. The operators check again when they run.
+    if not symbols.is_symbol(value) and not minimum <= value <= maximum:
         expected = f"at least {minimum}" if maximum == math.inf else f"from {minimum} to {maximum}"
         raise ValueError(f"{name} must be {expected}, got {value}")
-    return float(value)
+    return value
 
 
 def index_within(name: str, index: Tensor, size: int) -> None:
@@ -97,8 +107,7 @@ def index_within(name: str, index: Tensor, size: int) -> None:
 
 def integers(name: str, values: IntOrInts, count: int, minimum: int) -> tuple[int, ...]:
     """`count` integers, from that many or from one that stands for all."""
-    if type(values) is int and minimum <= values <= LARGEST_INT:
-        return (values,) * count
+    values = as_python(name, values)
     if not isinstance(values, (tuple, list)):
         return (integer(name, values, minimum),) * count
     if len(values) == 1:
@@ -108,15 +117,39 @@ def integers(name: str, values: IntOrInts, count: int, minimum: int) -> tuple[in
     return tuple([integer(name, value, minimum) for value in values])
 
 
+def one_for_each_axis(name: str, values: Sequence[int], axes: int, minimum: int) -> tuple[int, ...]:
+    """As `integers`, for an operator whose kernels read the list as it is."""
+    if len(values) != axes:
+        raise ValueError(f"{name} must hold {axes} integers, got {tuple(values)}")
+    return integers(name, values, axes, minimum)
+
+
 def floats(name: str, values: Any, count: int) -> tuple[float, ...]:
-    """`count` numbers from a sequence, an array or a tensor."""
-    if not isinstance(values, (tuple, list)) and hasattr(values, "tolist"):
-        values = values.tolist()
+    values = as_python(name, values)
     if not isinstance(values, (tuple, list)):
         raise TypeError(f"{name} must be a sequence of {count} numbers, got {values!r}")
     if len(values) != count:
         raise ValueError(f"{name} must hold {count} numbers, got {len(values)}")
-    for value in values:
-        if type(value) is not float and type(value) is not int and not isinstance(value, numbers.Real):
-            raise TypeError(f"{name} must hold numbers, got {value!r}")
-    return tuple(map(float, values))
+    return tuple([value if type(value) is float else _real(name, value, "hold numbers") for value in values])
+
+
+def as_python(name: str, value: Any) -> Any:
+    """A NumPy number, an array or a tensor as Python's numbers. Anything else stays as it is."""
+    if type(value) in (int, float, tuple, list) or not hasattr(value, "tolist"):
+        return value
+    if isinstance(value, Tensor) and torch.jit.is_tracing():
+        raise TypeError(f"{name} must be no tensor or traced size under torch.jit.trace, which would make it constant")
+    return value.tolist()
+
+
+def _one_number(name: str, value: Any) -> Any:
+    """As in torch, a tensor or an array of one element stands for it."""
+    converted = as_python(name, value)
+    return converted[0] if converted is not value and type(converted) is list and len(converted) == 1 else converted
+
+
+def _real(name: str, value: Any, expected: str) -> Any:
+    value = _one_number(name, value)
+    if isinstance(value, bool) or not isinstance(value, (numbers.Real, torch.SymFloat, torch.SymInt)):
+        raise TypeError(f"{name} must {expected}, got {value!r}")
+    return value if symbols.is_symbol(value) else float(value)

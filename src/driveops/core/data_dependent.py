@@ -1,12 +1,13 @@
 """Operators whose outputs have as many rows as the values decide."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from driveops.core import backends
-from driveops.core.operator import LIBRARY, Operator
+from driveops.core import backends, symbols
+from driveops.core.operator import Operator
 
 
 class DataDependentOperator(Operator):
@@ -15,18 +16,39 @@ class DataDependentOperator(Operator):
     Args:
         check: Checks the arguments without reading values.
         allocate: Takes the number of rows and the arguments, and returns uninitialised outputs, for tracing.
+        feeds_layers: Whether the rows are a network's, so that its layers may ask how many there are.
+        padding: A value for rows that the caller ignores. With it, `torch.vmap` can stack unequal numbers of rows.
     """
 
-    def __init__(self, schema: str, *, check: Callable[..., Any], allocate: Callable[..., Any], **rest: Any) -> None:
+    def __init__(
+        self,
+        schema: str,
+        *,
+        check: Callable[..., Any],
+        allocate: Callable[..., Any],
+        feeds_layers: bool = False,
+        padding: int | None = None,
+        **rest: Any,
+    ) -> None:
         self._allocate = allocate
+        self._feeds_layers = feeds_layers
+        self._padding = padding
         super().__init__(schema, infer=check, differentiable=False, **rest)
 
-    def _register_fake(self) -> None:
-        def fake(*arguments: Any) -> Any:
-            self.infer(*arguments)
-            return self._allocate(torch.library.get_ctx().new_dynamic_size(), *arguments)
+    def fake(self, *arguments: Any) -> Any:
+        self.infer(*arguments)
+        rows = torch.library.get_ctx().new_dynamic_size()
+        if self._feeds_layers:
+            symbols.expect_many(rows)
+        return self._allocate(rows, *arguments)
 
-        torch.library.register_fake(self.overload, fake, lib=LIBRARY)
+    def stack(self, parts: Sequence[Tensor]) -> Tensor:
+        if self._padding is not None:
+            return torch.nn.utils.rnn.pad_sequence(list(parts), batch_first=True, padding_value=self._padding)
+        if not all(symbols.shapes_agree(part.shape, parts[0].shape) for part in parts):
+            lengths = [part.shape[0] for part in parts]
+            raise ValueError(f"under vmap, {self.name} must find as many rows for each sample, got {lengths}")
+        return super().stack(parts)
 
     def _run(self, *arguments: Any) -> Any:
         self._check(arguments)

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops.core import checks
-from driveops.core.operator import Operator
+from driveops.core import checks, dynamo
+from driveops.core.operator import LIBRARY, Operator
 
 
 def define_backward(forward: Operator, *differentiable: str) -> Operator:
@@ -42,7 +42,7 @@ def define_backward(forward: Operator, *differentiable: str) -> Operator:
             output = forward.reference(*arguments)
             if not output.requires_grad:  # A sum of no terms.
                 return tuple(torch.zeros_like(each) for each in inputs)
-            grad = _traceable(grad, keep_graph).to(output.dtype)
+            grad = grad.to(output.dtype)
             return torch.autograd.grad(output, inputs, grad, create_graph=keep_graph, materialize_grads=True)
 
     def validate(grad: Tensor, *rest: Any) -> None:
@@ -58,8 +58,17 @@ def define_backward(forward: Operator, *differentiable: str) -> Operator:
         validate=validate,
     )
 
+    @dynamo.untraced
+    def run_batched(grad: Tensor, *rest: Any) -> list[Tensor]:
+        """For `is_grads_batched` and vectorised Jacobians. Their older form of vmap takes no rule of ours."""
+        infer(grad, *rest)
+        with torch._C._DisableAutocast():
+            return list(reference(grad, *rest))
+
+    LIBRARY.impl(operator.name, run_batched, "Batched")
+
     def save(ctx: Any, arguments: tuple[Any, ...], output: Tensor) -> None:
-        ctx.save_for_backward(*[each if isinstance(each, Tensor) else None for each in arguments])
+        ctx.save_for_backward(*[_savable(each) if isinstance(each, Tensor) else None for each in arguments])
         ctx.constants = [None if isinstance(each, Tensor) else each for each in arguments]
 
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -77,6 +86,11 @@ def unpack(gradients: list[Tensor], needed: list[bool]) -> list[Tensor | None]:
     """A backward kernel's outputs, with None in the place of each gradient that is not needed."""
     remaining = iter(gradients)
     return [next(remaining) if flag else None for flag in needed]
+
+
+def _savable(tensor: Tensor) -> Tensor:
+    """Autograd refuses what was made in inference mode, as a map or a grouping that is kept for later may have been."""
+    return tensor.clone() if tensor.is_inference() else tensor
 
 
 def _traceable(argument: Any, keep_graph: bool) -> Any:

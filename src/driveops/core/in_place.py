@@ -37,9 +37,7 @@ class InPlaceOperator(Operator):
 
     def _run(self, *arguments: Any) -> None:
         target, *others = arguments
-        self.infer(*arguments)
-        if target.is_inference() and not torch.is_inference_mode_enabled():
-            raise RuntimeError(f"{self.name} cannot overwrite an inference tensor outside inference mode")
+        self._check(arguments)
         kernel = backends.find_kernel(self.package, backends.choose(arguments), self._functional.name)
         if kernel is None:
             target.copy_(self.reference(*arguments))
@@ -48,16 +46,27 @@ class InPlaceOperator(Operator):
         torch.autograd.graph.increment_version(target)
 
     def _run_tracked(self, arguments: tuple[Any, ...]) -> None:
+        """Autograd looks at a function's target only after it has been overwritten, but at that of a copy before."""
         target = arguments[0]
         base = target if target._base is None else target._base
-        # Autograd would refuse these too, but only after they had been overwritten.
         if target.requires_grad and base.is_leaf:
             raise RuntimeError(f"{self.name} cannot overwrite a leaf tensor that requires grad, or a view of one")
-        super()._run_tracked(arguments)
+        if base is target:
+            super()._run_tracked(arguments)
+        else:  # It refuses many kinds of view, such as those from `chunk`.
+            self._copy_result(arguments)
 
-    def _run_reference(self, *arguments: Any) -> None:
+    def _run_transformed(self, keys: torch.DispatchKeySet, arguments: tuple[Any, ...]) -> None:
+        self._copy_result(arguments)
+
+    def _copy_result(self, arguments: tuple[Any, ...]) -> None:
+        self._check(arguments)
+        arguments[0].copy_(self._functional.call(*arguments))
+
+    def _check(self, arguments: tuple[Any, ...]) -> None:
         self.infer(*arguments)
-        arguments[0].copy_(self.reference(*arguments))
+        if arguments[0].is_inference() and not torch.is_inference_mode_enabled():
+            raise RuntimeError(f"{self.name} cannot overwrite an inference tensor outside inference mode")
 
 
 def _overlaps(other: Tensor, target: Tensor) -> bool:

@@ -29,10 +29,11 @@ class Plan:
     shares: tuple[int, ...]
     tile: int
 
-    @functools.cached_property
-    def _bounds(self) -> "array[int]":
-        """Where each share starts, and where the last one stops, as kernels read it."""
-        return array("q", itertools.accumulate(self.shares, initial=0))
+    def __post_init__(self) -> None:
+        # Where each share starts, and where the last one stops, as kernels read it. It is no `cached_property`, whose
+        # lock a forked child could inherit held.
+        self._bounds: array[int]
+        object.__setattr__(self, "_bounds", array("q", itertools.accumulate(self.shares, initial=0)))
 
 
 SERIAL = Plan("call", shares=(1,), tile=1)  # For a pass whose steps depend on one another.

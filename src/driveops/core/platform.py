@@ -30,7 +30,7 @@ class Platform:
 
     def __post_init__(self) -> None:
         for field in ("vector_cores", "matrix_cores", "fast_memory"):
-            checks.integer(field, getattr(self, field), minimum=1)
+            object.__setattr__(self, field, checks.integer(field, getattr(self, field), minimum=1))
         checks.one_of("rules", self.rules, ("cpu", "ascend", "gpu"))
 
     def __hash__(self) -> int:

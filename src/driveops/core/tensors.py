@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from driveops.core.symbols import surely
+
 
 def compute_dtype(dtype: torch.dtype) -> torch.dtype:
     """Half types are stored as half and computed in f32."""
@@ -17,7 +19,7 @@ def widest_dtype(device: torch.device) -> torch.dtype:
 def is_channels_last(image: Tensor) -> bool:
     """Whether channels are the innermost axis of an (N, C, H, W) tensor, sliced or not."""
     _, channel_stride, _, column_stride = image.stride()
-    return 0 < channel_stride < column_stride
+    return surely(channel_stride > 0) and surely(channel_stride < column_stride)
 
 
 def empty_image(like: Tensor, shape: tuple[int, ...]) -> Tensor:

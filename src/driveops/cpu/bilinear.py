@@ -4,7 +4,6 @@ A sample at (y, x) is live when −1 < y < H and −1 < x < W. Callers skip dead
 redirected to a spare row instead of being weighted by zero, so the loops have no edge cases and no NaN can leak in.
 """
 
-import functools
 from typing import NamedTuple
 
 import torch
@@ -37,9 +36,8 @@ Corners = tuple[Buffer, Buffer, Buffer, Buffer]
 Weights = tuple[float, float, float, float]
 
 
-@functools.lru_cache(maxsize=32)
 def zero_row(width: int, dtype: torch.dtype) -> Tensor:
-    """The spare row for reading. It is shared, so nothing may write to it."""
+    """The spare row for reading."""
     return torch.zeros(width, dtype=dtype, device="cpu")
 
 

@@ -3,13 +3,14 @@
 import ctypes
 import functools
 import struct
+from array import array
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
-from driveops.core import memory
+from driveops.core import dynamo, first_use, memory
 from driveops.core.plan import Plan, round_up
 from driveops.cpu.pool import Entry, Pool
 
@@ -19,6 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 HELPERS: dict[Callable[..., Any], bool] = {}
 
 _CACHE_LINE = 64
+_ARRAY_TYPES = {"q": torch.int64, "f": torch.float32, "d": torch.float64}
 _pool = Pool()
 
 
@@ -52,9 +54,9 @@ def helper(function: Function) -> Function:
 class kernel:
     """Turns ``body(share, *arguments)`` into ``launch(plan, *arguments)``, which runs it once for each share.
 
-    A tensor reaches the body as a `Buffer`, and a `Scratch` as the share's own. Integers, floats and tuples arrive as
-    they are; a tuple that starts with an integer holds only integers. A helper function, or None, is a constant of the
-    compiled code. Each combination of argument types is compiled on first use.
+    A tensor or an `array` reaches the body as a `Buffer`, and a `Scratch` as the share's own. Integers, floats and
+    tuples arrive as they are; a tuple that starts with an integer holds only integers. A helper function, or None, is
+    a constant of the compiled code. Each combination of argument types is compiled on first use.
     """
 
     def __init__(self, body: Callable[..., None]) -> None:
@@ -62,6 +64,7 @@ class kernel:
         self._variants: dict[tuple[Any, ...], _Variant] = {}
         functools.update_wrapper(self, body)
 
+    @dynamo.untraced
     def __call__(self, plan: Plan, *arguments: Any) -> None:
         cores = len(plan.shares)
         if cores == 0:
@@ -70,8 +73,9 @@ class kernel:
         words: list[Any] = [0, plan._bounds.buffer_info()[0], plan.tile]
         scratch: list[Tensor] = []
         signature = _flatten(arguments, words, scratch, cores)
-        variant = self._variants.get(signature) or self._prepare(signature, words)
+        variant = self._variants.get(signature) or first_use.run(self._prepare, signature, words)
         frame = variant.frame_type.from_buffer_copy(variant.layout.pack(*words))
+        frame.owners = (plan, arguments, scratch)  # It holds only their addresses, and a tracer frees unused locals.
         if cores == 1:
             variant.entry(0, cores, frame)
         else:
@@ -82,6 +86,8 @@ class kernel:
     def _prepare(self, signature: tuple[Any, ...], words: list[Any]) -> "_Variant":
         from driveops.cpu import loader
 
+        if signature in self._variants:  # An interrupted call, or another thread, has made it meanwhile.
+            return self._variants[signature]
         variant = _Variant(
             entry=Entry(loader.entry_address(self.body, signature)),
             layout=struct.Struct("".join("d" if isinstance(word, float) else "q" for word in words)),
@@ -120,6 +126,9 @@ def _flatten(arguments: tuple[Any, ...], words: list[Any], scratch: list[Tensor]
                 signature.append((kind, len(argument)))
             else:
                 signature.append((kind, _flatten(argument, words, scratch, cores)))
+        elif kind is array:
+            words += argument.buffer_info()
+            signature.append(_ARRAY_TYPES[argument.typecode])
         elif kind is float:
             words.append(argument)
             signature.append(float)

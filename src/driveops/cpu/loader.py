@@ -3,9 +3,7 @@
 import functools
 import inspect
 import logging
-import os
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FunctionType
@@ -20,35 +18,29 @@ ENTRY_NAME = "driveops_entry"
 
 log = logging.getLogger("driveops.compile")
 
-_lock = threading.RLock()
 _engines: list[Any] = []  # Each owns the memory of one loaded kernel.
-
-if hasattr(os, "register_at_fork"):
-    # A child forked while another thread compiles would inherit this lock, and Numba's, held for ever.
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def entry_address(body: Callable[..., None], signature: tuple[Any, ...]) -> int:
-    """The address of ``void entry(int64 first_share, int64 stop_share, int64 *frame)``."""
+    """The address of ``void entry(int64 first_share, int64 stop_share, int64 *frame)``. Call it through `first_use`."""
     label = f"{body.__module__.removeprefix('driveops.').removeprefix('ops.')}.{body.__name__.lstrip('_')}"
     leaves = list(_leaves((body, *signature)))
     functions = [leaf for leaf in leaves if isinstance(leaf, FunctionType)]
     described = [f"{leaf.__module__}.{leaf.__qualname__}" if leaf in functions else repr(leaf) for leaf in leaves]
     folders = {Path(__file__).parent}.union(*(_source_folders(function.__module__) for function in functions))
     name = cache.file_name(label, repr((described, target.current(), llvmlite.__version__)), folders)
-    with _lock:
-        code = cache.read(name)
-        if code is None:
-            log.info("compiling %s", label)
-            from driveops.cpu.compiler import entry
+    code = cache.read(name)
+    if code is None:
+        log.info("compiling %s", label)
+        from driveops.cpu.compiler import entry
 
-            code = target_machine().emit_object(entry.build(body, signature, ENTRY_NAME))
-            cache.write(name, code)
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
-        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        engine.finalize_object()
-        _engines.append(engine)
-        return engine.get_function_address(ENTRY_NAME)
+        code = target_machine().emit_object(entry.build(body, signature, ENTRY_NAME))
+        cache.write(name, code)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    _engines.append(engine)
+    return engine.get_function_address(ENTRY_NAME)
 
 
 def target_machine() -> Any:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from driveops.core import checks
+from driveops.core import checks, first_use
 
 
 class Target(NamedTuple):
@@ -39,6 +39,10 @@ _SHAPES = {"avx512": (64, 4), "avx2": (32, 2), "sse": (16, 2), "neon": (16, 4)}
 @functools.cache
 def current() -> Target:
     """This machine, unless NUMBA_CPU_NAME, NUMBA_CPU_FEATURES or DRIVEOPS_VECTOR_SHAPE say otherwise."""
+    return first_use.run(_detect)
+
+
+def _detect() -> Target:
     import llvmlite.binding as llvm
 
     cpu = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()

@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from driveops.core import dynamo
 from driveops.core.gpu_plan import GpuPlan
 
 # With a tensor of this many elements, offsets take 64 bits. It is well short of 2³¹, since a block overhangs its data.
@@ -28,6 +29,7 @@ class kernel:
         self._repeats: dict[tuple[Any, ...], _Repeat] = {}
         functools.update_wrapper(self, body)
 
+    @dynamo.untraced
     def __call__(self, plan: GpuPlan, *arguments: Any, **constants: Any) -> None:
         if plan.programs == 0:
             return

@@ -8,6 +8,8 @@ from driveops.core import checks
 from driveops.core.checks import IntOrInts
 from driveops.ops.deform_conv.op import deform_conv2d, window_arguments
 
+torch.fx.wrap("deform_conv2d")  # One node of a symbolic trace.
+
 
 class _DeformConv(nn.Module):
     """The parameters and settings that both forms have."""
@@ -30,16 +32,16 @@ class _DeformConv(nn.Module):
         self.in_channels = checks.integer("in_channels", in_channels, minimum=1)
         self.out_channels = checks.integer("out_channels", out_channels, minimum=1)
         self.groups = checks.integer("groups", groups, minimum=1)
-        if in_channels % groups or out_channels % groups:
+        if self.in_channels % self.groups or self.out_channels % self.groups:
             raise ValueError(
                 f"groups must divide in_channels {in_channels} and out_channels {out_channels}, got {groups}"
             )
         self.kernel_size = checks.integers("kernel_size", kernel_size, 2, minimum=1)
         self.stride, sides, self.dilation = window_arguments(stride, padding, dilation)
         self.padding = sides[::2] if sides[::2] == sides[1::2] else sides
-        shape = (out_channels, in_channels // groups, *self.kernel_size)
+        shape = (self.out_channels, self.in_channels // self.groups, *self.kernel_size)
         self.weight = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
-        self.bias = nn.Parameter(torch.empty(out_channels, device=device, dtype=dtype)) if bias else None
+        self.bias = nn.Parameter(torch.empty(self.out_channels, device=device, dtype=dtype)) if bias else None
         _DeformConv.reset_parameters(self)
 
     def reset_parameters(self) -> None:
@@ -96,12 +98,12 @@ class DeformConv2dPack(_DeformConv):
             in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias, device=device, dtype=dtype
         )
         self.offset_groups, self.modulated = checks.integer("offset_groups", offset_groups, minimum=1), modulated
-        if in_channels % offset_groups:
+        if self.in_channels % self.offset_groups:
             raise ValueError(f"offset_groups must divide in_channels {in_channels}, got {offset_groups}")
-        predicted = (3 if modulated else 2) * offset_groups * math.prod(self.kernel_size)
+        predicted = (3 if modulated else 2) * self.offset_groups * math.prod(self.kernel_size)
         window: dict[str, Any] = {"kernel_size": self.kernel_size, "stride": self.stride, "dilation": self.dilation}
         window["padding"] = self.padding if len(self.padding) == 2 else 0
-        self.conv_offset = nn.Conv2d(in_channels, predicted, **window, device=device, dtype=dtype)
+        self.conv_offset = nn.Conv2d(self.in_channels, predicted, **window, device=device, dtype=dtype)
         self._reset_offsets()
 
     def reset_parameters(self) -> None:

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from driveops.core import checks
 from driveops.core.checks import IntOrInts
+from driveops.nn.batch_norm import normalize_any_rows
 from driveops.ops.sparse.op import sparse_conv3d, sparse_inverse_conv3d, sparse_max_pool3d, submanifold_conv3d
 from driveops.ops.sparse.tensor import SparseTensor
 from driveops.ops.sparse.window import make_window
@@ -22,10 +23,12 @@ class SparseSequential(nn.Sequential, SparseModule):
 
     def forward(self, input: Any) -> Any:
         for module in self:
-            if isinstance(input, SparseTensor) and not isinstance(module, SparseModule):
-                input = input.with_features(module(input.features))
-            else:
+            if not isinstance(input, SparseTensor) or isinstance(module, SparseModule):
                 input = module(input)
+            elif isinstance(module, nn.BatchNorm1d):
+                input = input.with_features(normalize_any_rows(module, input.features))
+            else:
+                input = input.with_features(module(input.features))
         return input
 
 
@@ -46,9 +49,9 @@ class _SparseConv(SparseModule):
         self.out_channels = checks.integer("out_channels", out_channels, minimum=1)
         self.kernel_size = checks.integers("kernel_size", kernel_size, 3, minimum=1)
         self.weight = nn.Parameter(
-            torch.empty(*self.kernel_size, in_channels, out_channels, device=device, dtype=dtype)
+            torch.empty(*self.kernel_size, self.in_channels, self.out_channels, device=device, dtype=dtype)
         )
-        self.bias = nn.Parameter(torch.empty(out_channels, device=device, dtype=dtype)) if bias else None
+        self.bias = nn.Parameter(torch.empty(self.out_channels, device=device, dtype=dtype)) if bias else None
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

@@ -1,9 +1,12 @@
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from driveops.core import checks
 from driveops.ops.voxelize.op import dynamic_voxelize, voxel_grid_size
+
+torch.fx.wrap("dynamic_voxelize")  # One node of a symbolic trace.
 
 
 class DynamicVoxelization(nn.Module):

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from driveops.core.symbols import holds
+
 LARGEST_GRID = 2**62
 
 
@@ -24,7 +26,9 @@ def from_keys(keys: Tensor, sizes: Sequence[int]) -> Tensor:
 
 
 def check_grid(name: str, sizes: Sequence[int]) -> None:
-    if math.prod(sizes) > LARGEST_GRID:
+    if not all(holds(size >= 0) for size in sizes):
+        raise ValueError(f"{name} must not be negative, got {tuple(sizes)}")
+    if not holds(math.prod(sizes) <= LARGEST_GRID):
         raise ValueError(f"{name} must have at most 2⁶² cells over the whole batch, got {tuple(sizes)}")
 
 

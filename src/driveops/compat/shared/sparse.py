@@ -29,7 +29,7 @@ def make_map(indices: Tensor, shape: Sequence[int], batch_size: int, window: Win
     sites = driveops.SparseTensor(
         indices.new_empty((len(indices), 0), dtype=torch.float32), indices, shape, int(batch_size)
     )._sites
-    reached, table = (sites, sites.own_neighbours(window)) if subm else sites.reached_by(window)
+    reached, table = sites.submanifold(window) if subm else sites.strided(window)
     return Map(window, subm, sites.cells, shape, reached.cells.clone(), list(reached.sizes[1:]), table)
 
 

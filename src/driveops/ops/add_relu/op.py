@@ -8,6 +8,7 @@ from driveops.core.in_place import InPlaceOperator
 from driveops.core.operator import Operator, needs_reference_autograd
 from driveops.core.plan import Plan
 from driveops.core.platform import Platform
+from driveops.core.symbols import holds, shapes_agree, surely, surely_same_shape
 from driveops.ops.add_relu import reference
 from driveops.ops.add_relu.plan import plan_elements
 
@@ -21,7 +22,7 @@ def add_relu(x: Tensor, y: Tensor) -> Tensor:
 def add_relu_(x: Tensor, y: Tensor) -> Tensor:
     """Overwrites `x` with ``relu(x + y)`` and returns it. `y` must broadcast to the shape of `x`."""
     checks.tensors(x=x, y=y)
-    if torch.compiler.is_compiling() or needs_reference_autograd():
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or needs_reference_autograd():
         # Tracers and transforms rewrite a mutation as a copy anyway.
         _check_in_place(x, y)
         return x.copy_(_FORWARD.call(x, y))
@@ -34,28 +35,22 @@ def _check(x: Tensor, y: Tensor) -> torch.Size:
     checks.dtype("x", x, checks.FLOATS)
     checks.dtype("y", y, checks.FLOATS)
     checks.same_device("x", x, y=y)
-    if x.dim() == y.dim() and x.shape == y.shape:
+    if surely_same_shape(x.shape, y.shape):
         return x.shape
     rank = max(x.dim(), y.dim())
     pairs = list(zip((1,) * (rank - x.dim()) + x.shape, (1,) * (rank - y.dim()) + y.shape, strict=True))
-    if any(a != 1 and b != 1 and a != b for a, b in pairs):
+    if not all(surely(a == 1) or surely(b == 1) or holds(a == b) for a, b in pairs):
         raise ValueError(f"y must broadcast with x of shape {tuple(x.shape)}, got {tuple(y.shape)}")
-    return torch.Size([b if a == 1 else a for a, b in pairs])
+    return torch.Size([b if surely(a == 1) else a for a, b in pairs])
 
 
 def _infer(x: Tensor, y: Tensor) -> Tensor:
     dtype = x.dtype
-    if (
-        dtype is y.dtype
-        and dtype in checks.FLOATS
-        and x.device == y.device
-        and x.dim() == y.dim()
-        and x.shape == y.shape
-    ):
+    if dtype is y.dtype and dtype in checks.FLOATS and x.device == y.device and surely_same_shape(x.shape, y.shape):
         return torch.empty_like(x)
     shape, dtype = _check(x, y), torch.result_type(x, y)
     for operand in (x, y):
-        if operand.dim() == len(shape) and operand.shape == shape:
+        if surely_same_shape(operand.shape, shape):
             return torch.empty_like(operand, dtype=dtype)
     return x.new_empty(shape, dtype=dtype)
 
@@ -71,7 +66,7 @@ def _infer_backward(grad: Tensor, output: Tensor) -> Tensor:
 def _infer_unbroadcast(grad: Tensor, shape: list[int]) -> Tensor:
     checks.dtype("grad", grad, checks.FLOATS)
     sizes = zip(reversed(shape), reversed(grad.shape), strict=False)
-    if len(shape) > grad.dim() or any(size != 1 and size != full for size, full in sizes):
+    if len(shape) > grad.dim() or not all(surely(size == 1) or holds(size == full) for size, full in sizes):
         raise ValueError(f"shape must broadcast to that of grad, {tuple(grad.shape)}, got {tuple(shape)}")
     return grad.new_empty(shape)
 
@@ -89,7 +84,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     passed = _BACKWARD.call(grad, *ctx.saved_tensors)
 
     def for_shape(shape: torch.Size) -> Tensor:
-        return passed if len(shape) == passed.dim() and shape == passed.shape else _UNBROADCAST.call(passed, shape)
+        return passed if surely_same_shape(shape, passed.shape) else _UNBROADCAST.call(passed, shape)
 
     return tuple(
         for_shape(shape) if needed else None for shape, needed in zip(ctx.shapes, ctx.needs_input_grad, strict=True)
@@ -120,9 +115,9 @@ _UNBROADCAST = Operator(
 
 def _check_in_place(x: Tensor, y: Tensor) -> None:
     shape = _check(x, y)
-    if len(shape) != x.dim() or shape != x.shape:
+    if not shapes_agree(shape, x.shape):
         raise ValueError(f"y must broadcast to the shape of x, {tuple(x.shape)}, got {tuple(y.shape)}")
-    if not x.is_contiguous() and any(stride == 0 and size > 1 for size, stride in zip(shape, x.stride(), strict=True)):
+    if any(surely(stride == 0) and surely(size > 1) for size, stride in zip(shape, x.stride(), strict=True)):
         raise ValueError(f"x must not be an expanded tensor, whose elements share memory; got strides {x.stride()}")
 
 

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -75,8 +76,9 @@ def deformable_attention_backward(
         _differentiate(plan, s, inputs, grad, *by_sample, grad_value is not None, layout.zero(sums), *scratch)
 
 
-def _inputs(s: Sizes, value: Tensor, table: Tensor, locations: Tensor, weights: Tensor) -> Inputs:
-    sides = table.view(-1, 4)[:, :2].T.repeat_interleave(s.points, dim=1).to(compute_dtype(value.dtype)).contiguous()
+def _inputs(s: Sizes, value: Tensor, table: Sequence[int], locations: Tensor, weights: Tensor) -> Inputs:
+    heights_then_widths = torch.tensor([*table[::4], *table[1::4]], dtype=compute_dtype(value.dtype), device="cpu")
+    sides = heights_then_widths.repeat_interleave(s.points)
     return Inputs(value.contiguous(), table, sides, locations, weights, frame_width(s, value.dtype))  # type: ignore[arg-type]
 
 

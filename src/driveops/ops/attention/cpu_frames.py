@@ -5,10 +5,10 @@ dense, its channels are whole vectors, and no corner is off the map. A frame has
 one column on each side; a dead sample lands on its first four pixels.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from driveops.core import checks
 from driveops.core.plan import round_up
@@ -36,8 +36,8 @@ def frame_width(s: Sizes, dtype: torch.dtype) -> int:
     return round_up(s.channels, target.current().lanes(dtype))
 
 
-def frame_sizes(table: Tensor, width: int) -> list[int]:
-    sizes = [(rows + 3) * (columns + 2) * width for rows, columns, _, _ in table.tolist()]
+def frame_sizes(table: Sequence[int], width: int) -> list[int]:
+    sizes = [(rows + 3) * (columns + 2) * width for rows, columns in zip(table[::4], table[1::4], strict=True)]
     checks.fits_memory("one head of value", 4 * sum(sizes))
     return sizes
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from driveops.core import checks
 from driveops.core.operator import Operator
+from driveops.core.symbols import holds
 from driveops.ops.bev import reference
 from driveops.ops.cells import check_grid
 from driveops.ops.links.op import LIST_LINKS, SUM_LINKS, link_weights
@@ -50,7 +51,7 @@ def bev_groups(
 def group_numbered(targets: Tensor, rows: Tensor | None, sizes: tuple[int, ...]) -> BevGroups:
     """From the cells' (E,) numbers in a grid of `sizes`."""
     order, starts = LIST_LINKS.call(targets, math.prod(sizes))
-    return BevGroups(targets, None if rows is None else rows.flatten(), order, starts, sizes)
+    return BevGroups(targets, None if rows is None else rows.flatten().clone(), order, starts, sizes)
 
 
 def bev_pool(features: Tensor, groups: BevGroups, depth: Tensor | None = None) -> Tensor:
@@ -72,9 +73,9 @@ def bev_pool(features: Tensor, groups: BevGroups, depth: Tensor | None = None) -
         raise ValueError(f"features must have shape (…, C), got {tuple(features.shape)}")
     checks.same_device("features", features, groups=groups.targets)
     rows, points = features.flatten(0, -2), groups.targets.shape[0]
-    if groups.rows is None and rows.shape[0] != points:
+    if groups.rows is None and not holds(rows.shape[0] == points):
         raise ValueError(f"features must have a row for each of the {points} points, got {tuple(features.shape)}")
-    if depth is not None and depth.numel() != points:
+    if depth is not None and not holds(depth.numel() == points):
         raise ValueError(f"depth must have a weight for each of the {points} points, got {tuple(depth.shape)}")
     checks.fits_memory("the grid_size of groups", math.prod(groups.sizes) * rows.shape[1] * rows.element_size())
     weights = None if depth is None else link_weights("depth", depth, features)

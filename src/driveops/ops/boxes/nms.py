@@ -2,6 +2,7 @@ import torch
 from torch import Tensor
 
 from driveops.core import checks
+from driveops.core.changing_numbers import allow_changing_numbers
 from driveops.core.data_dependent import DataDependentOperator
 from driveops.ops.boxes import reference
 from driveops.ops.boxes.table import check_boxes
@@ -47,3 +48,4 @@ _NMS = DataDependentOperator(
     allocate=lambda total, boxes, *_: boxes.new_empty(total, dtype=torch.int64),
     reference=reference.nms_bev,
 )
+allow_changing_numbers(_NMS, iou_threshold=0.5)

@@ -1,6 +1,6 @@
 """Sampling the taps of a run of output pixels, for the forward passes and the weight gradient."""
 
-import functools
+from array import array
 from typing import NamedTuple
 
 import torch
@@ -33,9 +33,8 @@ def make_sampler(input: Tensor, offset: Tensor, mask: Tensor | None) -> Sampler:
     return Sampler(rows, layout.dense(offset, dtype), factors, int(mask is not None), zeros)  # type: ignore[arg-type]
 
 
-@functools.cache
-def _one(dtype: torch.dtype) -> Tensor:
-    return torch.ones(1, dtype=dtype, device="cpu")
+def _one(dtype: torch.dtype) -> "array[float]":
+    return array("d" if dtype is torch.float64 else "f", [1.0])
 
 
 @inline

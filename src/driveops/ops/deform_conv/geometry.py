@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from driveops.core import checks, remember
+from driveops.core.symbols import holds
 
 
 class Geometry(NamedTuple):
@@ -108,7 +109,7 @@ def _measure(
     batch, channels, height, width = input.shape
     out_height = (height + top + bottom - dilation_y * (kernel[0] - 1) - 1) // stride_y + 1
     out_width = (width + left + right - dilation_x * (kernel[1] - 1) - 1) // stride_x + 1
-    if out_height <= 0 or out_width <= 0:
+    if not (holds(out_height > 0) and holds(out_width > 0)):
         raise ValueError(
             f"input with padding {tuple(padding)} must be as large as the {kernel[0]}×{kernel[1]} kernel with "
             f"dilation {tuple(dilation)}, got {height}×{width}"

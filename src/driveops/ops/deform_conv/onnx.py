@@ -1,15 +1,20 @@
+import inspect
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from driveops.ops.deform_conv import geometry
+from driveops.ops.deform_conv import geometry, reference
 from driveops.ops.deform_conv.reference import deform_unfold as deform_unfold
+
+_FIRST_OPSET = 19  # That has DeformConv.
 
 
 def deform_conv2d(
     input: Tensor, offset: Tensor, weight: Tensor, bias: Tensor | None, mask: Tensor | None, *window: Any
 ) -> Tensor:
+    if _requested_opset() < _FIRST_OPSET:
+        return reference.deform_conv2d(input, offset, weight, bias, mask, *window)
     g = geometry.of_convolution(input, offset, weight, bias, mask, *window)
     stride, (top, bottom, left, right), dilation = window
     attributes = {
@@ -22,3 +27,12 @@ def deform_conv2d(
     inputs = (input, weight, offset.to(input.dtype), bias, None if mask is None else mask.to(input.dtype))
     shape = (g.batch, g.out_channels, g.out_height, g.out_width)
     return torch.onnx.ops.symbolic("DeformConv", inputs, attributes, dtype=input.dtype, shape=shape)  # type: ignore[arg-type]
+
+
+def _requested_opset() -> int:
+    """The exporter tells an operator nothing of it, and checks no node against it. So this reads the user's call."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code is not inspect.unwrap(torch.onnx.export).__code__:
+        frame = frame.f_back
+    requested = None if frame is None else frame.f_locals["opset_version"]
+    return requested or _FIRST_OPSET  # torch's default has DeformConv.

@@ -82,6 +82,7 @@ def split_offset_mask(packed: Tensor) -> tuple[Tensor, Tensor]:
 
 def window_arguments(stride: IntOrInts, padding: IntOrInts, dilation: IntOrInts) -> tuple[tuple[int, ...], ...]:
     """Stride (y, x), padding (top, bottom, left, right) and dilation (y, x), from any of their spellings."""
+    padding = checks.as_python("padding", padding)
     if isinstance(padding, (tuple, list)):
         if len(padding) == 2:
             padding = (padding[0], padding[0], padding[1], padding[1])

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from array import array
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +13,7 @@ from driveops.core.tensors import autocast
 
 
 class Maps(NamedTuple):
-    table: Tensor  # (maps, 4) int64 on the CPU: height, width, first row, first cell. An empty map is 0 × 0.
+    table: "array[int]"  # Four for each map: height, width, first row, first cell. An empty map is 0 × 0.
     cells: int  # A map has (H + 1)·(W + 1) cells, one for each place that a sample's top-left corner can have.
     overlapping: bool  # Whether any row is in two maps.
 
@@ -62,4 +63,4 @@ def _make_maps(shapes: tuple[int, ...], starts: tuple[int, ...], levels: int | N
         cells += (height + 1) * (width + 1)
     spans = sorted((start, start + height * width) for height, width, start, _ in table)
     overlapping = any(later[0] < earlier[1] for earlier, later in itertools.pairwise(spans))
-    return Maps(torch.tensor(table, dtype=torch.int64, device="cpu"), cells, overlapping)
+    return Maps(array("q", itertools.chain(*table)), cells, overlapping)

@@ -1,5 +1,6 @@
 """Each output row has one owner, which takes its links in their order. Lists may be forged, so all is checked."""
 
+from array import array
 from typing import NamedTuple
 
 import torch
@@ -43,7 +44,7 @@ class Block(NamedTuple):
     totals: Buffer  # Of the list's earlier blocks, with room for whole vectors.
 
 
-_NO_INDEX = torch.zeros(1, dtype=torch.int64, device="cpu")
+_NO_INDEX = array("q", [0])
 
 
 def sum_links(
@@ -57,10 +58,12 @@ def sum_links(
     size: int,
 ) -> None:
     links, width, dtype = count_links(sources, targets), features.shape[1], compute_dtype(features.dtype)
-    if order is None or starts is None:
-        order, starts = (_NO_INDEX, _NO_INDEX) if targets is None else sort_by_row(targets, size)
-    run = run_length(links, size) if targets is None else 0
-    lists = Lists(order.contiguous(), starts.contiguous(), run, links, size)  # type: ignore[arg-type]
+    if targets is None:
+        lists = Lists(_NO_INDEX, _NO_INDEX, run_length(links, size), links, size)  # type: ignore[arg-type]
+    else:
+        if order is None or starts is None:
+            order, starts = sort_by_row(targets, size)
+        lists = Lists(order.contiguous(), starts.contiguous(), 0, links, size)  # type: ignore[arg-type]
     factors = torch.ones(1, dtype=dtype, device="cpu") if weights is None else layout.dense(weights, dtype)
     block = Block(Scratch(_BLOCK, torch.int64), Scratch(_BLOCK, dtype), Scratch(width + 16, dtype))  # type: ignore[arg-type]
     plan = plan_sums(links, size, width, settings.current_platform())

@@ -35,6 +35,9 @@ def _infer(
     )
     if (sources is None and targets is None) or (order is None) != (starts is None):
         raise ValueError("sources or targets must be given, and order and starts together or not at all")
+    checks.size("size", size)
+    if targets is not None:
+        checks.fits_memory("size", 8 * size)  # Each row has a list of links, however narrow it is.
     links = count_links(sources, targets)
     for name, tensor, dtypes, length in (
         ("weights", weights, (features.dtype, torch.float32), links),
@@ -57,6 +60,7 @@ def _plan(platform: Platform, features: Tensor, _: Any, sources: Any, targets: A
 def _infer_lists(targets: Tensor, size: int) -> list[Tensor]:
     checks.rank("targets", targets, 1, "(E,)")
     checks.dtype("targets", targets, checks.INTEGERS)
+    checks.size("size", size)
     checks.fits_memory("grid_size", 8 * size)
     return [targets.new_empty(length, dtype=torch.int64) for length in (targets.shape[0], size + 1)]
 

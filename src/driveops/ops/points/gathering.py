@@ -3,7 +3,7 @@ import math
 import torch
 from torch import Tensor
 
-from driveops.core import checks
+from driveops.core import checks, symbols
 from driveops.core.operator import Operator
 from driveops.ops.links.op import SUM_LINKS, link_weights
 from driveops.ops.points import reference
@@ -48,7 +48,7 @@ def _rows(features: Tensor, index: Tensor, least_axes: int) -> Tensor:
     checks.dtype("features", features, checks.FLOATS)
     checks.same_device("features", features, index=index)
     batch = features.shape[:-2]
-    if index.dim() < len(batch) + least_axes or index.shape[: len(batch)] != batch:
+    if index.dim() < len(batch) + least_axes or not symbols.shapes_agree(index.shape[: len(batch)], batch):
         raise ValueError(
             f"index must begin with the batch axes of features, {tuple(batch)}, and have at least {least_axes} more; "
             f"got {tuple(index.shape)}"
@@ -65,6 +65,7 @@ def _sum_rows(features: Tensor, weights: Tensor | None, rows: Tensor, shape: tor
 def _infer_rows(index: Tensor, points: int) -> Tensor:
     checks.rank("index", index, 2, "(B, E)")
     checks.dtype("index", index, checks.INTEGERS)
+    checks.size("points", points)
     return index.new_empty(index.numel(), dtype=torch.int64)
 
 

@@ -4,7 +4,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops.core import checks
+from driveops.core import checks, symbols
+from driveops.core.changing_numbers import allow_changing_numbers
+from driveops.core.data_dependent import DataDependentOperator
 from driveops.core.operator import Operator
 from driveops.core.plan import Plan
 from driveops.core.platform import Platform
@@ -70,11 +72,11 @@ def radius_query(
         (E,) queries and (E,) points, sorted by query and then by point. In a batch they count through all B·M and B·N.
     """
     checks.tensors(points=points, queries=queries)
-    checks.fits_memory("max_points", _slot_bytes(queries, checks.integer("max_points", max_points, 0)))
+    max_points = checks.integer("max_points", max_points, 0)
+    checks.fits_memory("max_points", _slot_bytes(queries, max_points))
     found = ball_query(points, queries, radius, max_points, counts=counts, query_counts=query_counts).flatten(0, -2)
-    query, slot = (found >= 0).nonzero().unbind(1)
-    point = found[query, slot]
-    return query, point if points.dim() == 2 else point + query // max(1, queries.shape[1]) * points.shape[1]
+    query, point = _EDGES.call(found)
+    return query, point if points.dim() == 2 else point + query // queries.shape[1] * points.shape[1]
 
 
 def query_shell(
@@ -103,15 +105,36 @@ def _slot_bytes(queries: Tensor, slots: int) -> int:
 
 def _allocate(name: str, points: Tensor, queries: Tensor, counts: Any, query_counts: Any, slots: int) -> Tensor:
     scans.check_search(points, queries, counts, query_counts)
+    checks.size(name, slots)
     checks.fits_memory(name, _slot_bytes(queries, slots))
     return queries.new_empty((*queries.shape[:-1], slots), dtype=torch.int64)
 
 
 def _infer_nearest(points: Tensor, queries: Tensor, counts: Any, query_counts: Any, k: int) -> list[Tensor]:
-    if k > MOST_NEAREST:
+    if not symbols.holds(k <= MOST_NEAREST):
         raise ValueError(f"k must be at most {MOST_NEAREST}, got {k}")
     indices = _allocate("k", points, queries, counts, query_counts, k)
     return [torch.empty_like(indices, dtype=torch.promote_types(points.dtype, torch.float32)), indices]
+
+
+def _infer_within(
+    points: Tensor,
+    queries: Tensor,
+    counts: Any,
+    query_counts: Any,
+    samples: int,
+    min_radius: float,
+    radius: float,
+    _: bool,
+) -> Tensor:
+    checks.number("min_radius", min_radius, 0)
+    checks.number("radius", radius, 0)
+    return _allocate("samples", points, queries, counts, query_counts, samples)
+
+
+def _check_found(found: Tensor) -> None:
+    checks.rank("found", found, 2, "(M, samples)")
+    checks.dtype("found", found, (torch.int64,))
 
 
 def _validate(points: Tensor, queries: Tensor, counts: Tensor | None, query_counts: Tensor | None, *_: Any) -> None:
@@ -136,9 +159,17 @@ _NEAREST = Operator(
 _WITHIN = Operator(
     f"ball_query({_CLOUDS}, SymInt samples, float min_radius, float radius, bool with_centre) -> Tensor",
     package=__package__,
-    infer=lambda *arguments: _allocate("samples", *arguments[:5]),
+    infer=_infer_within,
     reference=reference.ball_query,
     plan=_plan,
     validate=_validate,
     differentiable=False,
+)
+allow_changing_numbers(_WITHIN, min_radius=0.0, radius=1.0)
+_EDGES = DataDependentOperator(
+    "list_edges(Tensor found) -> (Tensor, Tensor)",
+    package=__package__,
+    check=_check_found,
+    allocate=lambda total, found: (found.new_empty(total), found.new_empty(total)),
+    reference=reference.list_edges,
 )

@@ -72,6 +72,12 @@ def ball_query(
     return indices
 
 
+def list_edges(found: Tensor) -> tuple[Tensor, Tensor]:
+    """The row and the value of each index that is not −1."""
+    query, slot = (found >= 0).nonzero().unbind(1)
+    return query.clone(memory_format=torch.contiguous_format), found[query, slot]
+
+
 def squared(points: Tensor, *radii: float) -> list[float]:
     """Rounded as the distances are, so that a point at exactly that radius is on the border."""
     return torch.tensor(radii, dtype=compute_dtype(points.dtype), device="cpu").square().tolist()

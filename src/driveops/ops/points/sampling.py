@@ -3,7 +3,7 @@ import math
 import torch
 from torch import Tensor
 
-from driveops.core import checks
+from driveops.core import checks, symbols
 from driveops.core.operator import Operator
 from driveops.core.plan import Plan
 from driveops.core.platform import Platform
@@ -36,6 +36,7 @@ def furthest_sample_by_distance(distances: Tensor, samples: int) -> Tensor:
 
 
 def _allocate(like: Tensor, *shape: int) -> Tensor:
+    checks.size("samples", shape[-1])
     checks.fits_memory("samples", 8 * math.prod(shape))
     return like.new_empty(shape, dtype=torch.int64)
 
@@ -46,7 +47,7 @@ def _infer(points: Tensor, samples: int, counts: Tensor | None) -> Tensor:
 
 
 def _infer_by_distance(distances: Tensor, samples: int) -> Tensor:
-    if distances.dim() not in (2, 3) or distances.shape[-1] != distances.shape[-2]:
+    if distances.dim() not in (2, 3) or not symbols.holds(distances.shape[-1] == distances.shape[-2]):
         raise ValueError(f"distances must have shape (N, N) or (B, N, N), got {tuple(distances.shape)}")
     checks.dtype("distances", distances, checks.FLOATS)
     return _allocate(distances, *distances.shape[:-2], samples)

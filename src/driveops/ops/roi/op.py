@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from driveops.core import checks
+from driveops.core.changing_numbers import allow_changing_numbers
 from driveops.core.checks import IntOrInts
 from driveops.core.data_dependent import DataDependentOperator
 from driveops.core.operator import Operator
@@ -75,9 +76,10 @@ def _check(points: Tensor, features: Tensor, boxes: Tensor) -> None:
     checks.same_device("points", points, features=features)
 
 
-def _check_members(points: Tensor, boxes: Tensor, grid: list[int], _: int) -> None:
+def _check_members(points: Tensor, boxes: Tensor, grid: list[int], max_points: int) -> None:
     check_points_and_boxes(points, boxes)
-    checks.fits_memory("grid_size", 8 * math.prod(checks.integers("grid_size", grid, 3, 1)))
+    checks.integer("max_points", max_points, 0)
+    checks.fits_memory("grid_size", 8 * math.prod(checks.one_for_each_axis("grid_size", grid, 3, 1)))
 
 
 def _infer_first(points: Tensor, boxes: Tensor, samples: int, _: bool) -> list[Tensor]:
@@ -97,7 +99,9 @@ MEMBERS = DataDependentOperator(
     allocate=lambda total, points, *_: tuple(points.new_empty(total, dtype=torch.int64) for _ in range(2)),
     reference=reference.roi_members,
     plan=_plan,
+    padding=-1,
 )
+allow_changing_numbers(MEMBERS)
 # With `from_floor`, a box's z is that of its bottom face.
 FIRST_POINTS = Operator(
     "roi_first_points(Tensor points, Tensor boxes, SymInt samples, bool from_floor) -> Tensor[]",

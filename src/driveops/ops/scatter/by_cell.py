@@ -47,6 +47,7 @@ def pillars_to_bev(features: Tensor, cells: Tensor, grid_size: Sequence[int], ba
     check_rows(features, cells)
     if cells.shape[1] not in (3, 4):
         raise ValueError(f"cells must have shape (V, 4) or (V, 3), got {tuple(cells.shape)}")
+    grid_size = checks.as_python("grid_size", grid_size)
     count = 2 if isinstance(grid_size, (tuple, list)) and len(grid_size) == 2 else 3
     width, height = checks.integers("grid_size", grid_size, count, minimum=1)[:2]
     batch = cells[:, 0] if cells.shape[1] == 4 else torch.zeros_like(cells[:, 0])
@@ -57,6 +58,7 @@ def pillars_to_bev(features: Tensor, cells: Tensor, grid_size: Sequence[int], ba
 def to_grid(features: Tensor, cells: Tensor, sizes: Sequence[int]) -> Tensor:
     """(N, C) features at (N, D) cells, as a (sizes[0], C, *sizes[1:]) tensor whose channels are innermost."""
     checks.fits_memory("grid_size", math.prod(sizes) * features.shape[1] * features.element_size())
+    checks.fits_memory("grid_size", 8 * math.prod(sizes))
     rows = REDUCE.call(features, _NUMBER.call(cells, sizes), math.prod(sizes), "sum")
     return rows.view(*sizes, features.shape[1]).movedim(-1, 1)
 
@@ -93,6 +95,7 @@ _GROUP = DataDependentOperator(
     check=_check_cells,
     allocate=_allocate_groups,
     reference=reference.group_cells,
+    feeds_layers=True,
 )
 _NUMBER = Operator(
     "number_cells(Tensor cells, SymInt[] sizes) -> Tensor",

@@ -48,7 +48,9 @@ def _size(src: Tensor, index: Tensor, size: int | None) -> int:
     if size is not None:
         return checks.integer("size", size, minimum=0)
     _check(src, index)
-    return torch.nn.functional.pad(index, (1, 0), value=-1).max().item() + 1  # type: ignore[return-value]
+    largest = torch.nn.functional.pad(index, (1, 0), value=-1).max()
+    # A trace shows a size as a tensor. No memory holds 2⁶² rows, and one more than that still fits 64 bits.
+    return largest + 1 if torch.jit.is_tracing() else largest.long().clamp(max=2**62).item() + 1  # type: ignore[return-value]
 
 
 def _check(src: Tensor, index: Tensor) -> None:
@@ -66,7 +68,9 @@ def _infer(src: Tensor, index: Tensor, size: int, reduce: str | None = None) -> 
     if reduce is not None:
         checks.one_of("reduce", reduce, REDUCTIONS)
     shape, dtype = (size, *src.shape[1:]), torch.int64 if reduce is None else src.dtype
+    checks.size("size", size)
     checks.fits_memory("size, or the largest index,", math.prod(shape) * dtype.itemsize)
+    checks.fits_memory("size, or the largest index,", 8 * size)  # Each group has a list of rows, however narrow.
     return src.new_empty(shape, dtype=dtype)
 
 

@@ -14,7 +14,7 @@ from driveops.core.data_dependent import DataDependentOperator
 from driveops.core.operator import Operator
 from driveops.ops.cells import check_grid
 from driveops.ops.sparse import reference
-from driveops.ops.sparse.window import make_window, most_reached, output_grid
+from driveops.ops.sparse.window import make_window, most_reached, output_grid, read_window
 
 _WINDOW = "int[] kernel_size, int[] stride, int[] padding, int[] dilation"
 _SORT_BYTES = 32  # For each key: itself, its place, and a spare of both.
@@ -30,8 +30,8 @@ def _check_cells(cells: Tensor, sizes: list[int], *window: list[int]) -> None:
     checks.rank("cells", cells, 2, "(N, 4)")
     checks.shape("cells", cells, (cells.shape[0], 4), "(N, 4)")
     checks.dtype("cells", cells, (torch.int32,))
-    check_grid("grid_size", checks.integers("sizes", sizes, 4, minimum=0))
-    taps = math.prod(make_window(*window).kernel)
+    check_grid("grid_size", checks.one_for_each_axis("sizes", sizes, 4, minimum=0))
+    taps = math.prod(read_window(*window).kernel)
     checks.fits_memory(f"kernel_size {tuple(window[0])}", 4 * taps * cells.shape[0])
     checks.fits_memory(f"kernel_size {tuple(window[0])}", _TAP_BYTES * taps)
 
@@ -52,6 +52,8 @@ def _infer_neighbours(cells: Tensor, out_cells: Tensor, sizes: list[int], *windo
 
 def _infer_transposed(table: Tensor, rows: int) -> Tensor:
     check_table(table)
+    checks.size("rows", rows)
+    checks.fits_memory("rows", 4 * rows * max(1, table.shape[1]))
     return table.new_empty((rows, table.shape[1]))
 
 
@@ -61,6 +63,7 @@ OUTPUT_CELLS = DataDependentOperator(
     check=_check_output_cells,
     allocate=lambda total, cells, *_: cells.new_empty((total, 4)),
     reference=reference.sparse_output_cells,
+    feeds_layers=True,
 )
 NEIGHBOURS = Operator(
     f"sparse_neighbours(Tensor cells, Tensor out_cells, SymInt[] sizes, {_WINDOW}) -> Tensor",

@@ -3,7 +3,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops.core import checks
+from driveops.core import checks, dynamo, symbols
 from driveops.core.checks import IntOrInts
 from driveops.core.gradient import define_backward
 from driveops.core.operator import Operator
@@ -12,7 +12,8 @@ from driveops.core.platform import Platform
 from driveops.core.tensors import autocast
 from driveops.ops.sparse import maps, reference
 from driveops.ops.sparse.plan import plan_pooling, plan_sites
-from driveops.ops.sparse.tensor import Sites, SparseTensor, on_sites
+from driveops.ops.sparse.sites import Sites
+from driveops.ops.sparse.tensor import SparseTensor, on_sites
 from driveops.ops.sparse.window import centred_window, make_window
 
 
@@ -28,7 +29,7 @@ def submanifold_conv3d(
         bias: (Cout,).
     """
     window = centred_window(_kernel_size(weight, bias), dilation)
-    return _convolve(x, weight, bias, _sites(x), _sites(x).own_neighbours(window))
+    return _convolve(x, weight, bias, *_sites(x).submanifold(window))
 
 
 def sparse_conv3d(
@@ -44,7 +45,7 @@ def sparse_conv3d(
     The result's cells are sorted by batch, then x, y and z.
     """
     window = make_window(_kernel_size(weight, bias), stride, padding, dilation)
-    return _convolve(x, weight, bias, *_sites(x).reached_by(window))
+    return _convolve(x, weight, bias, *_sites(x).strided(window))
 
 
 def sparse_inverse_conv3d(x: SparseTensor, weight: Tensor, bias: Tensor | None = None) -> SparseTensor:
@@ -59,7 +60,7 @@ def sparse_inverse_conv3d(x: SparseTensor, weight: Tensor, bias: Tensor | None =
         raise ValueError(
             f"weight must have the kernel size {origin.window.kernel} of the layer it undoes, got {kernel}"
         )
-    return _convolve(x, weight, bias, origin.sites, maps.TRANSPOSE.call(origin.table, origin.sites.cells.shape[0]))
+    return _convolve(x, weight, bias, *_sites(x).inverse(origin))
 
 
 def sparse_max_pool3d(
@@ -74,7 +75,7 @@ def sparse_max_pool3d(
     The stride defaults to the kernel size. NaN counts as the largest value; the first of equals gets the gradient.
     """
     window = make_window(kernel_size, kernel_size if stride is None else stride, padding, dilation)
-    sites, table = _sites(x).reached_by(window)
+    sites, table = _sites(x).strided(window)
     return on_sites(POOLING.call(x.features, table), sites)
 
 
@@ -92,13 +93,14 @@ def _kernel_size(weight: Tensor, bias: Tensor | None) -> tuple[int, ...]:
     return tuple([len(range(size)) for size in weight.shape[:3]])
 
 
+@dynamo.untraced
 def _convolve(x: SparseTensor, weight: Tensor, bias: Tensor | None, sites: Sites, table: Tensor) -> SparseTensor:
     return on_sites(CONVOLUTION.call(x.features, weight.flatten(0, 2), bias, table), sites)
 
 
 def _infer_pooling(features: Tensor, table: Tensor) -> Tensor:
     _check(features, table)
-    return features.new_empty((table.shape[0], features.shape[1]))
+    return _allocate(features, table, features.shape[1])
 
 
 def _infer_convolution(features: Tensor, weight: Tensor, bias: Tensor | None, table: Tensor) -> Tensor:
@@ -110,7 +112,13 @@ def _infer_convolution(features: Tensor, weight: Tensor, bias: Tensor | None, ta
     if bias is not None:
         checks.shape("bias", bias, (weight.shape[2],), "(Cout,)")
         checks.dtype("bias", bias, (features.dtype,))
-    return features.new_empty((table.shape[0], weight.shape[2]))
+    return _allocate(features, table, weight.shape[2])
+
+
+def _allocate(features: Tensor, table: Tensor, channels: int) -> Tensor:
+    sites = table.shape[0]
+    symbols.expect_many(sites)
+    return features.new_empty((sites, channels))
 
 
 def _check(features: Tensor, table: Tensor) -> None:

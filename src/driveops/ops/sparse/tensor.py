@@ -1,52 +1,20 @@
-"""The sparse tensor, and the sites that it shares with others."""
+"""The sparse tensor."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from driveops.core import checks
+from driveops.core import checks, dynamo
+from driveops.ops.recount import with_one_symbol
 from driveops.ops.scatter.by_cell import check_rows, to_grid
-from driveops.ops.sparse import maps
-from driveops.ops.sparse.window import Triple, Window, output_grid
+from driveops.ops.sparse import containers
+from driveops.ops.sparse.sites import Origin as Origin  # Pickles name these two here.
+from driveops.ops.sparse.sites import Sites as Sites
 
 
-class Origin:
-    """The strided layer that made a set of sites."""
-
-    def __init__(self, sites: "Sites", window: Window, table: Tensor) -> None:
-        self.sites, self.window, self.table = sites, window, table
-
-
-class Sites:
-    """Active cells, and the neighbour tables that have been made for them.
-
-    A table is found by its window, so it can never serve a layer that it does not fit.
-    """
-
-    def __init__(self, cells: Tensor, sizes: Triple, origin: Origin | None = None) -> None:
-        self.cells, self.sizes, self.origin = cells, sizes, origin
-        self._own: dict[Window, Tensor] = {}
-        # Not the `Sites` themselves, which point back here: a cycle would hold their memory until Python collects it.
-        self._strided: dict[Window, tuple[Tensor, Tensor, dict[Window, Tensor]]] = {}
-
-    def own_neighbours(self, window: Window) -> Tensor:
-        if window not in self._own:
-            self._own[window] = maps.NEIGHBOURS.call(self.cells, self.cells, self.sizes, *window)
-        return self._own[window]
-
-    def reached_by(self, window: Window) -> tuple["Sites", Tensor]:
-        """The output sites of a strided layer, and their table."""
-        sizes = (self.sizes[0], *output_grid(self.sizes[1:], window))
-        if window not in self._strided:
-            cells = maps.OUTPUT_CELLS.call(self.cells, self.sizes, *window)
-            self._strided[window] = (cells, maps.NEIGHBOURS.call(self.cells, cells, self.sizes, *window), {})
-        cells, table, own = self._strided[window]
-        reached = Sites(cells, sizes, Origin(self, window, table))
-        reached._own = own
-        return reached, table
-
-
+@containers.register
 class SparseTensor:
     """Features at the active cells of a batch of 3-D grids.
 
@@ -58,11 +26,15 @@ class SparseTensor:
         grid_size: Cells along x, y and z.
     """
 
+    _features: Tensor
+    _sites: Sites
+
     def __init__(self, features: Tensor, cells: Tensor, grid_size: Sequence[int], batch_size: int = 1) -> None:
         check_rows(features, cells)
         if cells.shape[1] not in (3, 4):
             raise ValueError(f"cells must have shape (N, 4) or (N, 3), got {tuple(cells.shape)}")
         sizes = (checks.integer("batch_size", batch_size, minimum=0), *checks.integers("grid_size", grid_size, 3, 1))
+        features, cells = with_one_symbol(features, cells)
         # Clamping keeps a cell that is out of range so when it is narrowed.
         narrowed = cells.clamp(-1, checks.LARGEST_INT).to(torch.int32)
         self._sites = Sites(narrowed if cells.shape[1] == 4 else torch.nn.functional.pad(narrowed, (1, 0)), sizes)
@@ -74,8 +46,8 @@ class SparseTensor:
 
     @property
     def cells(self) -> Tensor:
-        """(N, 4) int32 (batch, x, y, z). The maps are made from it, so it must not be overwritten."""
-        return self._sites.cells
+        """(N, 4) int32 (batch, x, y, z). It is a copy, so editing it changes no sparse tensor."""
+        return self._sites.cells.clone()
 
     @property
     def grid_size(self) -> tuple[int, ...]:
@@ -85,20 +57,36 @@ class SparseTensor:
     def batch_size(self) -> int:
         return self._sites.sizes[0]
 
+    @dynamo.untraced
     def with_features(self, features: Tensor) -> "SparseTensor":
         """Other (N, C′) features at the same cells."""
-        check_rows(features, self.cells)
+        check_rows(features, self._sites.cells)
         return on_sites(features, self._sites)
 
     def dense(self) -> Tensor:
         """(batch, C, X, Y, Z), channels-last, with zeros at the inactive cells."""
-        return to_grid(self.features, self.cells, self._sites.sizes)
+        return to_grid(self.features, self._sites.cells, self._sites.sizes)
+
+    def to(self, *args: Any, **kwargs: Any) -> "SparseTensor":
+        """As `Tensor.to`. A dtype applies to the features alone. On another device, the maps are made again."""
+        features = self.features.to(*args, **kwargs)
+        checks.dtype("features", features, checks.FLOATS)
+        if features.device == self._sites.cells.device:
+            return self if features is self.features else on_sites(features, self._sites)
+        non_blocking = kwargs.get("non_blocking", False)
+        return self._moved(features, lambda cells: cells.to(features.device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> "SparseTensor":
+        """As `Tensor.pin_memory`. A `DataLoader` calls it."""
+        return self._moved(self.features.pin_memory(), lambda cells: cells.pin_memory())
+
+    def _moved(self, features: Tensor, move: Callable[[Tensor], Tensor]) -> "SparseTensor":
+        cells, grids = containers.flatten_sites(self._sites)
+        return on_sites(features, containers.unflatten_sites([move(each) for each in cells], grids))
 
     def __repr__(self) -> str:
         return f"SparseTensor({tuple(self.features.shape)} in {self.batch_size} × {self.grid_size})"
 
 
 def on_sites(features: Tensor, sites: Sites) -> SparseTensor:
-    result = object.__new__(SparseTensor)
-    result._features, result._sites = features, sites
-    return result
+    return containers.assemble(SparseTensor, features, sites)

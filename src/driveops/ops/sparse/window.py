@@ -1,11 +1,13 @@
 """The geometry of a sparse layer."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from driveops.core import checks
 from driveops.core.checks import IntOrInts
 from driveops.core.plan import ceil_div
+from driveops.core.symbols import holds
 
 Triple = tuple[int, ...]
 
@@ -28,6 +30,13 @@ def make_window(kernel_size: IntOrInts, stride: IntOrInts, padding: IntOrInts, d
     )
 
 
+def read_window(*geometry: Sequence[int]) -> Window:
+    """From an operator's four lists, each of which has a number for every axis."""
+    for name, numbers in zip(("kernel_size", "stride", "padding", "dilation"), geometry, strict=True):
+        checks.one_for_each_axis(name, numbers, 3, minimum=0 if name == "padding" else 1)
+    return make_window(*geometry)
+
+
 def centred_window(kernel_size: IntOrInts, dilation: IntOrInts) -> Window:
     kernel, stride, _, steps = make_window(kernel_size, 1, 0, dilation)
     return Window(kernel, stride, tuple([size // 2 * step for size, step in zip(kernel, steps, strict=True)]), steps)
@@ -37,7 +46,7 @@ def output_grid(grid_size: Triple, window: Window) -> Triple:
     sizes = tuple(
         [(size + 2 * p - d * (k - 1) - 1) // s + 1 for size, k, s, p, d in zip(grid_size, *window, strict=True)]
     )
-    if not all(1 <= size <= checks.LARGEST_INT for size in sizes):
+    if not all(holds(size >= 1) and holds(size <= checks.LARGEST_INT) for size in sizes):
         raise ValueError(
             f"kernel_size, padding and dilation must leave 1 to 2³¹ − 1 cells a side of {grid_size}, got {sizes}"
         )

@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from driveops.core import checks
+from driveops.core import checks, dynamo
 from driveops.core.checks import LARGEST_INT
+
+ANY_GRID = {"voxel_size": [1.0] * 3, "point_range": [0.0] * 3 + [1.0] * 3}  # It stands in for one not yet known.
 
 
 class Grid(NamedTuple):
@@ -20,6 +22,7 @@ class Grid(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
+@dynamo.untraced
 def make_grid(voxel_size: tuple[float, ...], point_range: tuple[float, ...]) -> Grid:
     if len(voxel_size) != 3 or len(point_range) != 6:
         raise ValueError(f"voxel_size must hold 3 numbers and point_range 6, got {voxel_size} and {point_range}")

@@ -5,8 +5,11 @@ import torch
 from torch import Tensor
 
 from driveops.core import checks
+from driveops.core.changing_numbers import allow_changing_numbers
 from driveops.core.data_dependent import DataDependentOperator
+from driveops.ops.recount import with_one_symbol
 from driveops.ops.voxelize import reference
+from driveops.ops.voxelize.grid import ANY_GRID
 from driveops.ops.voxelize.op import check_scan
 
 
@@ -58,7 +61,7 @@ def hard_voxelize(
         checks.same_device("points[0]", points[0], **{name: scan})
     voxels, cells, counts = zip(*[_HARD.call(scan, *settings) for scan in points], strict=True)
     numbered = [torch.nn.functional.pad(each, (1, 0), value=index) for index, each in enumerate(cells)]
-    return Voxels(torch.cat(voxels), torch.cat(numbered), torch.cat(counts))
+    return Voxels(*with_one_symbol(torch.cat(voxels), torch.cat(numbered), torch.cat(counts)))
 
 
 def _check(points: Tensor, voxel_size: list[float], point_range: list[float], max_points: int, max_voxels: int) -> None:
@@ -79,4 +82,6 @@ _HARD = DataDependentOperator(
     check=_check,
     allocate=_allocate,
     reference=reference.hard_voxelize,
+    feeds_layers=True,
 )
+allow_changing_numbers(_HARD, **ANY_GRID)

@@ -3,12 +3,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from driveops.core import checks
+from driveops.core import checks, dynamo, symbols
+from driveops.core.changing_numbers import allow_changing_numbers
 from driveops.core.operator import Operator
 from driveops.core.plan import Plan
 from driveops.core.platform import Platform
 from driveops.ops.voxelize import reference
-from driveops.ops.voxelize.grid import make_grid
+from driveops.ops.voxelize.grid import ANY_GRID, make_grid
 from driveops.ops.voxelize.plan import plan_points
 
 
@@ -33,8 +34,15 @@ def dynamic_voxelize(points: Tensor, voxel_size: Sequence[float], point_range: S
 
 def voxel_grid_size(voxel_size: Sequence[float], point_range: Sequence[float]) -> tuple[int, int, int]:
     """The number of cells along x, y and z: the range divided by the voxel size in f32, with halves rounded up."""
-    x, y, z = make_grid(checks.floats("voxel_size", voxel_size, 3), checks.floats("point_range", point_range, 6)).cells
-    return x, y, z
+    voxel_size = symbols.fixed(checks.floats("voxel_size", voxel_size, 3))
+    point_range = symbols.fixed(checks.floats("point_range", point_range, 6))
+    x, y, z = _count_cells(voxel_size, point_range)
+    return x + 0, y + 0, z + 0  # New numbers: Dynamo fails on the type of one that a constant function gave.
+
+
+@dynamo.constant
+def _count_cells(voxel_size: tuple[float, ...], point_range: tuple[float, ...]) -> tuple[int, ...]:
+    return make_grid(voxel_size, point_range).cells
 
 
 def check_scan(points: Tensor, voxel_size: list[float], point_range: list[float]) -> None:
@@ -61,3 +69,4 @@ _FORWARD = Operator(
     plan=_plan,
     differentiable=False,
 )
+allow_changing_numbers(_FORWARD, **ANY_GRID)
