@@ -131,9 +131,13 @@ def all_records():
     return [record for family in families for record in importlib.import_module(f"tests.ops.{family}.records").RECORDS]
 
 
-def each_record(test, where=lambda record: True):
-    return pytest.mark.parametrize("record", list(filter(where, all_records())), ids=lambda record: record.name)(test)
+def each_record_with(quality):
+    return pytest.mark.parametrize("record", list(filter(quality, all_records())), ids=lambda record: record.name)
+
+
+def each_record(test):
+    return each_record_with(lambda record: True)(test)
 
 
 def each_differentiable(test):
-    return each_record(test, where=lambda record: record.differentiable)
+    return each_record_with(lambda record: record.differentiable)(test)

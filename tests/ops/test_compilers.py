@@ -8,7 +8,7 @@ import torch
 from torch._dynamo import convert_frame
 from torch._dynamo.decorators import mark_unbacked
 
-from tests.ops.record import all_records, each_record, tensors_of
+from tests.ops.record import each_record, each_record_with, tensors_of
 from tests.support import AsModule, assert_close
 
 SIZES = (3, 2, 4, 1)
@@ -79,7 +79,7 @@ def grown(value, step):
     return value * (1 + step / 16) if isinstance(value, float) else (value or 1) + step
 
 
-@pytest.mark.parametrize("record", list(filter(numbers_of, all_records())), ids=lambda record: record.name)
+@each_record_with(numbers_of)
 def test_numbers_may_change_at_every_call(record):
     function = compiled(record, fullgraph=True)
     for step in range(6):

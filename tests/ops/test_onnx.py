@@ -1,3 +1,4 @@
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -5,18 +6,13 @@ import torch
 import driveops
 from tests.ops.aggregation.records import aggregation
 from tests.ops.attention.records import attention
-from tests.support import assert_close
+from tests.support import AsModule, assert_close
 
 GRID = ((1, 1, 8), (-4, -4, -4, 4, 4, 4))
 
 
-class Model(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, tensors):
-        return self.function(*tensors)
+def model_of(function):
+    return AsModule(lambda tensors: function(*tensors)).eval()
 
 
 def sampling(make):
@@ -60,19 +56,35 @@ CASES = {
 
 @pytest.mark.parametrize(("function", "make", "expected_operator"), CASES.values(), ids=CASES)
 def test_onnxruntime_agrees_at_another_batch(function, make, expected_operator):
-    shapes = (tuple({0: torch.export.Dim.DYNAMIC} for _ in make(2)),)
-    proto = torch.onnx.export(
-        Model(function).eval(), (make(2),), dynamic_shapes=shapes, dynamo=True, verbose=False
-    ).model_proto
+    assert expected_operator in operators_of_a_right_model(function, make)
+
+
+@pytest.mark.parametrize("opset", [17, 18, 19])
+def test_opsets_with_and_without_a_deformable_convolution(opset):
+    function, make, _ = CASES["backbone"]
+    assert ("DeformConv" in operators_of_a_right_model(function, make, opset_version=opset)) == (opset >= 19)
+
+
+@pytest.mark.parametrize("name", ["attention", "bev"])
+def test_an_old_opset(name):
+    function, make, expected_operator = CASES[name]
+    assert expected_operator in operators_of_a_right_model(function, make, opset_version=17)
+
+
+def operators_of_a_right_model(function, make, **options):
+    shapes = ((tuple({0: torch.export.Dim.DYNAMIC} for _ in make(2)),),)
+    program = torch.onnx.export(model_of(function), (make(2),), dynamic_shapes=shapes, verbose=False, **options)
+    proto = program.model_proto
+    onnx.checker.check_model(proto)
     assert {node.domain for node in proto.graph.node} == {""}
-    assert expected_operator in {node.op_type for node in proto.graph.node}
     session = onnxruntime.InferenceSession(proto.SerializeToString(), providers=["CPUExecutionProvider"])
     for inputs in (make(1), make(3)):
         fed = {each.name: tensor.numpy() for each, tensor in zip(session.get_inputs(), inputs, strict=True)}
         assert_close(torch.from_numpy(session.run(None, fed)[0]), function(*inputs))
+    return {node.op_type for node in proto.graph.node}
 
 
 def test_an_operator_that_cannot_be_exported_says_so():
-    model = Model(lambda points: driveops.furthest_point_sample(points, 2)).eval()
+    model = model_of(lambda points: driveops.furthest_point_sample(points, 2))
     with pytest.raises(Exception, match=r"ONNX.*driveops\.furthest_point_sample"):
         torch.onnx.export(model, ((torch.ones(4, 3),),), dynamo=True, verbose=False)

@@ -117,8 +117,18 @@ def _check_in_place(x: Tensor, y: Tensor) -> None:
     shape = _check(x, y)
     if not shapes_agree(shape, x.shape):
         raise ValueError(f"y must broadcast to the shape of x, {tuple(x.shape)}, got {tuple(y.shape)}")
-    if any(surely(stride == 0) and surely(size > 1) for size, stride in zip(shape, x.stride(), strict=True)):
-        raise ValueError(f"x must not be an expanded tensor, whose elements share memory; got strides {x.stride()}")
+    if _shares_elements(x):
+        raise ValueError(f"x must not be an expanded tensor, or any whose elements overlap; got strides {x.stride()}")
+
+
+def _shares_elements(x: Tensor) -> bool:
+    """After `expand`, or after `unfold`, which leaves more elements than the memory from the first to the last."""
+    if not torch.compiler.is_compiling() and x.is_contiguous():
+        return False
+    axes = list(zip(x.shape, x.stride(), strict=True))
+    is_expanded = any(surely(stride == 0) and surely(size > 1) for size, stride in axes)
+    span = 1 + sum((size - 1) * stride for size, stride in axes)
+    return is_expanded or (surely(x.numel() > 0) and surely(x.numel() > span))
 
 
 _IN_PLACE = InPlaceOperator("add_relu_(Tensor(a!) x, Tensor y) -> ()", functional=_FORWARD, check=_check_in_place)

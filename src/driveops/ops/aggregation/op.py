@@ -1,5 +1,5 @@
-import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -65,11 +65,16 @@ def flatten_feature_maps(levels: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tens
         checks.same_device("levels[0]", levels[0], **{name: level})
 
     features = torch.cat([level.flatten(3).transpose(2, 3) for level in levels], dim=2).flatten(1, 2)
-    cameras, shapes = levels[0].shape[1], [list(level.shape[3:]) for level in levels]
-    starts = list(itertools.accumulate([height * width for height, width in shapes] * cameras, initial=0))[:-1]
-    spatial_shapes = torch.tensor(shapes, dtype=torch.int64, device=features.device).repeat(cameras, 1, 1)
-    level_starts = torch.tensor(starts, dtype=torch.int64, device=features.device).view(cameras, len(levels))
-    return features.contiguous(), spatial_shapes, level_starts
+    sides = _as_tensor([side for level in levels for side in level.shape[3:]])
+    spatial_shapes = sides.view(-1, 2).repeat(levels[0].shape[1], 1, 1)
+    rows = spatial_shapes.prod(dim=2)
+    level_starts = rows.flatten().cumsum(0).view_as(rows) - rows
+    return features.contiguous(), spatial_shapes.to(features.device), level_starts.to(features.device)
+
+
+def _as_tensor(sizes: list[Any]) -> Tensor:
+    """`torch.jit.trace` shows each as a tensor, and follows it only through operations on that."""
+    return torch.stack(sizes) if torch.jit.is_tracing() else torch.tensor(sizes, dtype=torch.int64, device="cpu")
 
 
 def _infer(features: Tensor, *rest: Tensor) -> Tensor:

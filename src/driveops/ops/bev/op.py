@@ -8,11 +8,13 @@ from torch import Tensor
 from driveops.core import checks
 from driveops.core.operator import Operator
 from driveops.core.symbols import holds
+from driveops.core.tensors import savable_result
 from driveops.ops.bev import reference
 from driveops.ops.cells import check_grid
 from driveops.ops.links.op import LIST_LINKS, SUM_LINKS, link_weights
 
 
+@savable_result
 class BevGroups(NamedTuple):
     """Which points fall in which cell, from `bev_groups`. Its fields are not part of the API."""
 

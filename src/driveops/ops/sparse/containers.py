@@ -1,39 +1,37 @@
 """Lets torch's utilities see the tensors within a `SparseTensor`.
 
 Export and the transforms of `torch.func` walk through pytrees. FSDP walks through dataclasses instead. It is both.
+
+The pytree's leaves are the features, the cells, and the cells before each layer that is not yet undone. The tables are
+left behind, since they follow from those. Putting it together again checks nothing: torch also puts axes, shapes and
+other things in the place of the tensors.
 """
 
 import dataclasses
 import functools
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from driveops.core import symbols
 from driveops.ops.sparse.sites import Origin, Sites
-from driveops.ops.sparse.window import Triple, Window
+from driveops.ops.sparse.window import Window
 
 Kind = TypeVar("Kind", bound=type)
-
-# For some sites and those before each layer that is not yet undone: their sizes, and the window that made them.
-Grids = tuple[tuple[Triple, Window | None], ...]
+Parts = tuple[list[Any], tuple[Any, ...]]  # A node's children and its constants.
 
 
 def register(kind: Kind) -> Kind:
     """For the class whose fields are `_features` and `_sites`."""
     _make_dataclass(kind)
-    pytree.register_pytree_node(
-        kind,
-        _flatten,
-        functools.partial(_unflatten, kind),
-        flatten_with_keys_fn=_flatten_with_keys,
-        serialized_type_name="driveops.SparseTensor",  # Saved programs hold this name, and the grids.
-        to_dumpable_context=json.dumps,
-        from_dumpable_context=_read_grids,
-    )
+    _register_node(kind, ("_features", "_sites"), _split_tensor, lambda parts, _: assemble(kind, *parts))
+    _register_node(Sites, ("cells", "origin"), _split_sites, _join_sites)
+    _register_node(Origin, ("sites",), _split_origin, _join_origin)
+    torch.serialization.add_safe_globals([kind, Sites, Origin, Window])  # A program is saved with its example inputs.
     return kind
 
 
@@ -42,21 +40,6 @@ def assemble(kind: Any, features: Tensor, sites: Sites) -> Any:
     result._features = features
     result._sites = sites
     return result
-
-
-def flatten_sites(sites: Sites) -> tuple[list[Tensor], Grids]:
-    """The cells of these sites and of their origins. The tables are left behind, since they follow from those."""
-    if sites.origin is None:
-        return [sites.cells], ((sites.sizes, None),)
-    cells, grids = flatten_sites(sites.origin.sites)
-    return [sites.cells, *cells], ((sites.sizes, sites.origin.window), *grids)
-
-
-def unflatten_sites(cells: Sequence[Tensor], grids: Grids) -> Sites:
-    sizes, window = grids[0]
-    if window is None:
-        return Sites(cells[0], sizes)
-    return Sites(cells[0], sizes, Origin(unflatten_sites(cells[1:], grids[1:]), window, table=None))
 
 
 def _make_dataclass(kind: Any) -> None:
@@ -75,23 +58,44 @@ def _make_dataclass(kind: Any) -> None:
     dataclasses.dataclass(kind, init=False, repr=False, eq=False, match_args=False)
 
 
-def _flatten(x: Any) -> tuple[list[Tensor], Grids]:
-    cells, grids = flatten_sites(x._sites)
-    # A pytree's structure is a constant of an exported program, so it can hold no symbol.
-    return [x._features, *cells], tuple([(symbols.fixed(sizes), window) for sizes, window in grids])
+def _register_node(kind: type, names: tuple[str, ...], split: Callable[[Any], Parts], join: Callable[..., Any]) -> None:
+    def split_with_names(node: Any) -> tuple[list[Any], Any]:
+        children, constants = split(node)
+        return list(zip(map(pytree.GetAttrKey, names), children, strict=False)), constants
+
+    pytree.register_pytree_node(
+        kind,
+        split,
+        join,
+        flatten_with_keys_fn=split_with_names,
+        serialized_type_name=f"driveops.{kind.__name__}",  # Saved programs hold this name, and the constants.
+        to_dumpable_context=json.dumps,
+        from_dumpable_context=lambda text: _as_tuples(json.loads(text)),
+    )
 
 
-def _flatten_with_keys(x: Any) -> tuple[list[tuple[Any, Tensor]], Grids]:
-    leaves, grids = _flatten(x)
-    names = ["features", *["_sites." + "origin.sites." * depth + "cells" for depth in range(len(grids))]]
-    return [(pytree.GetAttrKey(name), leaf) for name, leaf in zip(names, leaves, strict=True)], grids
+def _split_tensor(x: Any) -> Parts:
+    return [x._features, x._sites], ()
 
 
-def _unflatten(kind: Any, leaves: Iterable[Any], grids: Grids) -> Any:
-    """Nothing is checked: torch also puts axes, shapes and other things in the place of the tensors."""
-    features, *cells = leaves
-    return assemble(kind, features, unflatten_sites(cells, grids))
+def _split_sites(sites: Sites) -> Parts:
+    children: list[Any] = [sites.cells] if sites.origin is None else [sites.cells, sites.origin]
+    return children, symbols.fixed(sites.sizes)  # An exported program cannot have a symbol among the constants.
 
 
-def _read_grids(text: str) -> Grids:
-    return tuple((tuple(sizes), window and Window(*map(tuple, window))) for sizes, window in json.loads(text))
+def _join_sites(children: Any, sizes: tuple[int, ...]) -> Sites:
+    cells, *origin = children
+    return Sites(cells, sizes, *origin)
+
+
+def _split_origin(origin: Origin) -> Parts:
+    return [origin.sites], tuple(origin.window)
+
+
+def _join_origin(children: Any, window: tuple[Any, ...]) -> Origin:
+    (sites,) = children
+    return Origin(sites, Window(*window), table=None)
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value

@@ -1,10 +1,11 @@
 """The sparse tensor."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 from driveops.core import checks, dynamo
 from driveops.ops.recount import with_one_symbol
@@ -73,16 +74,12 @@ class SparseTensor:
         checks.dtype("features", features, checks.FLOATS)
         if features.device == self._sites.cells.device:
             return self if features is self.features else on_sites(features, self._sites)
-        non_blocking = kwargs.get("non_blocking", False)
-        return self._moved(features, lambda cells: cells.to(features.device, non_blocking=non_blocking))
+        placing = {"device": features.device, "non_blocking": kwargs.get("non_blocking", False)}
+        return on_sites(features, tree_map(lambda cells: cells.to(**placing), self._sites))
 
     def pin_memory(self) -> "SparseTensor":
         """As `Tensor.pin_memory`. A `DataLoader` calls it."""
-        return self._moved(self.features.pin_memory(), lambda cells: cells.pin_memory())
-
-    def _moved(self, features: Tensor, move: Callable[[Tensor], Tensor]) -> "SparseTensor":
-        cells, grids = containers.flatten_sites(self._sites)
-        return on_sites(features, containers.unflatten_sites([move(each) for each in cells], grids))
+        return tree_map(lambda tensor: tensor.pin_memory(), self)
 
     def __repr__(self) -> str:
         return f"SparseTensor({tuple(self.features.shape)} in {self.batch_size} × {self.grid_size})"

@@ -7,12 +7,14 @@ from torch import Tensor
 from driveops.core import checks
 from driveops.core.changing_numbers import allow_changing_numbers
 from driveops.core.data_dependent import DataDependentOperator
+from driveops.core.tensors import savable_result
 from driveops.ops.recount import with_one_symbol
 from driveops.ops.voxelize import reference
 from driveops.ops.voxelize.grid import ANY_GRID
 from driveops.ops.voxelize.op import check_scan
 
 
+@savable_result
 class Voxels(NamedTuple):
     """V voxels, in the order in which their first points came.
 
