@@ -13,6 +13,7 @@ from tests.support import AsModule, assert_close
 
 SIZES = (3, 2, 4, 1)
 NEVER_TRACED = re.compile(r"numba|llvmlite|driveops/(cpu|gpu)/|driveops/ops/.*/(cpu|gpu|reference|plan)")
+each_setting = pytest.mark.parametrize("fullgraph", [False, True], ids=["default", "fullgraph"])
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +31,7 @@ def assert_as_eager(record, function, arguments):
 
 
 @each_record
-@pytest.mark.parametrize("fullgraph", [False, True], ids=["default", "fullgraph"])
+@each_setting
 def test_compiles(record, fullgraph):
     function = compiled(record, fullgraph=fullgraph)
     for size in SIZES[:3]:
@@ -80,8 +81,9 @@ def grown(value, step):
 
 
 @each_record_with(numbers_of)
-def test_numbers_may_change_at_every_call(record):
-    function = compiled(record, fullgraph=True)
+@each_setting
+def test_numbers_may_change_at_every_call(record, fullgraph):
+    function = compiled(record, fullgraph=fullgraph)
     for step in range(6):
         arguments = record.small(3)
         arguments |= {name: grown(arguments[name], step) for name in numbers_of(record)}

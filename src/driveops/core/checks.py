@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops.core import symbols
+from driveops.core import dynamo, symbols
 from driveops.core.symbols import holds
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
@@ -71,6 +71,7 @@ def one_of(name: str, value: object, allowed: Sequence[str]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(allowed)}, got {value!r}")
 
 
+@dynamo.untraced
 def integer(name: str, value: Any, minimum: int, maximum: int = LARGEST_INT) -> int:
     if type(value) is not int:
         value = _one_number(name, value)
@@ -88,6 +89,7 @@ def size(name: str, value: int) -> None:
         raise ValueError(f"{name} must not be negative, got {value}")
 
 
+@dynamo.untraced
 def number(name: str, value: Any, minimum: float, maximum: float = math.inf) -> float:
     value = _real(name, value, "be a number")
     # A guard on a symbol would fix its value. The operators check again when they run.
@@ -105,6 +107,7 @@ def index_within(name: str, index: Tensor, size: int) -> None:
                 raise ValueError(f"{name} must be from 0 to {size - 1}, or −1 for a row to skip; got {extreme}")
 
 
+@dynamo.untraced
 def integers(name: str, values: IntOrInts, count: int, minimum: int) -> tuple[int, ...]:
     """`count` integers, from that many or from one that stands for all."""
     values = as_python(name, values)
@@ -124,6 +127,7 @@ def one_for_each_axis(name: str, values: Sequence[int], axes: int, minimum: int)
     return integers(name, values, axes, minimum)
 
 
+@dynamo.untraced
 def floats(name: str, values: Any, count: int) -> tuple[float, ...]:
     values = as_python(name, values)
     if not isinstance(values, (tuple, list)):
@@ -133,12 +137,16 @@ def floats(name: str, values: Any, count: int) -> tuple[float, ...]:
     return tuple([value if type(value) is float else _real(name, value, "hold numbers") for value in values])
 
 
+@dynamo.untraced
 def as_python(name: str, value: Any) -> Any:
     """A NumPy number, an array or a tensor as Python's numbers. Anything else stays as it is."""
     if type(value) in (int, float, tuple, list) or not hasattr(value, "tolist"):
         return value
     if isinstance(value, Tensor) and torch.jit.is_tracing():
         raise TypeError(f"{name} must be no tensor or traced size under torch.jit.trace, which would make it constant")
+    if torch.compiler.is_dynamo_compiling():  # It follows `item`, but `tolist` only for integers and not by default.
+        tensor = torch.as_tensor(value)
+        return tensor.item() if tensor.dim() == 0 else [each.item() for each in tensor]
     return value.tolist()
 
 

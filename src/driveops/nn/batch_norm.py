@@ -27,4 +27,5 @@ def normalize_any_rows(norm: Any, rows: Tensor) -> Tensor:
     lacking: Any = torch.sym_max(2 - count, 0)
     torch._check(count + lacking >= 2)
     padded = torch.cat((rows, spare.index_select(0, torch.arange(lacking, device=rows.device))))
+    torch._check(padded.numel() != 0)
     return torch.nn.functional.pad(norm(padded), (0, 0, 0, -lacking))
