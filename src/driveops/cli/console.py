@@ -34,9 +34,9 @@ def parse_device(name: str) -> torch.device:
 
 
 def show(*things: RenderableType) -> None:
-    console = Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else _UNWRAPPED)
+    console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _UNWRAPPED)
     for thing in things:
-        console.print(thing)
+        console.print(thing, soft_wrap=isinstance(thing, str) and not console.is_terminal)
 
 
 @contextlib.contextmanager
@@ -45,7 +45,7 @@ def progress(steps: int) -> Iterator[Callable[[str], None]]:
 
     A terminal gets a bar, and anything else a line a step; both on stderr.
     """
-    console = Console(stderr=True, markup=False, highlight=False)
+    console = Console(stderr=True, markup=False, emoji=False, highlight=False)
     columns = (SpinnerColumn(), BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn())
     text = TextColumn("{task.description}", markup=False)
     # A slow refresh, since drawing takes a core from whatever is being timed.

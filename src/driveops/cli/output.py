@@ -24,7 +24,7 @@ def choose_paths(chosen: Path | None, default_stem: str, suffixes: Sequence[str]
 
 
 def check_writable(path: Path, force: bool) -> None:
-    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)) or path.is_dir():
+    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)) or os.path.isdir(path):
         raise ValueError(f"{path}: expected a file name in a folder that exists and can be written to")
     if os.path.lexists(path) and not force:
         raise ValueError(f"{path} exists; choose another name, or pass --force to replace it")
@@ -32,7 +32,7 @@ def check_writable(path: Path, force: bool) -> None:
 
 def write(path: Path, contents: bytes, force: bool) -> None:
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".driveops-") as staging:
-        draft = Path(staging) / path.name
+        draft = Path(staging) / "draft"
         draft.write_bytes(contents)
         check_writable(path, force)  # Again: the work may have taken minutes.
         draft.replace(path)

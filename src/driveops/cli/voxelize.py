@@ -1,8 +1,8 @@
-import collections
 import enum
 import io
-import itertools
+import os
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -35,7 +35,10 @@ _PRESETS: dict[Preset, tuple[Triple, Range, int]] = {
 
 
 def voxelize(
-    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT…", help="Scans, or folders to search for them.")],
+    # Typer would refuse the whole command over one input that cannot be read.
+    inputs: Annotated[
+        list[Path], typer.Argument(metavar="INPUT…", help="Scans, or folders to search for them.", readable=False)
+    ],
     preset: Annotated[Preset | None, typer.Option(help="A usual grid. The next options override its parts.")] = None,
     voxel_size: Annotated[Triple | None, typer.Option("--size", metavar="X Y Z", help="Of a voxel.")] = None,
     point_range: Annotated[
@@ -52,8 +55,10 @@ def voxelize(
     force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
 ) -> None:
     """Voxelize scans, each into an .npz file."""
+    from driveops.cli.scan_search import find_scans, name_outputs
     from driveops.cli.voxel_picture import draw
     from driveops.data import read_scan
+    from driveops.data.files import printable
 
     if preset is not None:
         size, limits, most = _PRESETS[preset]
@@ -66,48 +71,47 @@ def voxelize(
         raise ValueError("--hard needs --max-points or a preset, and --max-points and --max-voxels need --hard")
     driveops.voxel_grid_size(voxel_size, _from_corner(point_range))
 
-    stems, failures = _name_outputs(inputs), 0
+    def convert(source: Path, stem: str) -> list[Path]:
+        arrays = _voxelize(read_scan(source, columns=columns), voxel_size, point_range, max_points, max_voxels)
+        np.savez_compressed(archive := io.BytesIO(), **arrays)  # type: ignore[arg-type]
+        files = {folder / f"{stem}.npz": archive.getvalue()}
+        if picture:
+            files[folder / f"{stem}.png"] = draw(printable(source.name), arrays["cells"], voxel_size, point_range)
+        _write_all(files, force)
+        return list(files)
+
+    def report(message: object) -> None:
+        print(printable(f"driveops: {message}"), file=sys.stderr)
+
+    stems = name_outputs(find_scans(inputs))
+    failures = 0
     with console.progress(len(stems)) as begin:
         for source, stem in stems.items():
-            begin(str(source))
+            begin(printable(source))
             try:
-                if source.is_dir():
+                if os.path.isdir(source):
+                    os.listdir(source)  # Raises if that is why nothing was found in it.
                     raise ValueError("the folder holds no scan; check its files' extensions")
-                arrays = _voxelize(read_scan(source, columns=columns), voxel_size, point_range, max_points, max_voxels)
-                np.savez_compressed(archive := io.BytesIO(), **arrays)  # type: ignore[arg-type]
-                files = {folder / f"{stem}.npz": archive.getvalue()}
-                if picture:
-                    files[folder / f"{stem}.png"] = draw(source.name, arrays["cells"], voxel_size, point_range)
-                _write_all(files, force)
-                console.show(f"{source} → {', '.join(map(str, files))}")
-            except (ValueError, OSError, MemoryError) as error:
-                failures, cause = failures + 1, str(error) or type(error).__name__
-                print(f"driveops: {cause}" if str(source) in cause else f"driveops: {source}: {cause}", file=sys.stderr)
+                with warnings.catch_warnings():
+                    warnings.showwarning = lambda message, *_, **__: report(message)
+                    written = convert(source, stem)
+            except Exception as error:  # Whatever one scan brings about, the others go on.
+                failures += 1
+                cause = _cause(error, source)
+                report(cause if cause.startswith(f"{printable(source)}: ") else f"{source}: {cause}")
+            else:
+                console.show(printable(f"{source} → {', '.join(map(str, written))}"))
     if failures:
         raise ValueError(f"{failures} of {len(stems)} inputs failed")
 
 
-def _name_outputs(inputs: list[Path]) -> dict[Path, str]:
-    """Each scan, and its outputs' name. Scans that would share one get their extension, and then a number."""
-    from driveops.data.scans.read import READERS
-
-    names: dict[Path, Path] = {}
-    for given in inputs:
-        found = sorted(
-            each
-            for each in given.rglob("*")
-            if each.suffix.lower() in READERS and each.name[0] != "." and each.is_file()
-        )
-        names |= {each: each.relative_to(given) for each in found} or {given: Path(given.name or "scan")}
-    uses = collections.Counter(str(name.with_suffix("")).casefold() for name in names.values())
-    stems, taken = {}, set[str]()
-    for source, name in names.items():
-        base = str(name if uses[str(name.with_suffix("")).casefold()] > 1 else name.with_suffix(""))
-        choices = itertools.chain([base], (f"{base}-{number}" for number in itertools.count(2)))
-        stem = next(each for each in choices if each.casefold() not in taken)
-        stems[source] = stem
-        taken.add(stem.casefold())
-    return stems
+def _cause(error: Exception, source: Path) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        is_about_another = error.filename and os.fspath(error.filename) != str(source)
+        return f"{error.filename}: {error.strerror}" if is_about_another else error.strerror
+    if isinstance(error, MemoryError):
+        return "there is not enough memory for it"
+    return str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
 
 
 def _from_corner(point_range: Range) -> tuple[float, ...]:

@@ -17,11 +17,12 @@ _SPELLINGS = (
 
 def plain_name(name: str) -> str:
     """Without case, a comment mark or a unit."""
-    return re.sub(r"^[\s#/]+|\s*([(\[].*)?$", "", name.strip("\0")).lower()
+    return re.sub(r"^[\s#/]+|[(\[].*", "", name.strip("\0")).strip().lower()
 
 
 def names_coordinates(names: Sequence[str]) -> bool:
-    return all(set(spellings) & set(map(plain_name, names)) for spellings in _SPELLINGS[:3])
+    plain = set(map(plain_name, names))
+    return all(plain.intersection(spellings) for spellings in _SPELLINGS[:3])
 
 
 def choose(names: Sequence[str]) -> list[int]:
@@ -36,17 +37,10 @@ def choose(names: Sequence[str]) -> list[int]:
     return [plain.index(name) for name in found if name]
 
 
-def from_records(records: np.ndarray) -> np.ndarray:
-    names = records.dtype.names or ()
-    columns = [records[names[place]] for place in choose(names)]
-    if any(each.dtype.kind not in "fiu" or each.shape != records.shape for each in columns):
-        raise ValueError("its coordinates and intensity must be one number a point; export it again")
-    return np.stack([each.ravel() for each in columns], axis=1, dtype=np.float64)
-
-
 def without_loss(values: np.ndarray, metres: slice) -> np.ndarray:
     """As f32, unless that would move the columns `metres`, as it does map coordinates."""
     with np.errstate(over="ignore"):
         narrow = np.array(values, np.float32, order="C")
-    is_close = (np.abs(narrow[..., metres] - values[..., metres]) <= _LARGEST_SHIFT).all()
+    shifts = narrow[..., metres] - values[..., metres]
+    is_close = (np.abs(shifts, out=shifts) <= _LARGEST_SHIFT).all()
     return narrow if is_close else np.array(values, np.float64, order="C")

@@ -1,10 +1,15 @@
 """Scans as KITTI and nuScenes store them: rows of little-endian f32, with no header. NumPy users also save f64."""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
 
-_KITTI_COLUMNS, _NUSCENES_COLUMNS = 4, 5
+from driveops.data.files import printable
+from driveops.data.scans.row_width import better_width, infer_columns
+
+_LARGEST_LABEL = 1 << 24  # As f32, the bits of a smaller integer are below 1e-37.
+_NOT_FLOATS = "it does not hold little-endian f32 or f64 coordinates; save it so, or with its own extension"
 
 
 def read_bin(path: Path, columns: int | None = None) -> np.ndarray:
@@ -12,16 +17,33 @@ def read_bin(path: Path, columns: int | None = None) -> np.ndarray:
     if size % 4:
         raise ValueError(f"{size:,} bytes are no whole number of f32 values; is it truncated?")
     values = np.fromfile(path, dtype="<f4")
-    if _is_noise(values):
+    if not _holds_f32(values, columns):
         if size % 8 or _is_noise(values.view("<f8")):
-            raise ValueError("it does not hold little-endian f32 or f64 values; save it so, or with its own extension")
+            advice = "" if columns else ", or give the number of columns if only the later ones are of other types"
+            raise ValueError(_NOT_FLOATS + advice)
         values = values.view("<f8")
-    elif size % 8 == 0 and not values[::2].any() and values[1::2].any():  # Round numbers leave an f64's low half empty.
-        values = values.view("<f8")
-    columns = columns or _count_columns(values)
-    if len(values) % columns:
-        raise ValueError(f"{size:,} bytes are no whole number of {columns}-column points; is it truncated?")
-    return values.reshape(-1, columns)
+    count = columns or infer_columns(values)
+    if len(values) % count:
+        cause = "it is truncated, or has another number of columns" if columns else "it is truncated"
+        raise ValueError(f"{size:,} bytes are no whole number of {count}-column points; {cause}")
+    points = values.reshape(-1, count)
+    if _is_noise(points[:, :3]) and _is_noise(points):
+        raise ValueError(_NOT_FLOATS + ", or check the number of columns")
+    if columns and (better := better_width(values, columns)):
+        warnings.warn(
+            f"{printable(path)}: read as {columns} columns, as asked, but it seems to have {better}", stacklevel=4
+        )
+    if points.itemsize == 4:
+        _convert_labels(points[:, 3:])
+    return points
+
+
+def _holds_f32(values: np.ndarray, columns: int | None) -> bool:
+    if len(values) % 2 == 0 and not values[::2].any() and values[1::2].any():
+        return False  # Round numbers leave an f64's low half empty.
+    if columns and len(values) % columns == 0 and not _is_noise(values.reshape(-1, columns)[:, :3]):
+        return True
+    return not _is_noise(np.where(_could_be_labels(values), 0, values))
 
 
 def _is_noise(values: np.ndarray) -> bool:
@@ -30,16 +52,12 @@ def _is_noise(values: np.ndarray) -> bool:
     return bool(((sizes > 1e19) & (sizes < np.inf) | (sizes > 0) & (sizes < 1e-18)).mean() > 0.02)
 
 
-def _count_columns(values: np.ndarray) -> int:
-    """The size alone cannot tell: one nuScenes scan in four would also divide into KITTI's rows."""
+def _could_be_labels(values: np.ndarray) -> np.ndarray:
+    integers = values.view("<i4")
+    return (integers >= -1) & (integers < _LARGEST_LABEL)
 
-    def last_column(columns: int) -> np.ndarray:
-        column = values[columns - 1 :: columns]
-        return column[np.isfinite(column)]
 
-    reflectance, ring = last_column(_KITTI_COLUMNS), last_column(_NUSCENES_COLUMNS)
-    is_kitti = bool(((reflectance >= 0) & (reflectance <= 255)).all())
-    is_nuscenes = bool(((ring >= 0) & (ring <= 255) & (ring == np.floor(ring))).all())
-    if is_kitti == is_nuscenes:
-        raise ValueError("cannot tell whether a point has KITTI's 4 values or nuScenes' 5; give the number of columns")
-    return _KITTI_COLUMNS if is_kitti else _NUSCENES_COLUMNS
+def _convert_labels(columns: np.ndarray) -> None:
+    """CARLA and others store 32-bit integers beside the floats. (N, F) f32, changed in place."""
+    are_labels = _could_be_labels(columns).all(axis=0)
+    columns[:, are_labels] = columns.view("<i4")[:, are_labels]
