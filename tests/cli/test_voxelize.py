@@ -1,7 +1,12 @@
+import errno
+import os
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+
+from driveops.cli import main
 
 GRID = ("--size", 1, 1, 1, "--range", -2, -2, -2, 2, 2, 2)
 
@@ -38,6 +43,77 @@ def test_a_bad_file_stops_nothing_and_names_do_not_collide(driveops_command):
     ]
     assert driveops_command("voxelize", *inputs, *GRID, "-o", "out")[0] == "driveops: 2 of 5 inputs failed"
     assert written("out") == ["a.csv-2.npz", "a.csv.npz", "deep/b.npz"]
+
+
+@pytest.fixture
+def voxelize(monkeypatch, capsys, tmp_path):
+    """Gives the exit status, the lines of results, and the lines of complaint."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["driveops", "voxelize", *map(str, (*arguments, *GRID, "-o", "out"))])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        printed = capsys.readouterr()
+        complaints = [line for line in printed.err.splitlines() if not line.startswith("[")]
+        return stopped.value.code, printed.out.splitlines(), complaints
+
+    return run
+
+
+@pytest.mark.filterwarnings("error")
+def test_any_name_is_one_line_and_one_picture(voxelize):
+    stems = ["[bold red]:smile:[", os.fsdecode(b"caf\xe9"), "two\nlines", "点云$\\x$", "n" * 251]
+    for stem in stems:
+        write(f"in/{stem}.csv")
+    status, results, complaints = voxelize("in", "--picture")
+    assert (status, complaints) == (0, [])
+    assert written("out") == sorted(stem + suffix for stem in stems for suffix in (".npz", ".png"))
+    shown = ["[bold red]:smile:[", "caf\\udce9", "n" * 251, "two\\nlines", "点云$\\x$"]
+    assert results == [f"in/{stem}.csv → out/{stem}.npz, out/{stem}.png" for stem in shown]
+
+
+def test_outputs_collide_with_nothing(voxelize):
+    long = "é" * 125
+    for name in (f"{long}.csv", f"{long}.txt", "a.csv", "a.npz/b.csv", "c.csv/d.csv"):
+        write(f"in/{name}")
+    assert voxelize("in")[0] == 0
+    assert written("out") == ["a-2.npz", "a.npz/b.npz", "c.csv/d.npz", f"{long[1:]}-2.npz", f"{long}..npz"]
+
+
+def test_what_is_no_readable_file_is_reported(voxelize, monkeypatch):
+    write("in/z.csv")
+    write("in/locked/a.csv")
+    os.mkfifo("in/pipe.bin")
+    os.symlink("gone", "in/broken.bin")
+    os.symlink("loop.bin", "in/loop.bin")
+    os.symlink(".", "in/again")
+
+    def locking(list_folder):  # No mode locks root out.
+        def locked(folder):
+            if str(folder).endswith("locked"):
+                raise PermissionError(errno.EACCES, "Permission denied", str(folder))
+            return list_folder(folder)
+
+        return locked
+
+    for name in ("scandir", "listdir"):
+        monkeypatch.setattr(os, name, locking(getattr(os, name)))
+    status, results, complaints = voxelize("in", too_long := "n" * 300 + ".bin")
+    assert (status, results) == ("driveops: 5 of 6 inputs failed", ["in/z.csv → out/z.npz"])
+    assert complaints == [
+        "driveops: in/broken.bin: it is a broken link to gone",
+        "driveops: in/locked: Permission denied",
+        f"driveops: in/loop.bin: {os.strerror(errno.ELOOP)}",
+        "driveops: in/pipe.bin: expected a file, got a pipe, a socket or a device",
+        f"driveops: {too_long}: {os.strerror(errno.ENAMETOOLONG)}",
+    ]
+
+
+def test_a_doubtful_column_count_is_one_line(voxelize):
+    (np.random.default_rng(0).random((400, 6)) * [1, 1, 1, 99, 99, 99]).astype("<f4").tofile("a.bin")
+    status, _, complaints = voxelize("a.bin", "--columns", 4)
+    assert (status, complaints) == (0, ["driveops: a.bin: read as 4 columns, as asked, but it seems to have 6"])
 
 
 def test_nothing_is_replaced_unasked(driveops_command):

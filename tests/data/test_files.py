@@ -1,4 +1,6 @@
 import json
+import os
+import struct
 
 import numpy as np
 import pytest
@@ -95,6 +97,30 @@ def test_a_huge_image_is_refused_before_it_is_decoded(document, tmp_path):
     (tmp_path / "frame.json").write_text(json.dumps(document))
     with pytest.raises(ValueError, match=r"up.png.*at most 64,000,000 pixels"):
         read_frame(tmp_path)
+
+
+def test_an_image_that_promises_more_than_it_holds(document, tmp_path):
+    Image.new("RGB", (8, 4)).save(path := tmp_path / "up.png", format="JPEG")
+    path.write_bytes(path.read_bytes().replace(struct.pack(">BHH", 8, 4, 8), struct.pack(">BHH", 8, 8000, 8000)))
+    (tmp_path / "frame.json").write_text(json.dumps(document))
+    with pytest.raises(ValueError, match=r"up.png.*promises \(8000, 8000\) pixels"):
+        read_frame(tmp_path)
+
+
+def test_a_small_file_may_hold_a_large_image_but_not_gigabytes(document, tmp_path):
+    Image.new("1", (3000, 3000)).save(tmp_path / "up.png", optimize=True)
+    (tmp_path / "frame.json").write_text(json.dumps(document))
+    assert read_frame(tmp_path).cameras[0].image.shape == (3, 3000, 3000)
+    (tmp_path / "frame.json").write_text(json.dumps(document | {"cameras": document["cameras"] * 32}))
+    with pytest.raises(ValueError, match="promise 288,000,000 pixels"):
+        read_frame(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["scan.bin", "frame.json"])
+def test_a_pipe_is_not_waited_for(name, tmp_path):
+    os.mkfifo(tmp_path / name)
+    with pytest.raises(ValueError, match=f"{name}: expected a file, got a pipe"):
+        read_frame(tmp_path / name)
 
 
 def test_sixteen_bit_grey_keeps_its_shade(document, tmp_path):

@@ -1,4 +1,5 @@
 import contextlib
+import sys
 
 import laspy
 import numpy as np
@@ -118,6 +119,9 @@ def test_text_formats_from_other_systems(name, ending, tmp_path):
         "2\n1,5  2 3\n4 5\t6,5",
         '//X,Y,Z\n"1,5",2,3\n# a remark\n4,5,"6,5"',
         "x\ty\tz\n1.5\t2\t3\n4\t5\t6.5",
+        "//X Y Z R G B Volume_density_(r=3)\n2\n1.5 2 3 0 0 0 nan\n4 5 6.5 9 9 9 0.1\n",
+        '"X"|"Y"|"Z"|"GpsTime"\n1.5|2|3|9\n4|5|6.5|9',
+        "2024\n1.5 2 3\n4 5 6.5",
     ],
 )
 def test_text_as_people_save_it(text, encoding, tmp_path):
@@ -136,12 +140,47 @@ def test_text_as_people_save_it(text, encoding, tmp_path):
         ("x,y,z\n", "no finite point"),
         ("x,y,z\n1,2,3\n#DIV/0!,2,3", "line 3 has '#DIV/0!'"),
         ("hello", "no line of three or more numbers"),
+        ("//X,Y,Z\n3\n1,2,3\n4,5,6", "line 2 has only the number 3, but 2 points follow"),
+        ("1 2 3\n45", "line 2 has only the number 45, but 0 points follow"),
+        ("ncols 3\nnrows 1\n1 2 3", "Esri grid"),
+        pytest.param("(" * 200_000 + " " * 200_000 + "x", "no line of three", id="a long line"),
     ],
 )
 def test_text_that_is_ambiguous(text, cause, tmp_path):
     (tmp_path / "scan.txt").write_text(text)
     with pytest.raises(ValueError, match=cause):
         read_scan(tmp_path / "scan.txt")
+
+
+def test_pts_counts_each_block(tmp_path):
+    (path := tmp_path / "scan.pts").write_text("1\r\n1 2 3 -900\r\n2\r\n4 5 6 7\r\n8 9 10 11\r\n")
+    assert read_scan(path).tolist() == [[1, 2, 3, -900], [4, 5, 6, 7], [8, 9, 10, 11]]
+    path.write_text("2\n1 2 3 -900\n")
+    with pytest.raises(ValueError, match="line 1 has only the number 2, but 1 points follow"):
+        read_scan(path)
+
+
+@pytest.mark.parametrize("name", ["plain.NPY", "binary.pcd", "big-endian.PLY", "scan.las"])
+@pytest.mark.parametrize("misnomer", ["scan.bin", "scan.csv"])
+def test_a_file_under_another_extension_is_called_what_it_is(name, misnomer, tmp_path):
+    WRITERS[name](path := tmp_path / name, POINTS)
+    with pytest.raises(ValueError, match=f"name it {path.suffix.lower()}"):
+        read_scan(path.rename(tmp_path / misnomer))
+
+
+@pytest.mark.parametrize(("name", "module"), [("binary_compressed.pcd", "lzf"), ("scan.laz", "lazrs")])
+def test_a_missing_decoder_is_named(name, module, tmp_path, monkeypatch):
+    WRITERS[name](path := tmp_path / name, POINTS)
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ValueError, match=f"needs {module}; install"):
+        read_scan(path)
+
+
+def test_an_npy_header_that_promises_too_much(tmp_path):
+    with (path := tmp_path / "scan.npy").open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (10**12, 4)})
+    with pytest.raises(ValueError, match="promises more than it holds"):
+        read_scan(path)
 
 
 def test_nothing_is_unpickled(tmp_path):

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import signal
 import struct
 import subprocess
 import sys
@@ -132,7 +133,8 @@ def _decompressed(path: Path, header: Any, size: int) -> Iterator[IO[bytes]]:
 
 def _explain(complaints: str, status: int) -> str:
     """Status 1 comes with the process's own account, in its last line. Otherwise it died."""
-    lines = complaints.strip().splitlines() or [f"status {status}"]
+    ending = signal.strsignal(-status) if status < 0 else None
+    lines = complaints.strip().splitlines() or [ending or f"status {status}"]
     if status == 1:
         return f"{lines[-1]:.300}"
     return f"the LAZ decoder died ({lines[0]:.120}); its compressed points are probably damaged"

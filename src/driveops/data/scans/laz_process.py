@@ -14,7 +14,7 @@ _TABLE_HEADER_BYTES = 8  # A version, then the number of chunks.
 
 # Many times what a sound file needs.
 _SPARE_MEMORY = 1 << 29
-_SPARE_SECONDS = 5
+_SPARE_SECONDS = 2
 _SLOWEST_BYTES_A_SECOND = 1 << 20
 
 

@@ -64,8 +64,15 @@ def _fields(header: dict[str, list[str]]) -> list[_Field]:
         dtype = _TYPES.get(kind.upper() + size)
         if dtype is None:
             raise ValueError(f"its field {name:.40} has TYPE {kind:.9} and SIZE {size:.9}, which is no PCD number")
-        layout.append(_Field(name, dtype, stored.count(length, "COUNT")))
+        layout.append(_Field(name, dtype, _length(name, length)))
     return layout
+
+
+def _length(name: str, word: str) -> int:
+    """Where fields are listed out of their order in memory, as in PointXYZINormal, PCL pads backwards."""
+    if name == "_" and word.startswith("-"):
+        return -stored.count(word[1:], "COUNT")
+    return stored.count(word, "COUNT")
 
 
 def _point_count(header: dict[str, list[str]]) -> int:
@@ -83,7 +90,10 @@ def _wanted(layout: list[_Field], extents: list[int]) -> list[tuple[np.dtype, in
     """The type of each field that we keep, and its start if each field takes up its extent."""
     starts = [0, *itertools.accumulate(extents)]
     names = [field.name if field.length == 1 else f"{field.length} × {field.name}" for field in layout]
-    return [(layout[place].dtype, starts[place]) for place in fields.choose(names)]
+    places = fields.choose(names)
+    if any(starts[place] < 0 or starts[place + 1] > starts[-1] for place in places):
+        raise ValueError("a negative COUNT in its header puts a field outside the point; export it again")
+    return [(layout[place].dtype, starts[place]) for place in places]
 
 
 def _without_padding(layout: list[_Field]) -> list[_Field]:

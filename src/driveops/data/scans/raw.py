@@ -41,8 +41,11 @@ def read_bin(path: Path, columns: int | None = None) -> np.ndarray:
 def _holds_f32(values: np.ndarray, columns: int | None) -> bool:
     if len(values) % 2 == 0 and not values[::2].any() and values[1::2].any():
         return False  # Round numbers leave an f64's low half empty.
-    if columns and len(values) % columns == 0 and not _is_noise(values.reshape(-1, columns)[:, :3]):
-        return True
+    if columns and len(values) % columns == 0:
+        coordinates = values.reshape(-1, columns)[:, :3]
+        may_be_round_f64 = not coordinates[::2, 0].any()
+        if not may_be_round_f64 and not _is_noise(coordinates):
+            return True  # Whatever the other columns hold.
     return not _is_noise(np.where(_could_be_labels(values), 0, values))
 
 
