@@ -10,7 +10,7 @@ import torch
 
 _KITTI_COLUMNS = 4
 _NUSCENES_COLUMNS = 5
-_WIDEST_TRUNCATED = 12
+_WIDEST_TRUNCATED = 12  # Widths are tried up to here whatever the size, and up to `_WIDEST` if they divide it.
 _WIDEST_USUAL = 32
 _WIDEST = 300
 
@@ -143,11 +143,11 @@ def _beats_rivals(scores: dict[int, float], widths: list[int], columns: int, tot
 
 def _is_one_point(values: np.ndarray, scores: dict[int, float], width: int, columns: int) -> bool:
     """Whether a row of `width` values is one point, although it would also divide into points of `columns`."""
-    if width == len(values) or scores[width] <= scores[columns]:
+    rows = _whole_rows(_stretch(values, _SAMPLE), width)
+    if len(rows) < 2 or scores[width] <= scores[columns]:
         return False
     if width > _WIDEST_USUAL and scores[width] < 3 * scores[columns]:
         return False  # So long a pattern is a sensor's or a grid's, if the points explain much of it.
-    rows = _whole_rows(_stretch(values, _SAMPLE), width)
     distinct = np.unique(rows, axis=0).ravel()  # Repeated points make a pattern too.
     rescored = _scores(distinct, {width, columns})
     gain = rescored[width] - rescored[columns]
