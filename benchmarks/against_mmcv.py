@@ -61,6 +61,9 @@ CALLS = {
     "modulated_deform_conv2d": lambda: with_gradients(
         lambda *each: ops.modulated_deform_conv2d(*each, None, 1, 1), x, offset, mask, weight
     ),
+    "the same with larger offsets": lambda: with_gradients(
+        lambda *each: ops.modulated_deform_conv2d(*each, None, 2, 1), x, offset, mask, weight
+    ),
 }
 for name, call in CALLS.items():
     print(f"{name}: off by {relative_error(through(ours, call)(), through(compiled, call)()):.1e}", flush=True)

@@ -2,10 +2,11 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 import torchvision
-from torch import nn, tensor
+from torch import tensor
 from torch.nn import functional
 
 from driveops.bench import stock
@@ -16,11 +17,28 @@ from tests.support import assert_close, assert_equal
 @pytest.mark.parametrize("size", [2, 5, 7, 9])
 def test_the_offset_decides_the_size_of_a_convolution(mx, size):
     """By the formula the output would be 5×5."""
-    x, weight, bias = torch.randn(1, 4, 7, 7), torch.randn(2, 2, 5, 5), torch.randn(2)
+    x, weight = torch.randn(1, 4, 7, 7), torch.randn(2, 2, 5, 5)
     offset, mask = torch.randn(1, 50, size, size), torch.rand(1, 25, size, size)
     wide = [functional.pad(each, (0, 9 - size, 0, 9 - size)) for each in (offset, mask)]
-    expected = torchvision.ops.deform_conv2d(functional.pad(x, (1, 5, 1, 5)), wide[0], weight, bias, mask=wide[1])
-    assert_close(mx.modulated_deform_conv2d(x, offset, mask, weight, bias, 1, 1, 1, 2), expected[..., :size, :size])
+    expected = torchvision.ops.deform_conv2d(functional.pad(x, (1, 5, 1, 5)), wide[0], weight, mask=wide[1])
+    assert_close(mx.modulated_deform_conv2d(x, offset, mask, weight, None, 1, 1, 1, 2), expected[..., :size, :size])
+
+
+def test_the_bias_of_a_convolution_is_dropped(mx):
+    x, weight, bias = torch.randn(1, 4, 5, 5), torch.randn(2, 4, 3, 3), torch.randn(2)
+    with pytest.warns(UserWarning, match="does not add its bias"):
+        output = mx.modulated_deform_conv2d(x, torch.zeros(1, 18, 3, 3), torch.ones(1, 9, 3, 3), weight, bias)
+    assert_close(output, functional.conv2d(x, weight))
+
+
+@pytest.mark.parametrize(("count", "overwrites"), [(1_999_999, False), (2_000_000, True)])
+def test_add_relu_overwrites_a_large_x(mx, count, overwrites):
+    x, y = (torch.randn(count, requires_grad=True) for _ in range(2))
+    before = x.detach().clone()
+    expected = (before + y).relu()
+    output = mx.npu_add_relu(x, y)
+    assert_equal([output, x], [expected, expected if overwrites else before])
+    assert_equal(torch.autograd.grad(output.sum(), (x, y)), [(expected > 0).float()] * 2)
 
 
 def test_attention_uses_the_levels_of_the_table(mx):
@@ -43,12 +61,20 @@ def test_kernel_attention_reads_the_nearest_border(mx):
     )
 
 
+def test_kernel_attention_checks_its_levels(mx):
+    value, locations, weights = torch.ones(1, 6, 1, 1), torch.zeros(1, 1, 1, 1, 1, 2), torch.ones(1, 1, 1, 1, 1)
+    assert mx.geometric_kernel_attention(value, tensor([[0, 3]]), tensor([4]), locations, weights).item() == 0
+    with pytest.raises(ValueError, match="must lie within the 6 rows"):
+        mx.geometric_kernel_attention(value, tensor([[3, 3]]), tensor([0]), locations, weights)
+
+
 def test_bev_pooling(mx):
     feat, table = tensor([[1.0], [2], [4]]), tensor([[0, 2, 0, 1], [1, 0, 0, 0], [0, 2, 0, 1]]).int()
     expected = [0, 0, 0, 2, 0, 0, 0, 0, 5, 0, 0, 0]
     assert mx.bev_pool(feat, table, 2, 1, tensor(2), 3).flatten().tolist() == expected
     assert mx.bev_pool_v3(None, feat, None, None, table, [2, 1, 2, 3, 1]).flatten().tolist() == expected
     assert mx.BEVPool.apply(feat, table, 2, 1, 2, 3).shape == (2, 1, 2, 3, 1)
+    assert mx.BEVPool.apply(feat, table, tensor([5, 6, 5]), 2, 1, 2, 3).flatten().tolist() == expected
 
     depth, shape = tensor([10.0, 100], requires_grad=True), (1, 1, 1, 3, 1)
     ranks = tensor([[1, 0, 0, 5], [0, 1, 2, 0], [2, 0, 1, 1]]).int()
@@ -56,6 +82,10 @@ def test_bev_pooling(mx):
     by_interval = mx.bev_pool_v2(depth, feat, *ranks, shape, tensor([0, 2]), tensor([2, 1]))
     assert by_interval.flatten().tolist() == [0, 40, 120]
     assert torch.autograd.grad(by_interval.sum(), depth)[0].tolist() == [6, 1]
+    one_cell_twice = mx.bev_pool_v2(
+        depth, feat, *ranks[:2], tensor([1, 0, 1, 1]), shape, tensor([0, 2]), tensor([2, 1])
+    )
+    assert one_cell_twice.flatten().tolist() == [0, 40, 0]
 
     xyz = tensor([[[2, 0, 1], [2, 0, 0], [0, 1, 2]]])
     assert mx.npu_voxel_pooling_train(xyz, feat[None], tensor([3, 2, 2])).tolist() == [[[[0, 0, 3], [0, 0, 0]]]]
@@ -74,31 +104,30 @@ def test_voxels(mx):
     assert (count, [each.tolist() for each in lists]) == (2, [[3, 7], [1, 2], [1, 2, 0, 3], [2, 0]])
 
 
-def test_sparse_layers(mx):
-    x = mx.SparseConvTensor(
-        torch.randn(40, 3),
-        functional.pad(torch.ones(5, 6, 7).nonzero()[torch.randperm(210)[:40]], (1, 0)),
-        [5, 6, 7],
-        1,
-    )
-    wide, narrow = (mx.SubMConv3d(3, 3, size, indice_key="same") for size in (5, 3))
-    for layer, padding in ((wide, 2), (narrow, 1)):
-        dense = functional.conv3d(x.dense(), layer.weight.permute(4, 3, 0, 1, 2), layer.bias, padding=padding)
-        assert_close(layer(x).dense(), dense * (x.dense() != 0))
+def test_hard_voxels_multiply_by_the_reciprocal(mx):
+    faces = np.arange(1, 1400, dtype=np.float32) * np.float32(0.075)
+    expected = np.floor(faces * (np.float32(1) / np.float32(0.075)))
+    assert (expected != np.floor(faces / np.float32(0.075))).any()
+    points = functional.pad(torch.from_numpy(faces)[:, None], (0, 3), value=0.5)
+    _, voxels, cells, counts = mx.voxelization(points, [0.075, 1, 1], [0, 0, 0, 108, 1, 1], 2, 9999)
+    assert cells[:, 0].repeat_interleave(counts).tolist() == expected.tolist()
+    assert_equal(voxels[torch.arange(2) < counts[:, None]], points)
 
-    net = mx.SparseSequential(
-        mx.SparseConv3d(3, 4, 3, 2, indice_key="down"),
-        nn.BatchNorm1d(4),
-        up=mx.SparseInverseConv3d(4, 2, 3, indice_key="down"),
-    )
-    net(x).features.square().sum().backward()
-    assert all(parameter.grad is not None for parameter in net.parameters())
-    output = net.eval()(x)
-    assert_equal(output.indices, x.indices)
-    assert (len(net.fused()), list(net.sparity_dict)) == (2, ["0", "up"])
-    assert_close(net.fused()(x).features, output.features)
-    with pytest.raises(ValueError, match="indice_key must name an earlier layer"):
-        mx.SparseInverseConv3d(3, 2, 3, indice_key="other")(x)
+
+def test_dynamic_scatter_drops_what_its_keys_cannot_hold(mx):
+    cells = tensor([[2047, 2047, 255], [2048, 0, 0], [0, 2048, 0], [0, 0, 256]]).int()
+    features = torch.ones(4, 1, requires_grad=True)
+    with pytest.warns(UserWarning, match="drops the coors"):
+        pooled, kept = mx.dynamic_scatter(features, cells, "sum")
+    assert kept.tolist() == [[2047, 2047, 255]]
+    assert torch.autograd.grad(pooled.sum(), features)[0].flatten().tolist() == [1, 0, 0, 0]
+
+
+def test_half_points_are_sampled_in_half(mx):
+    """From 256 on, squared distances overflow and tie."""
+    points = functional.pad(tensor([[[0.0], [1], [300], [900], [400]]]), (0, 2))
+    assert mx.furthest_point_sampling(points, 6).tolist() == [[0, 3, 4, 2, 1, 0]]
+    assert mx.furthest_point_sampling(points.half(), 6).tolist() == [[0, 2, 3, 4, 1, 0]]
 
 
 def test_points(mx):
@@ -173,6 +202,38 @@ def test_scatter_max(mx):
     assert [each.tolist() for each in mx.scatter_max(updates, index)] == [[-2, 0, 1], [0, 3, 2]]
     for _ in range(2):
         assert [each.tolist() for each in mx.scatter_max(updates, index, out)] == [[-2, 7, 3], [0, 3, 3]]
+
+
+def test_out_is_filled_whatever_its_strides_or_left_alone(mx):
+    src, index = torch.randn(4, 2), tensor([0, 2, 2, 1])
+    for scatter in (mx.scatter_add, mx.scatter_mean, mx.scatter_max):
+        plain, strided, wide = torch.zeros(3, 2), torch.zeros(2, 6).T[::2], torch.zeros(3, 2)
+        scatter(src, index, plain)
+        scatter(src, index, strided)
+        assert_equal(strided, plain)
+        with pytest.raises(ValueError, match="out must have shape"):
+            scatter(src[:, :1], index, wide)
+        assert not wide.any()
+
+
+def test_no_number_asks_for_unbounded_memory(mx):
+    one, many = torch.ones(1, 1), 2**20
+    cells, ranks, starts = torch.zeros(1, 4).int(), torch.arange(many), tensor([0, many])
+    intervals = (ranks, torch.full((many,), many))
+    boxes, points = torch.ones(1, 1, 5).expand(1, many, 5), torch.ones(1, 4).expand(many, 4)
+    for call in (
+        lambda: mx.scatter_nd(cells[:, :2], one[0], (many, many)),
+        lambda: mx.scatter_add(one, cells[0, :1], None, 0, 2**40),
+        lambda: mx.SparseConvTensor(one, cells, [many, many, 1], 1).dense(),
+        lambda: mx.bev_pool(one, cells, 1, 1, many, many),
+        lambda: mx.bev_pool_v2(one, one, ranks, ranks, ranks, (1, 1, 1, many, 1), *intervals),
+        lambda: mx.bev_pool_v3(one, one, ranks, ranks, ranks, (1, 1, many, many, 1)),
+        lambda: mx.npu_rotated_iou(boxes, boxes),
+        lambda: mx.radius(points, points, starts, starts, 1, many),
+        lambda: mx.furthest_point_sampling(torch.ones(4, 1, 3).half(), 2**30),
+    ):
+        with pytest.raises(ValueError, match=r"at most 16 GiB|must be from"):
+            call()
 
 
 def test_dense_operators(mx):

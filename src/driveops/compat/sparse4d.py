@@ -7,6 +7,7 @@ from torch import Tensor
 
 import driveops
 from driveops.compat.shared.names import gradients
+from driveops.compat.shared.outputs import add_to
 
 PATCHES: dict[str, Callable[[ModuleType], None]] = {}
 
@@ -27,5 +28,5 @@ def _forward(*arguments: Tensor) -> Tensor:
 def _backward(*arguments: Tensor) -> None:
     """Takes the forward pass's five arguments, the incoming gradient, and three gradients to add to."""
     found = gradients("deformable_aggregation", arguments[5], *arguments[:5], needed=[True] * 3)
-    for total, gradient in zip(arguments[6:], found, strict=True):
-        total.add_(gradient)
+    features, locations, weights = zip(arguments[6:], found, strict=True)
+    add_to(grad_mc_ms_feat=features, grad_sampling_location=locations, grad_weights=weights)

@@ -61,6 +61,26 @@ def test_deformable_convolutions():
     )
 
 
+@pytest.mark.parametrize("groups", [1, 2])
+def test_larger_offsets_are_read_as_flat_memory(groups):
+    """As in DyHead, the offset and the mask are slices of one tensor that belongs to a map of twice the size."""
+    x, packed, weight = torch.randn(2, 4, 5, 5), torch.randn(2, 27 * groups, 10, 10), torch.randn(6, 4, 3, 3)
+
+    def ours(x, packed, weight):
+        offset, mask = packed.split((18 * groups, 9 * groups), dim=1)
+        return ops.modulated_deform_conv2d(x, offset, mask, weight, None, 1, 1, 1, 1, groups)
+
+    def by_pointer(x, packed, weight):
+        strides = (packed.stride(0), 25, 5, 1)
+        offset = packed.as_strided((2, 18 * groups, 5, 5), strides)
+        mask = packed.as_strided((2, 9 * groups, 5, 5), strides, 18 * groups * 100)
+        return torchvision.ops.deform_conv2d(x, offset, weight, padding=1, mask=mask)
+
+    assert_close(with_gradients(ours, x, packed, weight), with_gradients(by_pointer, x, packed, weight))
+    with pytest.raises(ValueError, match="offset must have shape"):
+        ours(x, packed[..., :4, :4], weight)
+
+
 def test_attention():
     value, shapes, starts, locations, weights = attention().values()
     function = ops.multi_scale_deform_attn.MultiScaleDeformableAttnFunction.apply
@@ -98,7 +118,7 @@ def sparse_input():
     return ops.SparseConvTensor(torch.randn(40, 3), cells, [5, 6, 7], 1)
 
 
-def test_two_sparse_layers_with_one_key():
+def test_a_key_on_which_mmcv_would_fail_is_not_trusted():
     x = sparse_input()
     for size in (5, 3):
         layer = ops.SubMConv3d(3, 3, size, indice_key="same")
@@ -147,6 +167,22 @@ def test_searches():
         [-1, 0, 0],
         [1, 1, 1],
     ]
+
+
+@pytest.mark.parametrize("count", [7, 64, 1500])
+def test_sampling_breaks_ties_as_the_threads_of_mmcv_do(count):
+    points = torch.randint(6, (1, count, 3)).float()
+    squares = (points[0, :, None] - points[0]).square().sum(dim=2).numpy()
+    threads = min(1 << count.bit_length() - 1, 1024)
+    taken = [0]
+    for _ in range(19):
+        nearest = squares[taken].min(axis=0)
+        best = [thread + threads * int(nearest[thread::threads].argmax()) for thread in range(threads)]
+        while half := len(best) // 2:
+            best = [b if nearest[b] > nearest[a] else a for a, b in zip(best[:half], best[half:], strict=True)]
+        taken += best
+    assert ops.furthest_point_sample(points, 20).tolist() == [taken]
+    assert ops.furthest_point_sample_with_dist(torch.from_numpy(squares)[None], 20).tolist() == [taken]
 
 
 def test_gathering():
@@ -228,6 +264,12 @@ def test_image_operators():
 def test_roi_align_refuses_what_would_crash_torchvision(roi):
     with pytest.raises(ValueError, match="rois must"):
         ops.roi_align(torch.ones(1, 1, 4, 4), tensor([roi], dtype=torch.float32), 2)
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 0, 4), (1, 2, 4, 0), (1, 0, 4, 4)])
+def test_roi_align_of_an_empty_map(shape):
+    output, grad = with_gradients(lambda x: ops.roi_align(x, tensor([[0.0, 0, 0, 1, 1]]), 2), torch.ones(shape))
+    assert_equal([output, grad], [torch.zeros(1, shape[1], 2, 2), torch.zeros(shape)])
 
 
 def test_kitti_evaluation_needs_no_gpu():

@@ -11,7 +11,7 @@ from driveops.compat.mmcv.wrappers import PATCHES as PATCHES
 from driveops.compat.shared.names import missing
 
 EXTENSION = "mmcv._ext"
-_PARTS = ("ext_boxes", "ext_images", "ext_points", "ext_sparse", "ext_voxels")
+_PARTS = ("ext_boxes", "ext_deform_conv", "ext_images", "ext_points", "ext_sparse", "ext_voxels")
 
 
 def owns(name: str) -> bool:

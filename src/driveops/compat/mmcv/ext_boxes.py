@@ -1,5 +1,3 @@
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -7,15 +5,17 @@ import driveops
 from driveops.compat.shared import boxes as conventions
 from driveops.compat.shared import points as pointnet
 from driveops.compat.shared.margin import overlap_with_margin
+from driveops.compat.shared.outputs import add_to, check_output, fill
+from driveops.core import checks
 from driveops.core.tensors import widest_dtype
-from driveops.ops.boxes.table import FOOTPRINT
+from driveops.ops.boxes.table import FOOTPRINT, check_boxes
 from driveops.ops.roi.op import MEMBERS
 
 
 def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, ious: Tensor, mode_flag: int, aligned: bool) -> None:
-    ious.copy_(
-        conventions.ratio(boxes1.detach()[:, :5], boxes2.detach()[:, :5], mode_flag == 0, aligned).view(ious.shape)
-    )
+    """`ious` may be flat."""
+    found = conventions.ratio(boxes1.detach()[:, :5], boxes2.detach()[:, :5], mode_flag == 0, aligned)
+    fill(ious=(ious, found.flatten() if ious.dim() == 1 else found))
 
 
 def nms_rotated(
@@ -32,6 +32,7 @@ def nms_rotated(
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
+    check_boxes("boxes", boxes, (4,), (2,), "N")
     dtype = widest_dtype(boxes.device)  # So that the centres are exact.
     corners = torch.nn.functional.pad(boxes.detach().to(dtype), (0, 1))
     corners[:, 2:4] += offset
@@ -40,11 +41,14 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Ten
 
 
 def iou3d_boxes_overlap_bev_forward(boxes_a: Tensor, boxes_b: Tensor, ans_overlap: Tensor) -> None:
-    footprints = [each[:, FOOTPRINT] for each in (boxes_a, boxes_b)]
-    ans_overlap.copy_(overlap_with_margin(footprints[0], footprints[1], conventions.NMS3D_MARGIN))
+    check_boxes("boxes_a", boxes_a, (7,), (2,), "N")
+    check_boxes("boxes_b", boxes_b, (7,), (2,), "M")
+    areas = overlap_with_margin(boxes_a[:, FOOTPRINT], boxes_b[:, FOOTPRINT], conventions.NMS3D_MARGIN)
+    fill(ans_overlap=(ans_overlap, areas))
 
 
 def iou3d_nms3d_forward(boxes: Tensor, keep: Tensor, num_out: Tensor, nms_overlap_thresh: float) -> None:
+    check_boxes("boxes", boxes, (7,), (2,), "N")
     _keep(conventions.nms_with_margin(boxes, nms_overlap_thresh), keep, num_out)
 
 
@@ -54,11 +58,11 @@ def iou3d_nms3d_normal_forward(boxes: Tensor, keep: Tensor, num_out: Tensor, nms
 
 
 def points_in_boxes_part_forward(boxes: Tensor, points: Tensor, output: Tensor) -> None:
-    output.copy_(driveops.points_in_boxes(points, conventions.centred(boxes)))
+    fill(output=(output, driveops.points_in_boxes(points, conventions.centred(boxes))))
 
 
 def points_in_boxes_all_forward(boxes: Tensor, points: Tensor, output: Tensor) -> None:
-    output.copy_(driveops.points_in_boxes_mask(points, conventions.centred(boxes)))
+    fill(output=(output, driveops.points_in_boxes_mask(points, conventions.centred(boxes))))
 
 
 def points_in_boxes_cpu_forward(boxes: Tensor, points: Tensor, output: Tensor) -> None:
@@ -66,43 +70,66 @@ def points_in_boxes_cpu_forward(boxes: Tensor, points: Tensor, output: Tensor) -
 
 
 def roipoint_pool3d_forward(points: Tensor, boxes: Tensor, features: Tensor, pooled: Tensor, is_empty: Tensor) -> None:
+    checks.rank("pooled", pooled, 4, "(B, M, S, 3 + C)")
     found, empties = pointnet.roipoint_pool3d(points, features, boxes, pooled.shape[2])
-    pooled.copy_(found)
-    is_empty.copy_(empties)
+    fill(pooled=(pooled, found), is_empty=(is_empty, empties))
 
 
 def roiaware_pool3d_forward(
     rois: Tensor, pts: Tensor, features: Tensor, argmax: Tensor, members: Tensor, pooled: Tensor, pool_method: int
 ) -> None:
     """`members` has each cell's count, then its points. The backward pass reads it for a mean, and else `argmax`."""
-    points, cells = MEMBERS.call(pts, conventions.centred(rois), list(pooled.shape[1:4]), members.shape[4] - 1)
+    checks.rank("pooled", pooled, 5, "(R, X, Y, Z, C)")
+    checks.rank("members", members, 5, "(R, X, Y, Z, max_pts_per_voxel)")
+    checks.shape("features", features, (len(pts), pooled.shape[4]), "(N, C)")
+    grids = (len(rois), *pooled.shape[1:4])
+    slots = checks.integer("max_pts_per_voxel", members.shape[4], minimum=1)
+    check_output("pooled", pooled, (*grids, features.shape[1]), features.dtype)
+    check_output("argmax", argmax, tuple(pooled.shape), torch.int32)
+    check_output("members", members, (*grids, slots), torch.int32)
+
+    points, cells = MEMBERS.call(pts, conventions.centred(rois), list(grids[1:]), slots - 1)
     occupied, cell, counts = cells.unique(return_inverse=True, return_counts=True)
-    rows, lists = driveops.gather_points(features.detach(), points), members.flatten(0, 3)
+    rows = driveops.gather_points(features.detach(), points)
+    places = _unravelled(occupied, grids)
     if pool_method == 0:
         values, winners = driveops.scatter_max(rows, cell, len(occupied))
-        argmax.fill_(-1).flatten(0, 3)[occupied] = points[winners].int()
+        argmax.fill_(-1)[places] = points[winners].to(argmax.dtype)
     else:
         values = driveops.scatter_mean(rows, cell, len(occupied))
-    pooled.flatten(0, 3)[occupied] = values
+    pooled[places] = values.to(pooled.dtype)
+    members[..., 0][places] = counts.to(members.dtype)
     ordered, order = cells.sort(stable=True)
-    lists[occupied, 0] = counts.int()
     turns = torch.arange(len(cells), device=cells.device) - torch.searchsorted(ordered, ordered)
-    lists[ordered, 1 + turns] = points[order].int()
+    members[(*_unravelled(ordered, grids), 1 + turns)] = points[order].to(members.dtype)
 
 
 def roiaware_pool3d_backward(
     members: Tensor, argmax: Tensor, grad_out: Tensor, grad_in: Tensor, pool_method: int
 ) -> None:
-    (occupied,) = members[..., 0].flatten().nonzero(as_tuple=True)
-    grad, lists = grad_out.flatten(0, 3)[occupied], members.flatten(0, 3)[occupied]
+    checks.rank("members", members, 5, "(R, X, Y, Z, max_pts_per_voxel)")
+    checks.integer("max_pts_per_voxel", members.shape[4], minimum=1)
+    checks.rank("grad_in", grad_in, 2, "(N, C)")
+    count, channels = grad_in.shape
+    for name, tensor in (("grad_out", grad_out), ("argmax", argmax)):
+        checks.shape(name, tensor, (*members.shape[:4], channels), "(R, X, Y, Z, C)")
+    occupied = members[..., 0].nonzero(as_tuple=True)
+    grad = grad_out[occupied]
     if pool_method == 0:
-        places = argmax.flatten(0, 3)[occupied].long() * grad.shape[1] + torch.arange(grad.shape[1], device=grad.device)
-        grad_in += driveops.scatter_add(grad.flatten(), places.flatten(), grad_in.numel()).view_as(grad_in)
+        winners = argmax[occupied].long()
+        places = torch.where(winners >= 0, winners * channels + torch.arange(channels, device=grad.device), -1)
+        sums = driveops.scatter_add(grad.flatten(), places.flatten(), count * channels).view(count, channels)
     else:
+        lists = members[occupied]
         cell, slot = (torch.arange(lists.shape[1] - 1, device=grad.device) < lists[:, :1]).nonzero(as_tuple=True)
-        grad_in += driveops.scatter_add((grad / lists[:, :1])[cell], lists[cell, slot + 1], len(grad_in))
+        sums = driveops.scatter_add((grad / lists[:, :1])[cell], lists[cell, slot + 1], count)
+    add_to(grad_in=(grad_in, sums))
 
 
-def _keep(kept: Tensor, keep: Tensor, num_out: Any) -> None:
-    keep[: len(kept)] = kept
-    num_out.fill_(len(kept))
+def _unravelled(cells: Tensor, grids: tuple[int, ...]) -> tuple[Tensor, ...]:
+    """An index for each axis, since flattening an output whose strides do not allow it would write into a copy."""
+    return torch.unravel_index(cells, [max(size, 1) for size in grids])
+
+
+def _keep(kept: Tensor, keep: Tensor, num_out: Tensor) -> None:
+    fill(keep=(keep[: len(kept)], kept), num_out=(num_out, torch.full_like(num_out, len(kept))))

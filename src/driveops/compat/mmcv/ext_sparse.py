@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from driveops.compat.mmcv.sparse_maps import window_of, with_own_rows
 from driveops.compat.shared.names import gradients
-from driveops.compat.shared.sparse import make_map, window_of
+from driveops.compat.shared.sparse import make_map
+from driveops.core import checks
 from driveops.ops.sparse import maps
 from driveops.ops.sparse.op import CONVOLUTION, POOLING
 
@@ -27,9 +29,8 @@ def get_indice_pairs_3d_forward(
 ) -> list[Tensor]:
     if transpose:
         raise NotImplementedError("driveops does not supply mmcv._ext.get_indice_pairs_3d_forward with transpose")
-    found = make_map(
-        indices, spatial_shape, batch_size, window_of(kernel_size, stride, padding, dilation, bool(subm)), bool(subm)
-    )
+    window = window_of(kernel_size, stride, padding, dilation, bool(subm))
+    found = make_map(indices, spatial_shape, batch_size, window, bool(subm))
     return [found.out_indices, found.table.T, (found.table >= 0).sum(dim=0, dtype=torch.int32)]
 
 
@@ -41,7 +42,8 @@ def get_indice_pairs_3d_backward(indices: Tensor, grid: Tensor, *rest: Any) -> l
 def indice_conv_forward(
     features: Tensor, filters: Tensor, indice_pairs: Tensor, counts: Tensor, sites: int, inverse: int, subm: int
 ) -> Tensor:
-    return CONVOLUTION.call(features, _by_tap(filters, features), None, _table(indice_pairs, sites, inverse))
+    table = _table(indice_pairs, sites, inverse, subm)
+    return CONVOLUTION.call(features, _by_tap(filters, features, table), None, table)
 
 
 def fused_indice_conv_forward(features: Tensor, filters: Tensor, bias: Tensor, *rest: Any) -> Tensor:
@@ -51,29 +53,49 @@ def fused_indice_conv_forward(features: Tensor, filters: Tensor, bias: Tensor, *
 def indice_conv_backward(
     features: Tensor, filters: Tensor, grad: Tensor, indice_pairs: Tensor, counts: Tensor, inverse: int, subm: int
 ) -> list[Tensor]:
-    arguments = (features.detach(), _by_tap(filters.detach(), features), None, _table(indice_pairs, len(grad), inverse))
-    grad_features, grad_filters = gradients("sparse_conv", grad, *arguments, needed=[True, True, False])
+    table = _table(indice_pairs, len(grad), inverse, subm)
+    arguments = (features.detach(), _by_tap(filters.detach(), features, table), None, table)
+    grad_features, grad_taps = gradients("sparse_conv", grad, *arguments, needed=[True, True, False])
+    unused_taps = math.prod(filters.shape[:-2]) - len(grad_taps)
+    grad_filters = torch.nn.functional.pad(grad_taps, (0, 0, 0, 0, 0, unused_taps))
     return [grad_features, grad_filters.reshape(filters.shape).to(filters.dtype)]
 
 
 def indice_maxpool_forward(features: Tensor, indice_pairs: Tensor, counts: Tensor, sites: int) -> Tensor:
-    """mmcv's maximum starts from 0, and its pooling layer calls this outside autograd."""
-    return POOLING.call(features.detach(), indice_pairs.T).relu_()
+    """mmcv's maximum starts from 0."""
+    return POOLING.call(features.detach(), _table(indice_pairs, sites)).relu_()
 
 
 def indice_maxpool_backward(
     features: Tensor, output: Tensor, grad: Tensor, indice_pairs: Tensor, counts: Tensor
 ) -> Tensor:
     """Every input that equals the maximum gets all of its gradient."""
-    total, outputs = torch.zeros_like(features), torch.nn.functional.pad(output, (0, 0, 0, 1), value=math.nan)
-    for sites in maps.TRANSPOSE.call(indice_pairs.T, len(features)).unbind(1) if len(grad) else ():
-        total += torch.where(features == outputs[sites], grad[sites], 0)
+    checks.rank("features", features, 2, "(N, C)")
+    for name, tensor in (("output", output), ("grad", grad)):
+        checks.shape(name, tensor, (len(grad), features.shape[1]), "(M, C)")
+    table = _table(indice_pairs, len(grad))
+    total = torch.zeros_like(features)
+    outputs = torch.nn.functional.pad(output, (0, 0, 0, 1), value=math.nan)  # Site −1 equals nothing.
+    if len(grad):
+        for sites in maps.TRANSPOSE.call(table, len(features)).unbind(1):
+            total += torch.where(features == outputs[sites], grad[sites], 0)
     return total
 
 
-def _by_tap(filters: Tensor, features: Tensor) -> Tensor:
-    return filters.flatten(0, -3).to(features.dtype)
+def _by_tap(filters: Tensor, features: Tensor, table: Tensor) -> Tensor:
+    """Pairs that were made for a smaller kernel take the leading taps."""
+    return filters.flatten(0, -3)[: table.shape[1]].to(features.dtype)
 
 
-def _table(indice_pairs: Tensor, sites: int, inverse: int) -> Tensor:
-    return maps.TRANSPOSE.call(indice_pairs.T, sites) if inverse else indice_pairs.T
+def _table(indice_pairs: Tensor, sites: int, inverse: int = 0, subm: int = 0) -> Tensor:
+    """(sites, K)."""
+    sites = checks.integer("num_activate_out", sites, minimum=0)
+    checks.rank("indice_pairs", indice_pairs, 2, "(K, M), as get_indice_pairs gives it")
+    checks.dtype("indice_pairs", indice_pairs, (torch.int32,))
+    if inverse:
+        checks.fits_memory("num_activate_out", 4 * sites * len(indice_pairs))
+        table = maps.TRANSPOSE.call(indice_pairs.T, sites)
+    else:
+        checks.shape("indice_pairs", indice_pairs, (len(indice_pairs), sites), "(K, num_activate_out)")
+        table = indice_pairs.T
+    return with_own_rows(table) if subm else table

@@ -2,14 +2,16 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 import driveops
 from driveops.compat.shared.names import gradients
+from driveops.compat.shared.outputs import fill
 
 
 def dynamic_voxelize_forward(points: Tensor, voxel_size: Any, coors_range: Any, coors: Tensor, NDim: int = 3) -> None:
-    coors.copy_(driveops.dynamic_voxelize(points, voxel_size, coors_range).flip(1))
+    fill(coors=(coors, driveops.dynamic_voxelize(points, voxel_size, coors_range).flip(1)))
 
 
 def hard_voxelize_forward(
@@ -27,8 +29,12 @@ def hard_voxelize_forward(
 ) -> None:
     found = driveops.hard_voxelize(points, voxel_size, coors_range, max_points, max_voxels)
     total = len(found.cells)
-    voxels[:total], coors[:total], num_points_per_voxel[:total] = found.points, found.cells.flip(1), found.counts
-    voxel_num.fill_(total)
+    fill(
+        voxels=(voxels[:total], found.points),
+        coors=(coors[:total], found.cells.flip(1)),
+        num_points_per_voxel=(num_points_per_voxel[:total], found.counts),
+        voxel_num=(voxel_num, torch.full_like(voxel_num, total)),
+    )
 
 
 def dynamic_point_to_voxel_forward(feats: Tensor, coors: Tensor, reduce_type: str) -> list[Tensor]:
@@ -46,4 +52,5 @@ def dynamic_point_to_voxel_backward(
     reduce_type: str,
 ) -> None:
     arguments = (feats.detach(), coors_idx, len(reduced_feats), reduce_type)
-    grad_feats.copy_(gradients("scatter_reduce", grad_reduced_feats, *arguments, needed=[True])[0])
+    (gradient,) = gradients("scatter_reduce", grad_reduced_feats, *arguments, needed=[True])
+    fill(grad_feats=(grad_feats, gradient))

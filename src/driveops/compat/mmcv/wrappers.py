@@ -1,4 +1,4 @@
-"""Replacements for the Python of `mmcv.ops` that insists on CUDA, skips the extension or trusts a stale map."""
+"""Replacements for the Python of `mmcv.ops` that insists on CUDA, skips the extension or knows one weight layout."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,8 @@ from typing import Any
 from torch import Tensor
 
 import driveops
-from driveops.compat.shared import points, sparse
+from driveops.compat.mmcv import sampling, sparse_maps
+from driveops.compat.shared import points, sparse, spconv2
 from driveops.compat.shared.attention import attend_packed
 from driveops.compat.shared.boxes import centred
 
@@ -40,14 +41,21 @@ def _sparse_convolution(module: Any) -> None:
     own_forward = module.SparseConvolution.forward
 
     def forward(layer: Any, input: Any) -> Any:
-        is_served = layer.ndim == 3 and not layer.transposed and math.prod(layer.kernel_size) > 1
-        return sparse.convolve(layer, input) if is_served else own_forward(layer, input)
+        if layer.ndim != 3 or layer.transposed or _is_matrix_product(layer):
+            return own_forward(layer, input)
+        return sparse.convolve(layer, input, sparse_maps.route(layer, input))
 
     module.SparseConvolution.forward = forward
+    module.SparseConvolution._load_from_state_dict = spconv2.load_either_layout
+
+
+def _is_matrix_product(layer: Any) -> bool:
+    """With a single tap, mmcv ignores even the stride."""
+    return spconv2.is_pointwise(layer) if spconv2.trained_with_spconv2(layer) else math.prod(layer.kernel_size) == 1
 
 
 def _sampling(module: Any) -> None:
-    _set_forward(module.FurthestPointSampling, points.furthest_point_sample)
+    _set_forward(module.FurthestPointSampling, sampling.furthest_point_sample)
 
 
 PATCHES: dict[str, Callable[[ModuleType], None]] = {

@@ -62,7 +62,9 @@ def _by_sample(measure: Any, boxes: Tensor, query_boxes: Tensor, trans: bool, is
     checks.shape("query_boxes", query_boxes, (len(boxes), *query_boxes.shape[1:2], 5), "(B, M, 5)")
     scale = torch.tensor([1, 1, 1, 1, math.pi / 180], device=boxes.device)
     a, b = (each.detach().float() * scale for each in (boxes, query_boxes))
-    output = boxes.new_empty((*boxes.shape[:2], *query_boxes.shape[1 : 1 + is_cross]))
+    shape = (*boxes.shape[:2], *query_boxes.shape[1 : 1 + is_cross])
+    checks.fits_memory("boxes with query_boxes", math.prod(shape) * boxes.element_size())
+    output = boxes.new_empty(shape)
     for into, *pair in zip(output, *(map(conventions.from_corners, (a, b)) if trans else (a, b)), strict=True):
         into.copy_(measure(*pair))
     return output
@@ -102,7 +104,7 @@ def npu_points_in_box(boxes: Tensor, pt: Tensor) -> Tensor:
 def roiaware_pool3d(
     rois: Tensor, pts: Tensor, pts_feature: Tensor, out_size: Any, max_pts_per_voxel: int, mode: int
 ) -> Tensor:
-    checks.one_of("mode", str(mode), ("0", "1"))
+    checks.one_of("mode", str(checks.integer("mode", mode, 0)), ("0", "1"))
     most = checks.integer("max_pts_per_voxel", max_pts_per_voxel, 1) - 1
     return driveops.roi_aware_pool3d(
         pts, pts_feature, conventions.centred(rois), out_size, "mean" if mode else "max", most

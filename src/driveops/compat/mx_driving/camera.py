@@ -1,3 +1,4 @@
+import warnings
 from typing import Any
 
 import torch
@@ -9,6 +10,9 @@ from driveops.compat.shared.attention import attend
 from driveops.compat.shared.names import deprecated, function_class
 from driveops.core import checks
 from driveops.ops.bev.op import group_numbered
+from driveops.ops.feature_maps import tables
+
+_BYTES_PER_POINT = 64  # Its interval, its place, its three ranks and its links, as int64.
 
 
 def deformable_aggregation(
@@ -47,6 +51,8 @@ def modulated_deform_conv2d(
     deformable_groups: int = 1,
 ) -> Tensor:
     """The result has the size and the dtype of `offset`, whatever the formula says."""
+    if bias is not None:
+        warnings.warn("as in mx_driving, modulated_deform_conv2d does not add its bias", stacklevel=2)
     for name, tensor in (("x", x), ("offset", offset), ("weight", weight)):
         checks.rank(name, tensor, 4, "(N, C, H, W)")
     checks.shape(
@@ -69,8 +75,8 @@ def modulated_deform_conv2d(
     def widened(tensor: Any) -> Any:
         return functional.pad(tensor, (0, surplus[1], 0, surplus[0])) if tensor is not None and any(surplus) else tensor
 
-    x, weight, bias, mask = (_cast(each, offset.dtype) for each in (x, weight, bias, mask))
-    output = driveops.deform_conv2d(x, widened(offset), weight, bias, strides, paddings, steps, widened(mask))
+    x, weight, mask = (_cast(each, offset.dtype) for each in (x, weight, mask))
+    output = driveops.deform_conv2d(x, widened(offset), weight, None, strides, paddings, steps, widened(mask))
     return output[:, :, : offset.shape[2], : offset.shape[3]].contiguous() if any(surplus) else output
 
 
@@ -99,11 +105,22 @@ def geometric_kernel_attention(
     sampling_locations: Tensor,
     attention_weights: Tensor,
 ) -> Tensor:
-    sides, heads = spatial_shapes.flip(1)[:, None].long(), value.shape[2]
+    checks.rank("value", value, 4, "(B, S, M, D)")
+    checks.rank("sampling_locations", sampling_locations, 6, "(B, Q, M, L, P, 2)")
+    heads = value.shape[2]
+    batch, queries, _, levels, points, _ = sampling_locations.shape
+    checks.shape(
+        "sampling_locations", sampling_locations, (batch, queries, heads, levels, points, 2), "(B, Q, M, L, P, 2)"
+    )
+    checks.shape("spatial_shapes", spatial_shapes, (levels, 2), "(L, 2)")
+    checks.shape("level_start_index", level_start_index, (levels,), "(L,)")
+    tables.validate(value, spatial_shapes, level_start_index)
+    sides = spatial_shapes.flip(1)[:, None].long()
     places = sampling_locations.detach().nan_to_num(0).clamp(min=0).minimum(sides - 1).long().minimum(sides - 1)
     rows = level_start_index[:, None] + places[..., 1] * sides[..., 0] + places[..., 0]
-    index = rows.flatten(3) * heads + torch.arange(heads, device=value.device)[:, None]
-    return driveops.interpolate_points(value.flatten(1, 2), index, attention_weights.flatten(3)).flatten(2)
+    index = rows * heads + torch.arange(heads, device=value.device)[:, None, None]
+    index = index.where((sides > 0).all(dim=-1), -1)  # An empty map has no border to read.
+    return driveops.interpolate_points(value.flatten(1, 2), index.flatten(3), attention_weights.flatten(3)).flatten(2)
 
 
 def bev_pool(feat: Tensor, geom_feat: Tensor, B: Any, D: Any, H: Any, W: Any) -> Tensor:
@@ -123,9 +140,17 @@ def bev_pool_v2(
     interval_starts: Tensor,
     interval_lengths: Tensor,
 ) -> Tensor:
-    """Each point of an interval goes to the cell of the interval's first."""
+    """Each point of an interval goes to the cell of the interval's first. Of two with one cell, the later stays."""
+    _check_ranks(ranks_depth, ranks_feat, ranks_bev)
+    for name, tensor in (("interval_starts", interval_starts), ("interval_lengths", interval_lengths)):
+        checks.shape(name, tensor, (interval_starts.numel(),), "(I,)")
     starts = interval_starts.long()
-    lengths = interval_lengths.minimum(len(ranks_bev) - starts).where(starts >= 0, 0).clamp(min=0)
+    exists = (starts >= 0) & (starts < len(ranks_bev))
+    starts = starts[exists]
+    lengths = interval_lengths[exists].long().minimum(len(ranks_bev) - starts).clamp(min=0)
+    cells, order = ranks_bev[starts].sort(stable=True)
+    lengths[order[:-1][cells[:-1] == cells[1:]]] = 0
+    checks.fits_memory("interval_lengths", _BYTES_PER_POINT * int(lengths.sum()))
     interval = torch.repeat_interleave(lengths)
     points = torch.arange(len(interval), device=starts.device) + (starts + lengths - lengths.cumsum(0))[interval]
     ranks = (ranks_depth[points], ranks_feat[points], ranks_bev[starts[interval]])
@@ -135,16 +160,24 @@ def bev_pool_v2(
 def bev_pool_v3(
     depth: Tensor | None, feat: Tensor, ranks_depth: Any, ranks_feat: Any, ranks_bev: Tensor, bev_feat_shape: Any
 ) -> Tensor:
-    sizes = tuple(int(size) for size in bev_feat_shape)
+    sizes = tuple([checks.integer("bev_feat_shape", int(size), minimum=0) for size in bev_feat_shape])
+    if len(sizes) != 5:
+        raise ValueError(f"bev_feat_shape must be (B, D, H, W, C), got {sizes}")
     if depth is None:
         if ranks_bev.dim() != 2:
             raise ValueError(f"ranks_bev must have shape (N, 4) when depth is None, got {tuple(ranks_bev.shape)}")
         return bev_pool(feat.reshape(-1, sizes[4])[: len(ranks_bev)], ranks_bev, *sizes[:4])
+    _check_ranks(ranks_depth, ranks_feat, ranks_bev)
     exists = (ranks_depth >= 0) & (ranks_depth < depth.numel())
     weights = driveops.gather_points(depth.reshape(-1, 1), ranks_depth.where(exists, -1))
     return driveops.bev_pool(
         feat, group_numbered(ranks_bev.where(exists, -1), ranks_feat, sizes[:4]), weights
     ).contiguous()
+
+
+def _check_ranks(ranks_depth: Tensor, ranks_feat: Tensor, ranks_bev: Tensor) -> None:
+    for name, ranks in (("ranks_depth", ranks_depth), ("ranks_feat", ranks_feat), ("ranks_bev", ranks_bev)):
+        checks.shape(name, ranks, (ranks_bev.numel(),), "(R,)")
 
 
 def npu_voxel_pooling_train(geom_xyz: Tensor, input_features: Tensor, voxel_num: Any) -> Tensor:
@@ -178,6 +211,11 @@ def _channels_last(name: str, function: Any) -> type:
     return function_class(name, lambda *arguments: function(*arguments).movedim(1, -1).contiguous())
 
 
+def _bev_pool_with_ranks(feat: Tensor, geom_feat: Tensor, *rest: Any) -> Tensor:
+    """The cells' ranks may come before the four sizes. They say nothing that `geom_feat` does not."""
+    return bev_pool(feat, geom_feat, *rest[-4:])
+
+
 _deprecated_attention = deprecated("npu_multi_scale_deformable_attn_function", multi_scale_deformable_attn)
 npu_deformable_aggregation = deformable_aggregation
 AdsDeformableAggregation = function_class("AdsDeformableAggregation", deformable_aggregation)
@@ -188,6 +226,6 @@ GeometricKernelAttentionFunc = function_class("GeometricKernelAttentionFunc", ge
 AdsVoxelPoolingFunction = function_class("AdsVoxelPoolingFunction", npu_voxel_pooling_train)
 GridSampler2dV2Function = function_class("GridSampler2dV2Function", grid_sampler2d_v2)
 GridSamplerFunction = function_class("GridSamplerFunction", grid_sampler3d_v1)
-BEVPool = _channels_last("BEVPool", bev_pool)
+BEVPool = _channels_last("BEVPool", _bev_pool_with_ranks)
 BEVPoolV2 = _channels_last("BEVPoolV2", bev_pool_v2)
 BEVPoolV3 = _channels_last("BEVPoolV3", bev_pool_v3)

@@ -7,8 +7,38 @@ from torch import Tensor
 import driveops
 from driveops.compat.shared import focal_loss
 from driveops.compat.shared.names import function_class
+from driveops.compat.shared.outputs import check_output, is_expanded
 from driveops.core import checks
+from driveops.core.operator import needs_reference_autograd
 from driveops.core.tensors import compute_dtype
+
+_OVERWRITES_FROM = 2_000_000  # Elements
+
+
+def npu_add_relu(x: Tensor, y: Tensor) -> Tensor:
+    """A large `x` is overwritten with the result, which a model sees if it reads `x` again."""
+    checks.tensors(x=x, y=y)
+    is_alike = x.shape == y.shape and x.dtype is y.dtype  # mx_driving takes no others.
+    if x.numel() < _OVERWRITES_FROM or not is_alike or is_expanded(x) or needs_reference_autograd():
+        return driveops.add_relu(x, y)
+    result: Tensor = _OverwritingAddRelu.apply(x, y)
+    return result
+
+
+class _OverwritingAddRelu(torch.autograd.Function):
+    """As in mx_driving, autograd is not told of the write. It would refuse models that train there."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, y: Tensor) -> Tensor:
+        result = driveops.add_relu_(x.data, y.detach())
+        ctx.save_for_backward(result)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        (result,) = ctx.saved_tensors
+        passed = torch.ops.aten.threshold_backward(grad, result, 0)
+        return passed, passed
 
 
 def npu_max_pool2d(x: Tensor, kernel_size: Any, stride: Any, padding: Any) -> Tensor:
@@ -42,6 +72,7 @@ def npu_unique(input_tensor: Tensor) -> Tensor:
 def scatter_add(src: Tensor, index: Tensor, out: Tensor | None = None, dim: int = 0, dim_size: Any = None) -> Tensor:
     rows, targets, shape = _as_rows(src, index, out, dim, dim_size)
     sums = driveops.scatter_add(rows, targets, math.prod(shape)).view(*shape, *rows.shape[1:])
+    _check_out(out, sums)
     return sums if out is None else _overwrite(out, out.detach() + sums)
 
 
@@ -49,6 +80,7 @@ def scatter_mean(src: Tensor, index: Tensor, out: Tensor | None = None, dim: int
     """`out` joins the sum, but not the count."""
     rows, targets, shape = _as_rows(src, index, out, dim, dim_size)
     means = driveops.scatter_mean(rows, targets, math.prod(shape)).view(*shape, *rows.shape[1:])
+    _check_out(out, means)
     if out is None:
         return means
     counts = targets.bincount(minlength=math.prod(shape)).clamp(min=1).view(*shape, *[1] * (rows.dim() - 1))
@@ -58,6 +90,7 @@ def scatter_mean(src: Tensor, index: Tensor, out: Tensor | None = None, dim: int
 def scatter_max(updates: Tensor, indices: Tensor, out: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """Where no row wins, the argmax is their number."""
     values, winners = driveops.scatter_max(updates, indices.flatten(), None if out is None else len(out))
+    _check_out(out, values)
     wins = (winners >= 0) & (values != -math.inf if out is None else ~(values < out))
     values = values.where(wins, 0) if out is None else _overwrite(out, values.where(wins, out.detach()))
     return values, winners.where(wins, len(updates)).int()
@@ -69,6 +102,11 @@ def graph_softmax(src: Tensor, index: Tensor) -> Tensor:
     return powers / (driveops.gather_points(driveops.scatter_add(powers, group, len(distinct)), group) + 1e-16)
 
 
+def _check_out(out: Tensor | None, values: Tensor) -> None:
+    if out is not None:
+        check_output("out", out.detach(), tuple(values.shape), values.dtype)
+
+
 def _overwrite(out: Tensor, values: Tensor) -> Tensor:
     """An earlier result may come back as `out`, and gets no gradient."""
     return (out.detach() if out.requires_grad else out).copy_(values)
@@ -76,6 +114,8 @@ def _overwrite(out: Tensor, values: Tensor) -> Tensor:
 
 def _as_rows(src: Tensor, index: Tensor, out: Tensor | None, dim: int, size: Any) -> tuple[Tensor, Tensor, list[int]]:
     """The axes that `index` spans are flattened. Gives the rows, their targets, and those axes of the result."""
+    checks.dtype("index", index, checks.INTEGERS)
+    dim = int(dim)
     if index.dim() == 1 and 0 < dim < src.dim():
         index = index.view(*[1] * dim, -1)
     if not -index.dim() <= dim < index.dim() <= src.dim():
@@ -87,6 +127,8 @@ def _as_rows(src: Tensor, index: Tensor, out: Tensor | None, dim: int, size: Any
         index = index.squeeze(-1)
     low, high = map(int, index.aminmax()) if index.numel() else (0, -1)
     shape = list(src.shape[: index.dim()])
+    if out is not None:
+        checks.rank("out", out, src.dim(), "of src, but for its size along dim")
     shape[dim] = out.shape[dim] if out is not None else high + 1 if size is None else int(size)
     if low < 0 or high >= shape[dim]:
         raise ValueError(f"index must be from 0 to {shape[dim] - 1}, got {low} to {high}")
@@ -97,6 +139,5 @@ def _as_rows(src: Tensor, index: Tensor, out: Tensor | None, dim: int, size: Any
     return src.flatten(0, index.dim() - 1), targets.expand(src.shape[: index.dim()]).flatten(), shape
 
 
-npu_add_relu = driveops.add_relu
 sigmoid_focal_loss = focal_loss.sigmoid_focal_loss
 Hypot = function_class("Hypot", hypot)

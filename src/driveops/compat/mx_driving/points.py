@@ -4,26 +4,42 @@ from torch import Tensor
 import driveops
 from driveops.compat.shared import points as pointnet
 from driveops.compat.shared.names import deprecated, function_class
+from driveops.core import checks
+from driveops.ops.points import scans
+from driveops.ops.points.half_sampling import furthest_point_sample_in_half
 from driveops.ops.ranking import first_hits, row_chunks
 
 
 def furthest_point_sampling(point_xyz: Tensor, num_points: int) -> Tensor:
+    """f16 is computed in f16, and bf16 in f32."""
+    if point_xyz.dtype is torch.float16:
+        return furthest_point_sample_in_half(point_xyz, num_points).int()
     return pointnet.furthest_point_sample(point_xyz, num_points)
 
 
 def radius(x: Tensor, y: Tensor, ptr_x: Tensor, ptr_y: Tensor, r: float, max_num_neighbors: int) -> Tensor:
+    checks.rank("x", x, 2, "(N, D)")
+    checks.shape("y", y, (*y.shape[:1], x.shape[1]), "(M, D)")
+    most = min(checks.integer("max_num_neighbors", max_num_neighbors, minimum=0), len(x))
+    counts = ptr_x.diff()
+    query_counts = ptr_y.diff()
     if x.shape[1] > 3:
-        return _radius_in_any_space(x, y, ptr_x.tolist(), ptr_y.tolist(), r, max_num_neighbors)
+        return _radius_in_any_space(x, y, counts, query_counts, float(r), most)
     x, y = (torch.nn.functional.pad(each, (0, 3 - each.shape[1])) for each in (x, y))
-    counts = {"counts": ptr_x.diff(), "query_counts": ptr_y.diff()}
-    return torch.stack(driveops.radius_query(x, y, abs(r), min(max_num_neighbors, len(x)), **counts)).int()
+    return torch.stack(driveops.radius_query(x, y, abs(r), most, counts=counts, query_counts=query_counts)).int()
 
 
-def _radius_in_any_space(x: Tensor, y: Tensor, starts: list[int], y_starts: list[int], r: float, most: int) -> Tensor:
+def _radius_in_any_space(x: Tensor, y: Tensor, counts: Tensor, query_counts: Tensor, r: float, most: int) -> Tensor:
+    scans.check_search(x, y, counts, query_counts)
+    scans.validate_counts("the steps of ptr_x", x, counts)
+    scans.validate_counts("the steps of ptr_y", y, query_counts)
+    checks.fits_memory("max_num_neighbors", 16 * len(y) * min(most, max(counts.tolist(), default=0)))
+    starts = scans.bounds(x, counts).tolist()
+    y_starts = scans.bounds(y, query_counts).tolist()
     edges = [x.new_empty((2, 0), dtype=torch.int64)]
     for first, stop, y_first, y_stop in zip(starts, starts[1:], y_starts, y_starts[1:], strict=False):
         scan = x[first:stop]
-        for rows in row_chunks(y_first, min(y_stop, len(y)), scan.numel()):
+        for rows in row_chunks(y_first, y_stop, scan.numel()):
             found = first_hits((y[rows, None] - scan).square().sum(dim=2) < r * r, min(most, len(scan)))
             query, slot = (found >= 0).nonzero().unbind(1)
             edges.append(torch.stack((query + rows.start, found[query, slot] + first)))

@@ -9,19 +9,24 @@ import torch
 from torch import Tensor, nn
 
 import driveops
-from driveops.compat.shared import sparse
+from driveops.compat.mx_driving import sparse_maps
+from driveops.compat.shared import sparse, spconv2
 from driveops.core import checks
+from driveops.ops.sparse.window import make_window
 
 
 def scatter_nd(indices: Tensor, updates: Tensor, shape: Any) -> Tensor:
-    return updates.new_zeros(tuple(shape)).index_put(tuple(indices.long().unbind(-1)), updates)
+    sizes = [checks.integer("shape", int(size), minimum=0) for size in shape]
+    checks.fits_memory("shape", math.prod(sizes) * updates.element_size())
+    return updates.new_zeros(sizes).index_put(tuple(indices.long().unbind(-1)), updates)
 
 
 class SparseConvTensor:
     def __init__(
         self, features: Tensor, indices: Tensor, spatial_shape: Any, batch_size: int, grid: Any = None
     ) -> None:
-        self.features, self.indices = features, indices.int()
+        self.features = features
+        self.indices = indices if indices.dtype is torch.int32 else sparse.narrowed(indices)
         self.spatial_shape, self.batch_size, self.grid = spatial_shape, batch_size, grid
         self.indice_dict: dict[Any, Any] = {}
 
@@ -42,9 +47,8 @@ class SparseConvTensor:
         return other
 
     def dense(self, channels_first: bool = True) -> Tensor:
-        grid = driveops.SparseTensor(
-            self.features, self.indices, [*map(int, self.spatial_shape)], int(self.batch_size)
-        ).dense()
+        batch_size, *sides = sparse.grid_sizes(self.spatial_shape, self.batch_size)
+        grid = driveops.SparseTensor(self.features, self.indices, sides, batch_size).dense()
         return (grid if channels_first else grid.movedim(1, -1)).contiguous()
 
 
@@ -129,7 +133,9 @@ class SparseConvolution(SparseModule):
             raise NotImplementedError(
                 "driveops supplies mx_driving.SparseConvolution only in 3-D, ungrouped and not transposed"
             )
-        window = sparse.window_of(kernel_size, stride, padding, dilation, subm=False)
+        in_channels = checks.integer("in_channels", in_channels, minimum=1)
+        out_channels = checks.integer("out_channels", out_channels, minimum=1)
+        window = make_window(kernel_size, stride, padding, dilation)
         self.kernel_size, self.stride, self.padding, self.dilation = map(list, window)
         self.output_padding = list(checks.integers("output_padding", output_padding, 3, 0))
         self.ndim, self.in_channels, self.out_channels, self.groups = ndim, in_channels, out_channels, groups
@@ -148,7 +154,11 @@ class SparseConvolution(SparseModule):
             nn.init.uniform_(self.bias, -(fan_in**-0.5), fan_in**-0.5)
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
-        return sparse.convolve(self, input)
+        output: SparseConvTensor = sparse.convolve(self, input, sparse_maps.route(self, input))
+        output.indice_dict = dict(input.indice_dict)  # So one branch of a model does not see the keys of another.
+        return output
+
+    _load_from_state_dict = spconv2.load_either_layout
 
 
 class _Layer(SparseConvolution):

@@ -1,3 +1,4 @@
+import warnings
 from typing import Any
 
 import torch
@@ -6,6 +7,9 @@ from torch import Tensor, nn
 import driveops
 from driveops.compat.shared.names import deprecated, function_class
 from driveops.core import checks
+from driveops.core.tensors import compute_dtype
+
+_KEY_LIMITS = (2048, 2048, 256)  # mx_driving packs a cell into 11, 11 and 8 bits.
 
 
 def voxelization(
@@ -26,8 +30,28 @@ def voxelization(
             for low, high, size in zip(limits[:3], limits[3:], sizes, strict=True)
         ]
         return driveops.dynamic_voxelize(points, sizes, (*limits[:3], *ends)).flip(1)
-    voxels, cells, counts = driveops.hard_voxelize(points, voxel_size, coors_range, max_points, max_voxels)
+    voxels, cells, counts = _hard_voxelize(points, voxel_size, coors_range, max_points, max_voxels)
     return len(voxels), voxels, cells if layout == "XYZ" else cells.flip(1), counts
+
+
+def _hard_voxelize(
+    points: Tensor, voxel_size: Any, coors_range: Any, max_points: int, max_voxels: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """mx_driving multiplies by the reciprocal of the voxel size, which moves some points on a cell's face.
+
+    So each point gets its position in cells as three leading columns, and those are voxelized with voxels of size 1.
+    """
+    sizes = checks.floats("voxel_size", voxel_size, 3)
+    limits = checks.floats("coors_range", coors_range, 6)
+    grid_size = driveops.voxel_grid_size(sizes, limits)
+    checks.dtype("points", points, checks.FLOATS)
+    checks.rank("points", points, 2, "(N, F)")
+    checks.shape("points", points[:, :3], (len(points), 3), "(N, at least 3)")
+    rows = points.detach().to(compute_dtype(points.dtype))
+    low, voxel = rows.new_tensor((limits[:3], sizes), dtype=torch.float32)
+    rows = torch.cat(((rows[:, :3] - low) * voxel.reciprocal(), rows), dim=1)
+    voxels, cells, counts = driveops.hard_voxelize(rows, (1, 1, 1), (0, 0, 0, *grid_size), max_points, max_voxels)
+    return voxels[..., 3:].to(points.dtype).contiguous(), cells, counts
 
 
 class Voxelization(nn.Module):
@@ -42,7 +66,7 @@ class Voxelization(nn.Module):
     ) -> None:
         super().__init__()
         self.voxel_size, self.point_cloud_range, self.max_num_points = voxel_size, point_cloud_range, max_num_points
-        self.max_voxels = tuple(max_voxels) if isinstance(max_voxels, (tuple, list)) else (max_voxels, max_voxels)
+        self.max_voxels = checks.integers("max_voxels", max_voxels, 2, minimum=-1)
         self.deterministic, self.layout = deterministic, layout
 
     def forward(self, points: Tensor) -> Any:
@@ -51,6 +75,13 @@ class Voxelization(nn.Module):
 
 
 def dynamic_scatter(feats: Tensor, coors: Tensor, reduce_type: str = "max") -> tuple[Tensor, Tensor]:
+    """Cells of three columns are dropped from `_KEY_LIMITS` on. mx_driving takes no other number of columns."""
+    if coors.dim() == 2 and coors.shape[1] == 3:
+        checks.dtype("coors", coors, checks.INTEGERS)
+        is_beyond = (coors >= coors.new_tensor(_KEY_LIMITS)).any(dim=1, keepdim=True)
+        if is_beyond.any():
+            warnings.warn(f"as in mx_driving, dynamic_scatter drops the coors from {_KEY_LIMITS} on", stacklevel=2)
+            coors = coors.masked_fill(is_beyond, -1)
     features, cells, _ = driveops.dynamic_scatter(feats, coors, reduce_type)
     return features, cells.int()
 

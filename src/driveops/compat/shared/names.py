@@ -5,8 +5,10 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import torch
 from torch import Tensor
 
+from driveops.core import checks
 from driveops.core.operator import OPERATORS
 
 
@@ -28,6 +30,16 @@ def gradients(operator: str, grad: Tensor, *arguments: Any, needed: list[bool]) 
     """For an extension's backward function, which has no graph to follow."""
     found: list[Tensor] = OPERATORS[f"{operator}_backward"].call(grad.detach(), *arguments, needed)
     return found
+
+
+def gradients_by_autograd(function: Callable[..., Tensor], grad: Tensor, *arguments: Tensor, of: int) -> list[Tensor]:
+    """As `gradients`, for a function with no backward operator of its own: those of its first `of` arguments."""
+    with torch.inference_mode(False), torch.enable_grad():
+        tensors = [each.clone() if each.is_inference() else each.detach() for each in arguments]
+        inputs = [each.requires_grad_() for each in tensors[:of]]
+        output = function(*tensors)
+        checks.shape("grad", grad, tuple(output.shape), "of the output")
+        return list(torch.autograd.grad(output, inputs, grad))
 
 
 def deprecated(name: str, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,0 +1,52 @@
+"""Which rows mmcv's sparse layers read."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from driveops.compat.shared import sparse
+from driveops.compat.shared.spconv2 import trained_with_spconv2
+from driveops.ops.sparse.window import Window, centred_window, make_window, output_grid
+
+
+def window_of(kernel_size: Any, stride: Any, padding: Any, dilation: Any, subm: bool) -> Window:
+    """A submanifold window starts ⌊k/2⌋ cells before its own, whatever the dilation."""
+    if not subm:
+        return make_window(kernel_size, stride, padding, dilation)
+    return make_window(kernel_size, 1, centred_window(kernel_size, 1).padding, dilation)
+
+
+def with_own_rows(table: Tensor) -> Tensor:
+    """A submanifold layer takes the tap with the most pairs for the centre, and reads each row itself there."""
+    sites, taps = (torch.arange(size, dtype=table.dtype, device=table.device) for size in table.shape)
+    return torch.where(taps == (table >= 0).sum(dim=0).argmax(), sites[:, None], table)
+
+
+def route(layer: Any, input: Any) -> sparse.Route:
+    if layer.inverse:
+        return sparse.inverse_route(layer, input)
+    if layer.subm and trained_with_spconv2(layer):
+        window = centred_window(layer.kernel_size, layer.dilation)
+    else:
+        window = window_of(layer.kernel_size, layer.stride, layer.padding, layer.dilation, layer.subm)
+    rows = len(input.features)
+
+    def can_borrow(found: sparse.Map) -> bool:
+        sites, taps = found.table.shape
+        return taps <= math.prod(window.kernel) and len(found.indices) <= rows and (not layer.subm or sites == rows)
+
+    found, is_borrowed = sparse.find_map(layer, input, window, sparse.make_map, can_borrow)
+    # The cells are the map's, but the shape is always the layer's own.
+    shape = sparse.grid_sizes(input.spatial_shape, input.batch_size)[1:]
+    if not layer.subm:
+        return sparse.Route(found.table, found.out_indices.clone(), list(output_grid(shape, window)))
+    table = found.table if _has_centre(found) else with_own_rows(found.table)
+    return sparse.Route(table, found.out_indices.clone() if is_borrowed else input.indices, list(shape))
+
+
+def _has_centre(found: sparse.Map) -> bool:
+    """Whether one of the taps reads each row itself already. No other then has as many pairs."""
+    window = found.window
+    return found.subm and all(pad % step == 0 for pad, step in zip(window.padding, window.dilation, strict=True))

@@ -1,0 +1,77 @@
+"""Which rows mx_driving's sparse layers read. Its kernels are never told the dilation."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from driveops.compat.shared import sparse
+from driveops.compat.shared.spconv2 import trained_with_spconv2
+from driveops.ops.sparse import maps
+from driveops.ops.sparse.window import Window, centred_window, make_window, output_grid
+
+
+def route(layer: Any, input: Any) -> sparse.Route:
+    if layer.inverse:
+        return sparse.inverse_route(layer, input)
+    return _submanifold_route(layer, input) if layer.subm else _strided_route(layer, input)
+
+
+def _strided_route(layer: Any, input: Any) -> sparse.Route:
+    """It writes its key and never reads it. A dilation only shrinks the output's grid."""
+    dilated = make_window(layer.kernel_size, layer.stride, layer.padding, layer.dilation)
+    window = dilated if trained_with_spconv2(layer) else dilated._replace(dilation=(1, 1, 1))
+    found = sparse.make_map(input.indices, input.spatial_shape, input.batch_size, window, subm=False)
+    shape = list(output_grid(tuple(found.shape), dilated))
+    if shape != found.out_shape:
+        inside = (found.out_indices[:, 1:] < found.out_indices.new_tensor(shape)).all(dim=1)
+        found = found._replace(out_indices=found.out_indices[inside], out_shape=shape, table=found.table[inside])
+    if layer.indice_key is not None:
+        sparse.keep(input, layer.indice_key, found)
+    return sparse.Route(found.table, found.out_indices.clone(), list(shape))
+
+
+def _submanifold_route(layer: Any, input: Any) -> sparse.Route:
+    kernel = tuple(layer.kernel_size)
+    taps = math.prod(kernel)
+    if trained_with_spconv2(layer):
+        window = centred_window(kernel, layer.dilation)
+        found, _ = sparse.find_map(layer, input, window, sparse.make_map, lambda _: False)
+        return sparse.Route(found.table, input.indices, list(found.shape))
+
+    def can_borrow(found: sparse.Map) -> bool:
+        return found.subm and len(found.table) == len(input.features) and found.table.shape[1] >= taps
+
+    # Along every axis, the window starts as far before its own cell as it should along the first.
+    window = make_window(kernel, 1, kernel[0] // 2, 1)
+    found, is_borrowed = sparse.find_map(layer, input, window, _make_submanifold_map, can_borrow)
+    is_symmetric = not is_borrowed and taps % 2 == 1 and window == centred_window(kernel, 1)
+    shape = sparse.grid_sizes(input.spatial_shape, input.batch_size)[1:]
+    return sparse.Route(found.table if is_symmetric else _mirrored(found.table[:, :taps]), input.indices, list(shape))
+
+
+def _make_submanifold_map(indices: Tensor, shape: Any, batch_size: Any, window: Window, subm: bool) -> sparse.Map:
+    """mx_driving lays the cells out in a flat, padded grid, where one that is pushed off a row starts the next."""
+    found = sparse.make_map(indices, shape, batch_size, window, subm)
+    margins = centred_window(window.kernel, 1).padding
+    if window.padding == margins:
+        return found
+    sides = [size + 2 * margin for size, margin in zip(found.shape, margins, strict=True)]
+    placed = found.indices + found.indices.new_tensor((0, *window.padding))
+    for axis in (3, 2, 1):
+        placed[:, axis - 1] += placed[:, axis] // sides[axis - 1]
+        placed[:, axis] %= sides[axis - 1]
+    sizes = (int(batch_size) + 1, *sides)
+    from_corner = window._replace(padding=(0, 0, 0))
+    return found._replace(table=maps.NEIGHBOURS.call(placed, found.indices, sizes, *from_corner))
+
+
+def _mirrored(table: Tensor) -> Tensor:
+    """Only the taps after the middle one are looked up. Each pair serves the opposite tap too, the other way round."""
+    sites, taps = table.shape
+    later = table[:, taps // 2 + 1 :]
+    earlier = maps.TRANSPOSE.call(later, sites).flip(1)
+    unused = table.new_full((sites, 1 - taps % 2), -1)
+    own = torch.arange(sites, dtype=table.dtype, device=table.device)[:, None]
+    return torch.cat((earlier, unused, own, later), dim=1)

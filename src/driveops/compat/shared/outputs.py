@@ -1,0 +1,45 @@
+"""Writing into the tensors that a caller passes for results. They may have any strides.
+
+Each keyword is an argument's name, with the pair of that tensor and its values. All are checked before any is written.
+"""
+
+import torch
+from torch import Tensor
+
+from driveops.core import checks
+
+
+def fill(**outputs: tuple[Tensor, Tensor]) -> None:
+    _check_all(outputs)
+    for output, values in outputs.values():
+        output.copy_(values)
+
+
+def add_to(**outputs: tuple[Tensor, Tensor]) -> None:
+    _check_all(outputs)
+    for output, values in outputs.values():
+        output.add_(values)
+
+
+def check_output(name: str, output: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> None:
+    """That `output` can take values of this shape and dtype."""
+    checks.tensors(**{name: output})
+    checks.shape(name, output, shape, "of the result")
+    if not torch.can_cast(dtype, output.dtype):
+        raise TypeError(f"{name} must have a dtype that holds {dtype}, got {output.dtype}")
+    if is_expanded(output):
+        raise ValueError(f"{name} must have memory for each element, got the strides {output.stride()}")
+    if output.requires_grad and output.is_leaf and torch.is_grad_enabled():
+        raise RuntimeError(f"{name} must not be a leaf tensor that requires grad, since it is overwritten")
+    if not torch.compiler.is_compiling() and output.is_inference() and not torch.is_inference_mode_enabled():
+        raise RuntimeError(f"{name} must not be an inference tensor outside inference mode, since it is overwritten")
+
+
+def is_expanded(tensor: Tensor) -> bool:
+    repeats = [size > 1 and stride == 0 for size, stride in zip(tensor.shape, tensor.stride(), strict=True)]
+    return tensor.numel() > 0 and any(repeats)
+
+
+def _check_all(outputs: dict[str, tuple[Tensor, Tensor]]) -> None:
+    for name, (output, values) in outputs.items():
+        check_output(name, output, tuple(values.shape), values.dtype)

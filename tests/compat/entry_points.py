@@ -1,0 +1,190 @@
+"""A valid call of every entry point of mmcv's and Sparse4D's extensions."""
+
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import torch
+from torch import rand, randn, tensor
+
+from driveops.compat import mmcv, sparse4d
+from tests.ops.aggregation.records import aggregation
+from tests.ops.attention.records import attention
+
+
+class Output(NamedTuple):
+    """Marks an argument that the entry point writes."""
+
+    tensor: torch.Tensor
+
+
+class Call(NamedTuple):
+    arguments: list
+    named: dict
+
+
+def entry_points():
+    extension = SimpleNamespace()
+    sparse4d.supplier("deformable_aggregation_ext")(extension)
+    return mmcv.entry_points() | vars(extension)
+
+
+def call(*arguments, **named):
+    return Call(list(arguments), named)
+
+
+def floats(*shape):
+    return Output(torch.zeros(shape))
+
+
+def ints(*shape, dtype=torch.int32):
+    return Output(torch.zeros(shape, dtype=dtype))
+
+
+def gradients_of(*tensors):
+    return [floats(*each.shape) for each in tensors]
+
+
+def _boxes():
+    boxes = tensor([[0, 0, -1, 3, 3, 2, 0.5], [0.5, 0, -1, 3, 2, 2, 0], [9, 9, 0, 1, 1, 1, 0]])
+    flat, scores, points, features = boxes[:, [0, 1, 3, 4, 6]], rand(3), randn(30, 3), randn(30, 4)
+    kept = (ints(3, dtype=torch.int64), ints(dtype=torch.int64))
+    batches = (boxes.repeat(2, 1, 1), randn(2, 30, 3))
+    grids = (3, 2, 3, 2)
+    members = torch.randint(1, 4, (*grids, 5)).int()
+    return {
+        "box_iou_rotated": [call(flat, flat, floats(*shape), 0, False) for shape in ((9,), (3, 3))],
+        "nms_rotated": [call(flat, scores, scores.argsort(), flat, scores.int(), 0.1, False)],
+        "nms": [call(flat[:, :4].abs().cumsum(1), scores, iou_threshold=0.1, offset=1)],
+        "iou3d_boxes_overlap_bev_forward": [call(boxes, boxes[:2], floats(3, 2))],
+        "iou3d_nms3d_forward": [call(boxes, *kept, nms_overlap_thresh=0.1)],
+        "iou3d_nms3d_normal_forward": [call(boxes, *kept, nms_overlap_thresh=0.1)],
+        "points_in_boxes_part_forward": [call(*batches, ints(2, 30))],
+        "points_in_boxes_all_forward": [call(*batches, ints(2, 30, 3))],
+        "points_in_boxes_cpu_forward": [call(boxes, points, ints(3, 30))],
+        "roipoint_pool3d_forward": [call(batches[1], batches[0], randn(2, 30, 4), floats(2, 3, 5, 7), ints(2, 3))],
+        "roiaware_pool3d_forward": [
+            call(boxes, points, features, argmax, ints(*grids, 5), floats(*grids, 4), pool_method=method)
+            for method, argmax in enumerate((ints(*grids, 4), ints(*grids, 4).tensor))
+        ],
+        "roiaware_pool3d_backward": [
+            call(members, members[..., 1:] - 2, randn(*grids, 4), floats(30, 4), pool_method=method)
+            for method in (0, 1)
+        ],
+    }
+
+
+def _convolutions():
+    x, weight, bias, grad, scratch = randn(2, 4, 5, 6), randn(3, 4, 3, 3), randn(3), randn(2, 3, 5, 6), randn(0)
+    offset = randn(2, 18, 5, 6)
+    plain = dict.fromkeys(("dH", "dW", "padH", "padW", "dilationH", "dilationW"), 1)
+    modulated = dict.fromkeys(("stride_h", "stride_w", "pad_h", "pad_w", "dilation_h", "dilation_w"), 1)
+    modulated |= {"deformable_group": 1, "with_bias": True}
+    samplings = [(offset, rand(2, 9, 5, 6)), (randn(2, 18, 7, 8), rand(2, 9, 7, 8))]
+    leading = (x, weight, bias, scratch)
+    return {
+        "deform_conv_forward": [call(x, weight, offset, floats(*grad.shape), scratch, scratch, **plain)],
+        "deform_conv_backward_input": [call(x, offset, grad, *gradients_of(x, offset), weight, scratch, **plain)],
+        "deform_conv_backward_parameters": [call(x, offset, grad, *gradients_of(weight), scratch, scale=2, **plain)],
+        "modulated_deform_conv_forward": [
+            call(*leading, *sampling, floats(*grad.shape), scratch, **modulated) for sampling in samplings
+        ],
+        "modulated_deform_conv_backward": [
+            call(*leading, *sampling, scratch, *gradients_of(x, weight, bias, *sampling), grad, **modulated)
+            for sampling in samplings
+        ],
+    }
+
+
+def _sampled_maps():
+    found = {}
+    for name, tensors, named in (
+        ("ms_deform_attn", list(attention().values()), {"im2col_step": 64}),
+        ("deformable_aggregation", list(aggregation().values()), {}),
+    ):
+        grad = torch.randn_like(entry_points()[f"{name}_forward"](*tensors, **named))
+        found[f"{name}_forward"] = [call(*tensors, **named)]
+        found[f"{name}_backward"] = [call(*tensors, grad, *gradients_of(tensors[0], *tensors[3:]), **named)]
+    return found
+
+
+def _images():
+    x, rois, scratch = randn(2, 3, 6, 7), tensor([[0, 1, 1, 4, 5.0], [1, 0, 2, 6, 4]]), randn(0)
+    options = {"aligned_height": 2, "aligned_width": 3, "spatial_scale": 1.0, "pool_mode": 1, "aligned": True}
+    loss = call(randn(4, 3), tensor([0, 2, 3, 1]), rand(3), floats(4, 3), gamma=2.0, alpha=0.25)
+    return {
+        "roi_align_forward": [
+            call(x, rois, floats(2, 3, 2, 3), scratch, scratch, sampling_ratio=ratio, **options) for ratio in (0, 2)
+        ],
+        "roi_align_backward": [
+            call(randn(2, 3, 2, 3), rois, scratch, scratch, *gradients_of(x), sampling_ratio=0, **options)
+        ],
+        "sigmoid_focal_loss_forward": [loss],
+        "sigmoid_focal_loss_backward": [loss],
+    }
+
+
+def _points():
+    xyz, queries, features, weights = rand(2, 9, 3), rand(2, 4, 3), randn(2, 5, 9), rand(2, 4, 3)
+    index, grad = torch.randint(9, (2, 4, 3)).int(), randn(2, 5, 4, 3)
+    counts, query_counts, rows = tensor([9, 9]).int(), tensor([4, 4]).int(), index.flatten(0, 1)
+    banks = (randn(2, 9, 2, 5), randn(2, 9, 2, 5), randn(2, 4, 3, 2))
+    return {
+        "furthest_point_sampling_forward": [call(xyz, rand(2, 9), ints(2, 4))],
+        "furthest_point_sampling_with_dist_forward": [call(torch.cdist(xyz, xyz), rand(2, 9), ints(2, 4))],
+        "knn_forward": [call(xyz, queries, ints(2, 4, 2), floats(2, 4, 2))],
+        "three_nn_forward": [call(queries, xyz, floats(2, 4, 3), ints(2, 4, 3))],
+        "ball_query_forward": [call(queries, xyz, ints(2, 4, 3), 2, 9, 4, 0.1, 0.7, 3)],
+        "stack_ball_query_forward": [
+            call(queries.flatten(0, 1), query_counts, xyz.flatten(0, 1), counts, ints(8, 3), 0.7, 3)
+        ],
+        "group_points_forward": [call(features, index, floats(2, 5, 4, 3))],
+        "group_points_backward": [call(grad, index, floats(2, 5, 9))],
+        "gather_points_forward": [call(features, index[..., 0], floats(2, 5, 4))],
+        "gather_points_backward": [call(grad[..., 0], index[..., 0], floats(2, 5, 9))],
+        "stack_group_points_forward": [call(randn(18, 5), counts, rows, query_counts, floats(8, 5, 3))],
+        "stack_group_points_backward": [call(randn(8, 5, 3), rows, query_counts, counts, floats(18, 5))],
+        "three_interpolate_forward": [call(features, index, weights, floats(2, 5, 4))],
+        "three_interpolate_backward": [call(grad[..., 0], index, weights, floats(2, 5, 9))],
+        "assign_score_withk_forward": [call(*banks, index.long(), floats(2, 5, 4, 3))],
+        "assign_score_withk_backward": [call(grad, *banks, index.long(), *gradients_of(*banks))],
+    }
+
+
+def _sparse():
+    cells = torch.ones(1, 4, 4, 4).nonzero()[::3].int()
+    geometry = (1, [2] * 3, [4] * 3, [3] * 3, [2] * 3, [1] * 3, [1] * 3, [0] * 3, 0, 0)
+    out_cells, *pairs = entry_points()["get_indice_pairs_3d_forward"](cells, *geometry)
+    sites = len(out_cells)
+    features, filters, grad = randn(len(cells), 2), randn(3, 3, 3, 2, 2), randn(sites, 2)
+    pooled = entry_points()["indice_maxpool_forward"](features, *pairs, sites)
+    return {
+        "get_indice_pairs_3d_forward": [call(cells, *geometry)],
+        "get_indice_pairs_3d_backward": [call(cells, cells[0], *geometry)],
+        "indice_conv_forward": [
+            call(features, filters, *pairs, sites, 0, 0),
+            call(grad, filters, *pairs, len(cells), 1, 0),
+        ],
+        "fused_indice_conv_forward": [call(features, filters, randn(2), *pairs, sites, 0, 0)],
+        "indice_conv_backward": [call(features, filters, grad, *pairs, 0, 0)],
+        "indice_maxpool_forward": [call(features, *pairs, sites)],
+        "indice_maxpool_backward": [call(features, pooled, grad, *pairs)],
+    }
+
+
+def _voxels():
+    points, grid = 2 * rand(30, 4), (torch.ones(3), tensor([0.0, 0, 0, 2, 2, 2]))
+    cells = points[:, :3].int()
+    pooled, _, *members = entry_points()["dynamic_point_to_voxel_forward"](points, cells, "max")
+    lists = (floats(9, 3, 4), ints(9, 3), ints(9), ints(dtype=torch.int64))
+    return {
+        "dynamic_voxelize_forward": [call(points, *grid, ints(30, 3))],
+        "hard_voxelize_forward": [call(points, *grid, *lists, max_points=3, max_voxels=9)],
+        "dynamic_point_to_voxel_forward": [call(points, cells, "max")],
+        "dynamic_point_to_voxel_backward": [call(floats(30, 4), pooled, points, pooled, *members, "max")],
+    }
+
+
+def samples():
+    """A list of calls for each name."""
+    torch.manual_seed(0)
+    return _boxes() | _convolutions() | _sampled_maps() | _images() | _points() | _sparse() | _voxels()
