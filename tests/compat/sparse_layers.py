@@ -3,10 +3,12 @@
 import copy
 import pickle
 
+import numpy as np
 import pytest
 import torch
 
-from tests.compat.sparse_inputs import as_spconv2, centred_convolution, sparse_input
+from tests.compat.compiling import assert_compiles
+from tests.compat.sparse_inputs import SHAPE, as_spconv2, centred_convolution, sparse_input
 from tests.support import assert_close, assert_equal
 
 
@@ -76,6 +78,25 @@ class SparseLayerTests:
         assert "first" in x.indice_dict
         for each in (x, pickle.loads(pickle.dumps(x))):
             assert_equal(step(model, each), expected)
+
+    def test_compiled(self, library):
+        class Model(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.layers = down_and_up(library)
+                self.layers.add(torch.nn.BatchNorm1d(2))
+
+            def forward(self, features, cells):
+                return self.layers(library.SparseConvTensor(features, cells, SHAPE, 2)).dense()
+
+        scans = [sparse_input(library, count=count) for count in (120, 70, 95)]
+        assert_compiles(Model(), [(x.features, x.indices) for x in scans])
+
+    @pytest.mark.parametrize("convert", [np.array, torch.tensor])
+    def test_sizes_of_numpy_and_torch(self, library, convert):
+        model, x = down_and_up(library), sparse_input(library)
+        other = library.SparseConvTensor(x.features, x.indices, convert(SHAPE), convert(2))
+        assert_equal(model[2](model[0](other)).dense(), model[2](model[0](x)).dense())
 
     def test_editing_cells_leaves_the_maps_alone(self, library):
         x = sparse_input(library)

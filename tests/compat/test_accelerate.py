@@ -1,6 +1,7 @@
 import copy
 import pickle
 
+import numpy as np
 import pytest
 import torch
 import torchvision
@@ -8,6 +9,7 @@ from torch import nn
 
 import driveops
 from tests.compat import models
+from tests.compat.compiling import assert_compiles
 from tests.ops.test_registration import Calls
 from tests.support import assert_close, assert_equal
 
@@ -77,6 +79,19 @@ def test_copies_pickles_and_traces():
     driveops.accelerate(model.eval())
     for other in (copy.deepcopy(model), pickle.loads(pickle.dumps(model)), torch.fx.symbolic_trace(model)):
         assert_equal(other(x), model(x))
+
+
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_compiled(fullgraph):
+    model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.MaxPool2d(3, 2, 1), torchvision.models.resnet.BasicBlock(4, 4)).eval()
+    driveops.accelerate(model)
+    inputs = [(torch.randn(2, 3, size, size + 1),) for size in (8, 11, 14)]
+    assert_compiles(pickle.loads(pickle.dumps(model)), inputs, fullgraph=fullgraph)
+
+
+def test_a_window_of_numpy_numbers():
+    pools = nn.Sequential(nn.MaxPool2d(np.int64(3), np.int64(2), 1), nn.MaxPool2d(np.int64(2)))
+    assert driveops.accelerate(pools) == {"0": "max_pool2d"}
 
 
 def test_what_differs_is_left_alone():

@@ -68,6 +68,28 @@ def test_kernel_attention_checks_its_levels(mx):
         mx.geometric_kernel_attention(value, tensor([[3, 3]]), tensor([0]), locations, weights)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("axes", [2, 3])
+def test_grid_sampling_at_wild_positions_and_of_empty_maps(mx, axes, padding, dtype):
+    sample = mx.grid_sampler2d_v2 if axes == 2 else mx.grid_sampler3d_v1
+    maps = torch.ones(1, 1, *[4] * axes, dtype=dtype, requires_grad=True)
+    positions = tensor([0.3, math.nan, math.inf, -3e38], dtype=dtype, requires_grad=True)
+    grid = positions.view(*[1] * axes, 4, 1).expand(*[1] * axes, 4, axes)
+    output = sample(maps, grid, "bilinear", padding, True)
+    far = float(padding != "zeros")
+    assert_close(output.flatten(), tensor([1, 0, far, far], dtype=dtype))
+    grad_maps, grad_positions = torch.autograd.grad(output.sum(), (maps, positions))
+    assert grad_maps.sum().item() == pytest.approx(1 + 2 * far, rel=1e-3)
+    assert not grad_positions[1:].any()
+    assert_equal(sample(maps[:, :, :0], grid, "bilinear", padding), torch.zeros_like(output))
+
+
+def test_grid_sampling_is_that_of_torch(mx):
+    maps, grid = torch.randn(2, 3, 4, 5, 6), torch.randn(2, 3, 2, 4, 3)
+    assert_equal(mx.grid_sampler3d_v1(maps, grid), functional.grid_sample(maps, grid, align_corners=True))
+
+
 def test_bev_pooling(mx):
     feat, table = tensor([[1.0], [2], [4]]), tensor([[0, 2, 0, 1], [1, 0, 0, 0], [0, 2, 0, 1]]).int()
     expected = [0, 0, 0, 2, 0, 0, 0, 0, 5, 0, 0, 0]

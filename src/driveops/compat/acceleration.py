@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import numbers
 import types
 from collections.abc import Callable
 from typing import Any
@@ -77,10 +78,11 @@ def _blank(kind: type) -> Any:
 
 def _is_stem_pool(layer: nn.MaxPool2d) -> bool:
     window = [
-        each if isinstance(each, int) else each[0] if len(set(each)) == 1 else None
+        (each[0] if len(set(each)) == 1 else None) if isinstance(each, (tuple, list)) else each
         for each in (layer.kernel_size, layer.stride, layer.padding, layer.dilation)
     ]
-    return window == [3, 2, 1, 1] and not layer.ceil_mode and not layer.return_indices
+    is_stem = all(isinstance(each, numbers.Integral) for each in window) and window == [3, 2, 1, 1]
+    return is_stem and not layer.ceil_mode and not layer.return_indices
 
 
 def _is_float(x: Any) -> bool:

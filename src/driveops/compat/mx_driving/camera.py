@@ -9,10 +9,12 @@ import driveops
 from driveops.compat.shared.attention import attend
 from driveops.compat.shared.names import deprecated, function_class
 from driveops.core import checks
+from driveops.core.tensors import compute_dtype
 from driveops.ops.bev.op import group_numbered
 from driveops.ops.feature_maps import tables
 
 _BYTES_PER_POINT = 64  # Its interval, its place, its three ranks and its links, as int64.
+_FURTHEST_POSITION = 2**24  # In a sampling grid, whose map reaches from −1 to 1.
 
 
 def deformable_aggregation(
@@ -194,13 +196,27 @@ def grid_sampler2d_v2(
     padding_mode: str = "zeros",
     align_corners: bool = False,
 ) -> Tensor:
-    return functional.grid_sample(input_tensor, grid_tensor, mode, padding_mode, align_corners)
+    return _grid_sample(input_tensor, grid_tensor, mode, padding_mode, align_corners)
 
 
 def grid_sampler3d_v1(
     features: Tensor, grid: Tensor, interpolation: str = "bilinear", padding: str = "zeros", align: bool = True
 ) -> Tensor:
-    return functional.grid_sample(features, grid, interpolation, padding, align)
+    return _grid_sample(features, grid, interpolation, padding, align)
+
+
+def _grid_sample(maps: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool) -> Tensor:
+    """torch's backward pass writes stray memory for a position that is NaN, or that overflows into one."""
+    if 0 in maps.shape[2:]:  # As one pixel of zeros.
+        maps = maps.sum(dim=tuple(range(2, maps.dim())), keepdim=True)
+    dtype = compute_dtype(maps.dtype) if torch.is_autocast_enabled(maps.device.type) else maps.dtype
+    maps, grid = (each.to(compute_dtype(each.dtype)) for each in (maps, grid))
+    if grid.is_cpu and grid.numel() and all(each.abs() <= _FURTHEST_POSITION for each in grid.detach().aminmax()):
+        return functional.grid_sample(maps, grid, mode, padding_mode, align_corners).to(dtype)
+    is_nan = grid.isnan().any(dim=-1, keepdim=True)
+    grid = grid.masked_fill(is_nan, 0).clamp(-_FURTHEST_POSITION, _FURTHEST_POSITION)
+    samples = functional.grid_sample(maps, grid, mode, padding_mode, align_corners)
+    return samples.masked_fill(is_nan.movedim(-1, 1), 0).to(dtype)
 
 
 def _cast(tensor: Any, dtype: torch.dtype) -> Any:

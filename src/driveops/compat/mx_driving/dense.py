@@ -125,6 +125,11 @@ def _as_rows(src: Tensor, index: Tensor, out: Tensor | None, dim: int, size: Any
     dim %= index.dim()
     while index.dim() > dim + 1 and index.shape[-1] == 1:
         index = index.squeeze(-1)
+    for axis, size_along in enumerate(index.shape):
+        if size_along not in (1, src.shape[axis]):
+            raise ValueError(
+                f"index must line up with the first axes of src, {tuple(src.shape)}; got {tuple(index.shape)}"
+            )
     low, high = map(int, index.aminmax()) if index.numel() else (0, -1)
     shape = list(src.shape[: index.dim()])
     if out is not None:

@@ -6,6 +6,7 @@ from torch import Tensor
 import driveops
 from driveops.compat.shared.boxes import with_open_sides
 from driveops.core import checks
+from driveops.ops.boxes.table import check_boxes
 from driveops.ops.roi.op import FIRST_POINTS
 
 _FURTHEST_NEIGHBOUR = 1e5
@@ -44,6 +45,8 @@ def assign_score_withk(
     scores: Tensor, point_features: Tensor, center_features: Tensor, knn_idx: Tensor, aggregate: str = "sum"
 ) -> Tensor:
     checks.one_of("aggregate", aggregate, ("sum",))
+    checks.rank("point_features", point_features, 4, "(B, N, M, O)")
+    checks.shape("center_features", center_features, tuple(point_features.shape), "(B, N, M, O)")
     points, matrices = point_features.shape[1:3]
     exists = (knn_idx >= 0) & (knn_idx < points)
     exists, matrix = (exists & exists[..., :1])[..., None], torch.arange(matrices, device=scores.device)
@@ -61,6 +64,9 @@ def roipoint_pool3d(
     points: Tensor, point_features: Tensor, boxes3d: Tensor, num_sampled_points: int = 512
 ) -> tuple[Tensor, Tensor]:
     samples = checks.integer("num_sampled_points", num_sampled_points, 1)
+    checks.rank("points", points, 3, "(B, N, 3)")
+    checks.shape("point_features", point_features, (*points.shape[:2], *point_features.shape[-1:]), "(B, N, C)")
+    check_boxes("boxes3d", boxes3d, (7,), (3,), "B, M")
     index, counts = FIRST_POINTS.call(points, with_open_sides(boxes3d), samples, True)
     return driveops.gather_points(torch.cat((points, point_features), dim=-1), index), (counts == 0).int()
 
