@@ -79,6 +79,15 @@ class SparseLayerTests:
         for each in (x, pickle.loads(pickle.dumps(x))):
             assert_equal(step(model, each), expected)
 
+    def test_vmap_over_the_features(self, library):
+        model, x = down_and_up(library), sparse_input(library)
+
+        def run(features):
+            return model(library.SparseConvTensor(features, x.indices, SHAPE, 2)).features
+
+        stacked = torch.randn(2, *x.features.shape)
+        assert_close(torch.vmap(run)(stacked), torch.stack([run(each) for each in stacked]))
+
     def test_compiled(self, library):
         class Model(torch.nn.Module):
             def __init__(self):

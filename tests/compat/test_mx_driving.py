@@ -238,6 +238,35 @@ def test_out_is_filled_whatever_its_strides_or_left_alone(mx):
         assert not wide.any()
 
 
+@pytest.mark.parametrize("convert", [lambda value: np.array(value)[()], tensor], ids=["numpy", "torch"])
+def test_sizes_of_numpy_and_torch(mx, convert):
+    xyz, boxes, cells = torch.rand(1, 9, 3), torch.rand(1, 2, 7) + 0.5, torch.randint(2, (9, 4))
+    x, offset, weight = torch.randn(1, 2, 5, 5), torch.randn(1, 18, 3, 3), torch.randn(2, 2, 3, 3)
+    starts = tensor([0, 9])
+
+    def results(size):
+        grid = (size([0.5, 0.5, 0.5]), size([0, 0, 0, 1, 1, 1]))
+        return [
+            mx.npu_max_pool2d(x, size(3), size([2, 2]), size(1)),
+            mx.deform_conv2d(x, offset, weight, size(2), size([1, 1]), size(1), size(1), size(1)),
+            mx.bev_pool_v3(None, xyz[0], None, None, cells, size([2, 2, 2, 2, 3])),
+            mx.npu_voxel_pooling_train(cells[None, :, :3], xyz, size([2, 2, 2])),
+            mx.voxelization(xyz[0], *grid, size(-1), size(-1)),
+            *mx.Voxelization(*grid, size(2), size([3, 4]))(xyz[0])[1:],
+            mx.scatter_add(xyz[0], cells[:, 0], None, size(0), size(4)),
+            mx.furthest_point_sampling(xyz, size(3)),
+            mx.knn(size(2), xyz),
+            mx.radius(xyz[0], xyz[0], starts, starts, size(0.5), size(3)),
+            mx.nms3d(boxes[0], xyz[0, :2, 0], size(0.25)),
+            mx.nms3d_normal(boxes[0], xyz[0, :2, 0], size(0.25)),
+            mx.roiaware_pool3d(boxes[0], xyz[0], xyz[0], size([2, 1, 2]), size(4), size(1)),
+            *mx.RoIPointPool3d(size(3))(xyz, xyz, boxes),
+            torch.ones_like(mx.SparseConv3d(size(3), size(4), size([3, 1, 3]), size(2)).weight),
+        ]
+
+    assert_equal(results(convert), results(lambda value: value))
+
+
 def test_no_number_asks_for_unbounded_memory(mx):
     one, many = torch.ones(1, 1), 2**20
     cells, ranks, starts = torch.zeros(1, 4).int(), torch.arange(many), tensor([0, many])

@@ -4,6 +4,7 @@ from torch import Tensor
 import driveops
 from driveops.compat.shared import boxes as conventions
 from driveops.compat.shared import points as pointnet
+from driveops.compat.shared.graph_break import outside_graphs
 from driveops.compat.shared.margin import overlap_with_margin
 from driveops.compat.shared.outputs import add_to, check_output, fill
 from driveops.core import checks
@@ -47,6 +48,7 @@ def iou3d_boxes_overlap_bev_forward(boxes_a: Tensor, boxes_b: Tensor, ans_overla
     fill(ans_overlap=(ans_overlap, areas))
 
 
+@outside_graphs
 def iou3d_nms3d_forward(boxes: Tensor, keep: Tensor, num_out: Tensor, nms_overlap_thresh: float) -> None:
     check_boxes("boxes", boxes, (7,), (2,), "N")
     _keep(conventions.nms_with_margin(boxes, nms_overlap_thresh), keep, num_out)
@@ -75,6 +77,7 @@ def roipoint_pool3d_forward(points: Tensor, boxes: Tensor, features: Tensor, poo
     fill(pooled=(pooled, found), is_empty=(is_empty, empties))
 
 
+@outside_graphs
 def roiaware_pool3d_forward(
     rois: Tensor, pts: Tensor, features: Tensor, argmax: Tensor, members: Tensor, pooled: Tensor, pool_method: int
 ) -> None:
@@ -104,6 +107,7 @@ def roiaware_pool3d_forward(
     members[(*_unravelled(ordered, grids), 1 + turns)] = points[order].to(members.dtype)
 
 
+@outside_graphs
 def roiaware_pool3d_backward(
     members: Tensor, argmax: Tensor, grad_out: Tensor, grad_in: Tensor, pool_method: int
 ) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 import driveops
 from driveops.compat.shared.focal_loss import sigmoid_focal_loss
+from driveops.compat.shared.graph_break import outside_graphs
 from driveops.compat.shared.names import gradients, gradients_by_autograd
 from driveops.compat.shared.outputs import add_to, fill
 from driveops.core import checks
@@ -95,6 +96,7 @@ def _roi_align(
     return pooled.to(input.dtype)
 
 
+@outside_graphs
 def _check_rois(rois: Tensor, images: int, bins: tuple[int, ...], scale: float, sampling_ratio: int) -> None:
     """torchvision reads whichever image a RoI names, makes integers of its corners, and tabulates all its samples."""
     if len(rois) == 0:

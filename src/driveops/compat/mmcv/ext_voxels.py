@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 import driveops
+from driveops.compat.shared.graph_break import outside_graphs
 from driveops.compat.shared.names import gradients
 from driveops.compat.shared.outputs import fill
 
@@ -14,6 +15,7 @@ def dynamic_voxelize_forward(points: Tensor, voxel_size: Any, coors_range: Any, 
     fill(coors=(coors, driveops.dynamic_voxelize(points, voxel_size, coors_range).flip(1)))
 
 
+@outside_graphs
 def hard_voxelize_forward(
     points: Tensor,
     voxel_size: Any,
@@ -37,6 +39,7 @@ def hard_voxelize_forward(
     )
 
 
+@outside_graphs
 def dynamic_point_to_voxel_forward(feats: Tensor, coors: Tensor, reduce_type: str) -> list[Tensor]:
     features, cells, voxel = driveops.dynamic_scatter(feats.detach(), coors, reduce_type)
     return [features, cells, voxel.int(), (voxel + 1).bincount(minlength=len(cells) + 1)[1:].int()]

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from driveops.compat.shared import points as pointnet
+from driveops.compat.shared.graph_break import outside_graphs
 from driveops.core import checks
 
 _MOST_THREAD_BITS = 10
@@ -30,6 +31,7 @@ def furthest_point_sample_with_dist(points_dist: Tensor, num_points: int) -> Ten
     return _renumbered(pointnet.furthest_point_sample_with_dist(distances, num_points), order)
 
 
+@outside_graphs
 def _by_preference(batch: Tensor) -> Tensor:
     """The (N,) indices along the second axis. Index 0 stays first, and so is still the first sample."""
     count = batch.shape[1]

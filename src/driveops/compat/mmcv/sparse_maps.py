@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from driveops.compat.shared import sparse
+from driveops.compat.shared.graph_break import outside_graphs
 from driveops.compat.shared.spconv2 import trained_with_spconv2
 from driveops.ops.sparse.window import Window, centred_window, make_window, output_grid
 
@@ -24,6 +25,7 @@ def with_own_rows(table: Tensor) -> Tensor:
     return torch.where(taps == (table >= 0).sum(dim=0).argmax(), sites[:, None], table)
 
 
+@outside_graphs
 def route(layer: Any, input: Any) -> sparse.Route:
     if layer.inverse:
         return sparse.inverse_route(layer, input)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 import driveops
 from driveops.compat.shared import boxes as conventions
 from driveops.compat.shared import points as pointnet
+from driveops.compat.shared.graph_break import outside_graphs
 from driveops.compat.shared.margin import overlap_with_margin
 from driveops.compat.shared.names import deprecated, function_class
 from driveops.core import checks
@@ -75,6 +76,7 @@ class DiffIouRotated(nn.Module):
         return driveops.box_iou_bev(box1, box2, aligned=True)
 
 
+@outside_graphs
 def nms3d(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     check_boxes("boxes", boxes, (7,), (2,), "N")
     checks.shape("scores", scores, (len(boxes),), "(N,)")

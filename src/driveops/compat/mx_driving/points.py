@@ -3,17 +3,20 @@ from torch import Tensor
 
 import driveops
 from driveops.compat.shared import points as pointnet
+from driveops.compat.shared.graph_break import outside_graphs
 from driveops.compat.shared.names import deprecated, function_class
 from driveops.core import checks
 from driveops.ops.points import scans
 from driveops.ops.points.half_sampling import furthest_point_sample_in_half
 from driveops.ops.ranking import first_hits, row_chunks
 
+_sample_in_half = outside_graphs(furthest_point_sample_in_half)
+
 
 def furthest_point_sampling(point_xyz: Tensor, num_points: int) -> Tensor:
     """f16 is computed in f16, and bf16 in f32."""
     if point_xyz.dtype is torch.float16:
-        return furthest_point_sample_in_half(point_xyz, num_points).int()
+        return _sample_in_half(point_xyz, num_points).int()
     return pointnet.furthest_point_sample(point_xyz, num_points)
 
 
@@ -29,6 +32,7 @@ def radius(x: Tensor, y: Tensor, ptr_x: Tensor, ptr_y: Tensor, r: float, max_num
     return torch.stack(driveops.radius_query(x, y, abs(r), most, counts=counts, query_counts=query_counts)).int()
 
 
+@outside_graphs
 def _radius_in_any_space(x: Tensor, y: Tensor, counts: Tensor, query_counts: Tensor, r: float, most: int) -> Tensor:
     scans.check_search(x, y, counts, query_counts)
     scans.validate_counts("the steps of ptr_x", x, counts)

@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from driveops.compat.shared import sparse
+from driveops.compat.shared.graph_break import outside_graphs
 from driveops.compat.shared.spconv2 import trained_with_spconv2
 from driveops.ops.sparse import maps
 from driveops.ops.sparse.window import Window, centred_window, make_window, output_grid
 
 
+@outside_graphs
 def route(layer: Any, input: Any) -> sparse.Route:
     if layer.inverse:
         return sparse.inverse_route(layer, input)
