@@ -13,6 +13,7 @@ from torch import Tensor
 from driveops.compat.shared import points as pointnet
 from driveops.compat.shared.graph_break import outside_graphs
 from driveops.core import checks
+from driveops.ops.points.stepwise_sampling import furthest_sample_in_order
 
 _MOST_THREAD_BITS = 10
 
@@ -23,12 +24,11 @@ def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:
     return _renumbered(pointnet.furthest_point_sample(points_xyz.detach()[:, order], num_points), order)
 
 
+@outside_graphs
 def furthest_point_sample_with_dist(points_dist: Tensor, num_points: int) -> Tensor:
     checks.rank("points_dist", points_dist, 3, "(B, N, N)")
-    checks.shape("points_dist", points_dist, (*points_dist.shape[:2], points_dist.shape[1]), "(B, N, N)")
     order = _by_preference(points_dist)
-    distances = points_dist.detach()[:, order[:, None], order]
-    return _renumbered(pointnet.furthest_point_sample_with_dist(distances, num_points), order)
+    return _renumbered(furthest_sample_in_order(points_dist, num_points, order), order)
 
 
 @outside_graphs
@@ -44,4 +44,4 @@ def _by_preference(batch: Tensor) -> Tensor:
 
 
 def _renumbered(taken: Tensor, order: Tensor) -> Tensor:
-    return order[taken].int() if len(order) else taken
+    return order[taken].int() if len(order) else taken.int()
