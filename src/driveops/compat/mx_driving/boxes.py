@@ -7,6 +7,7 @@ from torch import Tensor, nn
 import driveops
 from driveops.compat.shared import boxes as conventions
 from driveops.compat.shared import points as pointnet
+from driveops.compat.shared.graph_break import outside_graphs
 from driveops.compat.shared.margin import overlap_with_margin
 from driveops.compat.shared.names import deprecated, function_class
 from driveops.core import checks
@@ -62,7 +63,9 @@ def _by_sample(measure: Any, boxes: Tensor, query_boxes: Tensor, trans: bool, is
     checks.shape("query_boxes", query_boxes, (len(boxes), *query_boxes.shape[1:2], 5), "(B, M, 5)")
     scale = torch.tensor([1, 1, 1, 1, math.pi / 180], device=boxes.device)
     a, b = (each.detach().float() * scale for each in (boxes, query_boxes))
-    output = boxes.new_empty((*boxes.shape[:2], *query_boxes.shape[1 : 1 + is_cross]))
+    shape = (*boxes.shape[:2], *query_boxes.shape[1 : 1 + is_cross])
+    checks.fits_memory("boxes with query_boxes", math.prod(shape) * boxes.element_size())
+    output = boxes.new_empty(shape)
     for into, *pair in zip(output, *(map(conventions.from_corners, (a, b)) if trans else (a, b)), strict=True):
         into.copy_(measure(*pair))
     return output
@@ -73,6 +76,7 @@ class DiffIouRotated(nn.Module):
         return driveops.box_iou_bev(box1, box2, aligned=True)
 
 
+@outside_graphs
 def nms3d(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     check_boxes("boxes", boxes, (7,), (2,), "N")
     checks.shape("scores", scores, (len(boxes),), "(N,)")
@@ -102,7 +106,7 @@ def npu_points_in_box(boxes: Tensor, pt: Tensor) -> Tensor:
 def roiaware_pool3d(
     rois: Tensor, pts: Tensor, pts_feature: Tensor, out_size: Any, max_pts_per_voxel: int, mode: int
 ) -> Tensor:
-    checks.one_of("mode", str(mode), ("0", "1"))
+    checks.one_of("mode", str(checks.integer("mode", mode, 0)), ("0", "1"))
     most = checks.integer("max_pts_per_voxel", max_pts_per_voxel, 1) - 1
     return driveops.roi_aware_pool3d(
         pts, pts_feature, conventions.centred(rois), out_size, "mean" if mode else "max", most
