@@ -10,7 +10,7 @@ from torch import nn
 import driveops
 from tests.compat import models
 from tests.compat.compiling import assert_compiles
-from tests.ops.record import _Calls
+from tests.ops.record import Calls
 from tests.support import assert_close, assert_equal
 
 
@@ -45,7 +45,7 @@ def test_outputs_and_gradients_stay(make, operators):
     assert set(driveops.accelerate(model).values()) == operators
     assert driveops.accelerate(model) == {}
     assert list(model.state_dict()) == keys
-    with _Calls() as calls:
+    with Calls() as calls:
         assert_close(output_and_gradients(model, x), expected, tolerance=1e-9)
     assert operators <= {operator._opname for operator, _ in calls.seen}
 

@@ -42,11 +42,6 @@ def convolution(mx, x, offset, weight):
     return mx.npu_add_relu(mx.modulated_deform_conv2d(x, offset, offset[:, :9], weight, None, 1, 1), x)
 
 
-def large_residual(mx, x, y):
-    branch = 2 * x
-    return mx.npu_add_relu(branch, y), branch
-
-
 MODELS = {
     voxels: lambda n: (rand(n, 3), randn(n, 2)),
     set_abstraction: lambda n: (rand(2, n, 3), randn(2, 5, n)),
@@ -54,7 +49,6 @@ MODELS = {
     scattering: lambda n: (randn(n, 2), randint(n // 2, (n,))),
     detection: lambda n: (rand(n, 7) + 0.5, rand(n)),
     convolution: lambda n: (randn(1, 2, n, 5), randn(1, 18, n, 5), randn(2, 2, 3, 3)),
-    large_residual: lambda n: (randn(n, 2**17), randn(n, 2**17)),
 }
 
 

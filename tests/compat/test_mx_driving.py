@@ -31,14 +31,10 @@ def test_the_bias_of_a_convolution_is_dropped(mx):
     assert_close(output, functional.conv2d(x, weight))
 
 
-@pytest.mark.parametrize(("count", "overwrites"), [(1_999_999, False), (2_000_000, True)])
-def test_add_relu_overwrites_a_large_x(mx, count, overwrites):
-    x, y = (torch.randn(count, requires_grad=True) for _ in range(2))
-    before = x.detach().clone()
-    expected = (before + y).relu()
-    output = mx.npu_add_relu(x, y)
-    assert_equal([output, x], [expected, expected if overwrites else before])
-    assert_equal(torch.autograd.grad(output.sum(), (x, y)), [(expected > 0).float()] * 2)
+def test_add_relu_leaves_a_large_x_alone(mx):
+    x, y = torch.randn(2, 2_000_000)
+    before = x.clone()
+    assert_equal([mx.npu_add_relu(x, y), x], [(before + y).relu(), before])
 
 
 def test_attention_uses_the_levels_of_the_table(mx):

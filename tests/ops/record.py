@@ -96,7 +96,7 @@ class Record:
 
     def operator_calls(self, arguments):
         """Each `torch.ops.driveops` overload that a forward and a backward pass reach, with its arguments."""
-        with _Calls() as calls:
+        with Calls() as calls:
             self.run(arguments)
         assert calls.seen
         return calls.seen
@@ -107,7 +107,7 @@ class Record:
         return lambda tensors: tuple(as_list(self.function(**constants, **tensors))), tensors_of(arguments)
 
 
-class _Calls(TorchDispatchMode):
+class Calls(TorchDispatchMode):
     def __init__(self):
         super().__init__()
         self.seen = []

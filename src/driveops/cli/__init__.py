@@ -9,6 +9,7 @@ import typer
 import driveops
 from driveops.cli import bench, info, plan, voxelize, warmup
 from driveops.cli.demo import command as demo
+from driveops.data.files import printable
 
 # Typer does not export it, and takes it from Click or from its own copy of Click, depending on the version.
 _UsageError: Any = typer.BadParameter.__base__
@@ -46,6 +47,6 @@ def main() -> None:
     except _UsageError as error:
         sys.exit(f"driveops: {error.format_message()} (see --help)")
     except OSError as error:
-        sys.exit(f"driveops: {error.filename}: {error.strerror}" if error.filename else f"driveops: {error}")
+        sys.exit(f"driveops: {printable(error.filename)}: {error.strerror}" if error.filename else f"driveops: {error}")
     except (ValueError, TypeError, ArithmeticError, MemoryError) as error:
         sys.exit(f"driveops: {error or type(error).__name__}")

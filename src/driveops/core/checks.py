@@ -92,8 +92,9 @@ def size(name: str, value: int) -> None:
 @dynamo.untraced
 def number(name: str, value: Any, minimum: float, maximum: float = math.inf) -> float:
     value = _real(name, value, "be a number")
-    # A guard on a symbol would fix its value. The operators check again when they run.
-    if not symbols.is_symbol(value) and not minimum <= value <= maximum:
+    if torch.compiler.is_dynamo_compiling() or type(value) is not float:
+        return value  # Looking at a symbol would fix its value. The operators check again when they run.
+    if not minimum <= value <= maximum:
         expected = f"at least {minimum}" if maximum == math.inf else f"from {minimum} to {maximum}"
         raise ValueError(f"{name} must be {expected}, got {value}")
     return value
@@ -134,7 +135,7 @@ def floats(name: str, values: Any, count: int) -> tuple[float, ...]:
         raise TypeError(f"{name} must be a sequence of {count} numbers, got {values!r}")
     if len(values) != count:
         raise ValueError(f"{name} must hold {count} numbers, got {len(values)}")
-    return tuple([value if type(value) is float else _real(name, value, "hold numbers") for value in values])
+    return tuple([_real(name, value, "hold numbers") for value in values])
 
 
 @dynamo.untraced
@@ -157,6 +158,8 @@ def _one_number(name: str, value: Any) -> Any:
 
 
 def _real(name: str, value: Any, expected: str) -> Any:
+    if type(value) is float:
+        return value
     value = _one_number(name, value)
     if isinstance(value, bool) or not isinstance(value, (numbers.Real, torch.SymFloat, torch.SymInt)):
         raise TypeError(f"{name} must {expected}, got {value!r}")

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from driveops.core import checks
 from driveops.core.checks import IntOrInts
+from driveops.nn import spconv2
 from driveops.nn.batch_norm import normalize_any_rows
 from driveops.ops.sparse.op import sparse_conv3d, sparse_inverse_conv3d, sparse_max_pool3d, submanifold_conv3d
 from driveops.ops.sparse.tensor import SparseTensor
@@ -69,13 +70,10 @@ class _SparseConv(SparseModule):
         self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *rest: Any, **named: Any
     ) -> None:
         weight = state_dict.get(prefix + "weight")
-        # Where both layouts have one shape, the version that mmdetection3d records for spconv 2 decides.
-        if (
-            isinstance(weight, Tensor)
-            and weight.shape == self.weight.movedim(4, 0).shape
-            and (weight.shape != self.weight.shape or local_metadata.get("version") == 2)
-        ):
-            state_dict[prefix + "weight"] = weight.movedim(0, 4)
+        version = local_metadata.get("version")
+        if isinstance(weight, Tensor) and spconv2.has_their_layout(weight, self.weight.shape, version):
+            pointwise = spconv2.is_pointwise(self.kernel_size, getattr(self, "stride", ()))
+            state_dict[prefix + "weight"] = spconv2.in_our_layout(weight, pointwise)
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest, **named)
 
 

@@ -150,6 +150,15 @@ def test_loads_mmcv_and_spconv_2(channels, version):
     assert_equal(layer.weight, -weight)
 
 
+def test_spconv_2_reads_a_pointwise_weight_without_transposing_it():
+    theirs = {"weight": torch.arange(6.0).view(3, 1, 1, 1, 2)}
+    plain, strided = nn.SubMConv3d(2, 3, 1, bias=False), nn.SparseConv3d(2, 3, 1, 2, bias=False)
+    for layer in (plain, strided):
+        layer.load_state_dict(theirs)
+    assert plain.weight.flatten(0, 3).tolist() == [[0, 1, 2], [3, 4, 5]]
+    assert strided.weight.flatten(0, 3).tolist() == [[0, 2, 4], [1, 3, 5]]
+
+
 def test_the_kernels_trust_no_table(device):
     features, table = torch.ones(3, 2, device=device), torch.tensor([[0, 3], [-7, 2**31 - 1]], device=device).int()
     output = torch.ops.driveops.sparse_conv(features.requires_grad_(), torch.ones(2, 2, 1, device=device), None, table)

@@ -13,7 +13,6 @@ from torch import Tensor
 from driveops.compat.shared import points as pointnet
 from driveops.compat.shared.graph_break import outside_graphs
 from driveops.core import checks
-from driveops.ops.points.stepwise_sampling import furthest_sample_in_order
 
 _MOST_THREAD_BITS = 10
 
@@ -24,11 +23,13 @@ def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:
     return _renumbered(pointnet.furthest_point_sample(points_xyz.detach()[:, order], num_points), order)
 
 
-@outside_graphs
 def furthest_point_sample_with_dist(points_dist: Tensor, num_points: int) -> Tensor:
     checks.rank("points_dist", points_dist, 3, "(B, N, N)")
     order = _by_preference(points_dist)
-    return _renumbered(furthest_sample_in_order(points_dist, num_points, order), order)
+    checks.shape("points_dist", points_dist, (len(points_dist), len(order), len(order)), "(B, N, N)")
+    rows = points_dist.detach().index_select(1, order)
+    reordered = rows.gather(2, order.expand_as(rows))
+    return _renumbered(pointnet.furthest_point_sample_with_dist(reordered, num_points), order)
 
 
 @outside_graphs

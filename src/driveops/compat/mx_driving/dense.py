@@ -7,38 +7,9 @@ from torch import Tensor
 import driveops
 from driveops.compat.shared import focal_loss
 from driveops.compat.shared.names import function_class
-from driveops.compat.shared.outputs import check_output, is_expanded
+from driveops.compat.shared.outputs import check_output
 from driveops.core import checks
-from driveops.core.operator import needs_reference_autograd
 from driveops.core.tensors import compute_dtype
-
-_OVERWRITES_FROM = 2_000_000  # Elements
-
-
-def npu_add_relu(x: Tensor, y: Tensor) -> Tensor:
-    """A large `x` is overwritten with the result, which a model sees if it reads `x` again."""
-    checks.tensors(x=x, y=y)
-    is_alike = x.shape == y.shape and x.dtype is y.dtype  # mx_driving takes no others.
-    if x.numel() < _OVERWRITES_FROM or not is_alike or is_expanded(x) or needs_reference_autograd():
-        return driveops.add_relu(x, y)
-    result: Tensor = _OverwritingAddRelu.apply(x, y)
-    return result
-
-
-class _OverwritingAddRelu(torch.autograd.Function):
-    """As in mx_driving, autograd is not told of the write. It would refuse models that train there."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, y: Tensor) -> Tensor:
-        result = driveops.add_relu_(x.data, y.detach())
-        ctx.save_for_backward(result)
-        return result
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
-        (result,) = ctx.saved_tensors
-        passed = torch.ops.aten.threshold_backward(grad, result, 0)
-        return passed, passed
 
 
 def npu_max_pool2d(x: Tensor, kernel_size: Any, stride: Any, padding: Any) -> Tensor:
@@ -144,5 +115,6 @@ def _as_rows(src: Tensor, index: Tensor, out: Tensor | None, dim: int, size: Any
     return src.flatten(0, index.dim() - 1), targets.expand(src.shape[: index.dim()]).flatten(), shape
 
 
+npu_add_relu = driveops.add_relu
 sigmoid_focal_loss = focal_loss.sigmoid_focal_loss
 Hypot = function_class("Hypot", hypot)

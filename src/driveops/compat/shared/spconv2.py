@@ -1,13 +1,13 @@
 """Checkpoints that were trained with spconv 2, in layers whose weight is (…kernel, C, Cout)."""
 
-import math
 from typing import Any
 
 from torch import Tensor, nn
 
-# A module's `_version` is saved with its state. mmdetection3d gives spconv 2's layers the first of these. The second
-# is for our own layout with weights from spconv 2, so that a layer still knows that after it is saved and loaded.
-_THEIR_VERSION = 2
+from driveops.nn import spconv2
+
+# A module's `_version` is saved with its state. This one is for our own layout with weights from spconv 2, so that a
+# layer still knows that after it is saved and loaded.
 _CONVERTED_VERSION = 3
 
 
@@ -18,7 +18,7 @@ def trained_with_spconv2(layer: Any) -> bool:
 
 def is_pointwise(layer: Any) -> bool:
     """Whether spconv 2 runs the layer as one matrix product."""
-    return math.prod(layer.kernel_size) == 1 and (layer.subm or math.prod(layer.stride) == 1)
+    return spconv2.is_pointwise(layer.kernel_size, () if layer.subm else layer.stride)
 
 
 def load_either_layout(
@@ -29,11 +29,9 @@ def load_either_layout(
     if isinstance(weight, Tensor):
         version = local_metadata.get("version")
         shape = (*layer.kernel_size, layer.in_channels, layer.out_channels)
-        is_theirs = weight.shape == (shape[-1], *shape[:-1]) and (weight.shape != shape or version == _THEIR_VERSION)
+        is_theirs = spconv2.has_their_layout(weight, shape, version)
         if is_theirs:
-            # The matrix product reads the weight's memory as (C, Cout), without transposing it.
-            converted = weight.reshape(shape) if is_pointwise(layer) else weight.movedim(0, -1)
-            state_dict[prefix + "weight"] = converted.contiguous()
+            state_dict[prefix + "weight"] = spconv2.in_our_layout(weight, is_pointwise(layer))
         if is_theirs or version == _CONVERTED_VERSION:
             layer._version = _CONVERTED_VERSION
         elif version is not None:
