@@ -2,11 +2,10 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.compat.shared.margin import overlap_with_margin
+from driveops.ops.boxes.margin import nms as margin_nms
 from driveops.ops.boxes.table import FOOTPRINT
 
 NMS3D_MARGIN = 1e-2
-_RANKS_AT_A_TIME = 128
 
 
 def centred(boxes: Tensor) -> Tensor:
@@ -47,19 +46,7 @@ def ratio(a: Tensor, b: Tensor, of_union: bool, aligned: bool) -> Tensor:
 
 def nms_with_margin(boxes: Tensor, threshold: float) -> Tensor:
     """The kept rows of seven-column boxes that are already sorted by score."""
-    boxes = boxes[:, FOOTPRINT].float()
-    areas, alive, kept = boxes[:, 2] * boxes[:, 3], torch.arange(len(boxes), device=boxes.device), []
-    while len(alive):
-        leaders = alive[:_RANKS_AT_A_TIME]
-        shared = overlap_with_margin(boxes[leaders], boxes[alive], NMS3D_MARGIN)
-        beats = (shared / (areas[leaders, None] + areas[alive] - shared).clamp(min=1e-8) > threshold).cpu()
-        beaten = torch.zeros_like(beats[0])
-        for place, leader in enumerate(leaders.tolist()):
-            if not beaten[place]:
-                kept.append(leader)
-                beaten |= beats[place]
-        alive = alive[len(leaders) :][~beaten[len(leaders) :].to(alive.device)]
-    return alive.new_tensor(kept)
+    return margin_nms.nms_with_margin(boxes[:, FOOTPRINT].float(), float(threshold), NMS3D_MARGIN)
 
 
 def nms(boxes: Tensor, scores: Tensor, threshold: float, rotated: bool = True) -> Tensor:

@@ -1,114 +1,238 @@
-"""Suppression. Each class has a k-d tree of its centres, and a box meets only the kept boxes of the leaves near it."""
+"""Suppression. Each class has a tree of its boxes, and a box meets only the kept boxes of leaves that could beat it."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from driveops.core import memory, settings
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
-from driveops.cpu.rows import fill_row
 from driveops.cpu.vector import Buffer, flag_bits, lanes
+from driveops.ops.boxes.cpu_box_tree import (
+    BoxTree,
+    Spine,
+    build_tree,
+    may_suppress,
+    most_nodes,
+    put_box,
+    scratch_for_tree,
+)
 from driveops.ops.boxes.cpu_geometry import are_near, load_boxes, overlap, repeat_box
 from driveops.ops.boxes.table import IOU, Box, by_falling_score, make_table
-from driveops.ops.points.cpu_tree import Cloud, Forest, Point, Tree, box_distance, plant, point_at, tree_of
 from driveops.ops.points.plan import plan_scans
 
-_LEAF_SIZE = 64
-_FIELDS, _RADIUS = len(Box._fields), Box._fields.index("radius")
+_X, _Y, _Z, _HALF_X, _HALF_Y, _HALF_Z, _COS, _SIN, _RADIUS = range(len(Box._fields))
 
 
-class Kept(NamedTuple):
-    """The boxes of one class that have been kept so far."""
+class Table(NamedTuple):
+    """Boxes as columns. The rows are the fields of `Box`, and then any that a test of overlap wants."""
 
-    tables: Buffer  # (leaves, 9, _LEAF_SIZE)
-    counts: Buffer  # (leaves,)
-    radii: Buffer  # (nodes,): the largest below a node, or −inf.
+    values: Buffer  # (fields, pitch)
+    fields: int
+    pitch: int
+
+
+class Search(NamedTuple):
+    """One core's scratch, for one class at a time."""
+
+    tree: BoxTree
+    leaves: Buffer  # (boxes,): the leaf of each, or 0 for a void box.
+    kept: Table  # The kept boxes of a leaf begin at its start.
+    kept_counts: Buffer  # (nodes,): how many a leaf has; for another node, 1 if there are any below it.
+    stack: Buffer
+
+
+# Takes the table, a box's column in it, some kept boxes, their number, the threshold and the caller's own context.
+IsBeaten = Callable[[Table, int, Table, int, float, Any], bool]
 
 
 def nms_bev(boxes: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold: float) -> Tensor:
-    count, ranked = len(boxes), by_falling_score(scores)
+    ranked = by_falling_score(scores)
+    if iou_threshold >= 1:  # No IoU is above 1.
+        return ranked
+    if labels is None:
+        return ranked[_keep_by_iou(boxes[ranked], ranked.new_tensor([len(ranked)]), iou_threshold)]
     # Each class becomes a run of its own, still in the order of the scores.
-    classes, ranks = (torch.zeros_like(ranked) if labels is None else labels[ranked].long()).sort(stable=True)
-    sizes = classes.unique_consecutive(return_counts=True)[1]
-    table = make_table(boxes[ranked[ranks]], torch.float64, solid=False)
-    planted = plant(table[:3], torch.nn.functional.pad(sizes.cumsum(0), (1, 0)), _LEAF_SIZE)
-
-    longest = max(sizes.tolist(), default=0)
-    leaves = 2 * longest // _LEAF_SIZE + 1
-    tables, radii = Scratch(leaves * _FIELDS * _LEAF_SIZE, torch.float64), Scratch(2 * leaves, torch.float64)
-    kept = Kept(tables, Scratch(leaves, torch.int64), radii)  # type: ignore[arg-type]
-    plan, keep = plan_scans(len(sizes), count, settings.current_platform()), memory.empty(count, torch.bool)
-    scratch = (kept, Scratch(longest, torch.int64), Scratch(64, torch.int64))
-    _suppress(plan, *planted, table, ranks, iou_threshold, keep, *scratch)
+    classes, ranks = labels[ranked].long().sort(stable=True)
+    _, class_sizes = classes.unique_consecutive(return_counts=True)
+    keep = memory.empty(len(ranked), torch.bool)
+    keep[ranks] = _keep_by_iou(boxes[ranked[ranks]], class_sizes, iou_threshold)
     return ranked[keep]
+
+
+def _keep_by_iou(boxes: Tensor, class_sizes: Tensor, threshold: float) -> Tensor:
+    table = make_table(boxes, torch.float64, solid=False)
+    areas = 4 * table[_HALF_X] * table[_HALF_Y]
+    return suppress(table, areas, class_sizes, threshold, _is_beaten_by_iou, context=None)
+
+
+@inline
+def _is_beaten_by_iou(table: Table, column: int, rivals: Table, count: int, threshold: float, _: None) -> bool:
+    box = repeat_box(table.values, table.pitch, column)
+    for i in range(0, count, lanes(rivals.values)):
+        if flag_bits(are_near(box, rivals.values, rivals.pitch, i, count - i)):
+            ious = overlap(load_boxes(rivals.values, rivals.pitch, i, count - i), box, IOU)
+            if flag_bits(ious > threshold):
+                return True
+    return False
+
+
+def suppress(
+    table: Tensor, areas: Tensor, class_sizes: Tensor, threshold: float, is_beaten: IsBeaten, context: Any
+) -> Tensor:
+    """Greedy suppression, as (N,) flags of the boxes that are kept.
+
+    Args:
+        table: (fields, N) in f64, as for `Table`: class after class, and within each the best first.
+        areas: (N,) in f64, as they count in a union.
+        threshold: Not negative.
+        is_beaten: Whether a box's IoU with any of some others is above the threshold. The shared area that it goes by
+            may not exceed the true one of the table's boxes.
+    """
+    fields, count = table.shape
+    longest = int(class_sizes.max()) if count else 0
+
+    search = Search(
+        tree=scratch_for_tree(longest),
+        leaves=Scratch(longest, torch.int64),  # type: ignore[arg-type]
+        kept=Table(Scratch(fields * longest, torch.float64), fields, longest),  # type: ignore[arg-type]
+        kept_counts=Scratch(most_nodes(longest), torch.int64),  # type: ignore[arg-type]
+        stack=Scratch(longest + 1, torch.int64),  # type: ignore[arg-type]
+    )
+    boxes = Table(table, fields, count)  # type: ignore[arg-type]
+    bounds = torch.nn.functional.pad(class_sizes.cumsum(0), (1, 0))
+    keep = memory.empty(count, torch.bool)
+    plan = plan_scans(len(class_sizes), count, settings.current_platform())
+    _suppress(plan, boxes, areas, bounds, float(threshold), is_beaten, context, keep, search)
+    return keep
 
 
 @kernel
 def _suppress(
     share: Share,
-    centres: Cloud,
-    forest: Forest,
-    table: Buffer,
-    ranks: Buffer,
+    table: Table,
+    areas: Buffer,
+    bounds: Buffer,
     threshold: float,
+    is_beaten: IsBeaten,
+    context: Any,
     keep: Buffer,
-    kept: Kept,
-    leaf_of: Buffer,
-    stack: Buffer,
+    search: Search,
 ) -> None:
-    for run in range(share.start, share.stop):
-        tree, first = tree_of(forest, run), centres.bounds[run]
-        fill_row(kept.radii, -math.inf, 2 * tree.leaves)
-        for leaf in range(tree.leaves):
-            kept.counts[leaf] = 0
-            for slot in range(_LEAF_SIZE):
-                if not math.isnan(tree.slots[3 * leaf * _LEAF_SIZE + slot]):
-                    leaf_of[tree.indices[leaf * _LEAF_SIZE + slot]] = leaf
-        for index in range(first, centres.bounds[run + 1]):
-            box, radius = repeat_box(table, centres.total, index), table[_RADIUS * centres.total + index]
-            leaf = leaf_of[index - first]
-            is_beaten = _is_beaten(tree, kept, leaf, box, point_at(centres, index), radius, threshold, stack)
-            keep[ranks[index]] = 0 if is_beaten else 1
-            if not is_beaten:
-                _keep(tree, kept, leaf, table + index, centres.total)
+    for label in range(share.start, share.stop):
+        first = bounds[label]
+        size = bounds[label + 1] - first
+        boxes = _from(table, first)
+        _prepare(search, boxes, areas + first, size)
+        for column in range(size):
+            keep[first + column] = 1
+            if search.leaves[column] == 0:
+                continue
+            spine = _spine_of(boxes, areas + first, column)
+            if _finds_better(search, boxes, column, spine, threshold, is_beaten, context):
+                keep[first + column] = 0
+            else:
+                _add_kept(search, boxes, column)
 
 
 @inline
-def _is_beaten(
-    tree: Tree, kept: Kept, leaf: int, box: Box, centre: Point, radius: float, threshold: float, stack: Buffer
+def _from(table: Table, column: int) -> Table:
+    return Table(table.values + column, table.fields, table.pitch)
+
+
+@inline
+def value_at(table: Table, field: int, column: int) -> float:
+    return table.values[field * table.pitch + column]
+
+
+@inline
+def _spine_of(boxes: Table, areas: Buffer, column: int) -> Spine:
+    half_x = value_at(boxes, _HALF_X, column)
+    half_y = value_at(boxes, _HALF_Y, column)
+    cos = value_at(boxes, _COS, column)
+    sin = value_at(boxes, _SIN, column)
+    return Spine(
+        x=value_at(boxes, _X, column),
+        y=value_at(boxes, _Y, column),
+        cos=cos if half_x >= half_y else -sin,
+        sin=sin if half_x >= half_y else cos,
+        half_length=max(half_x, half_y),
+        half_width=min(half_x, half_y),
+        area=areas[column],
+    )
+
+
+@inline
+def _prepare(search: Search, boxes: Table, areas: Buffer, size: int) -> None:
+    """Builds the tree of a class. Void boxes overlap nothing, and stay out of it."""
+    tree = search.tree
+    count = 0
+    for column in range(size):
+        search.leaves[column] = 0
+        if value_at(boxes, _RADIUS, column) > -math.inf:
+            put_box(tree, count, column, _spine_of(boxes, areas, column))
+            count += 1
+    if count == 0:
+        return
+    for node in range(1, build_tree(tree, count)):
+        search.kept_counts[node] = 0
+        if tree.first_children[node] == 0:
+            for place in range(tree.starts[node], tree.stops[node]):
+                search.leaves[tree.rows[place]] = node
+
+
+@inline
+def _finds_better(
+    search: Search, boxes: Table, column: int, spine: Spine, threshold: float, is_beaten: IsBeaten, context: Any
 ) -> bool:
     """The search begins in the box's own leaf, where a better box is likeliest, and widens a level at a time."""
-    searched = tree.leaves + leaf
-    stack[0], depth = searched, 1
+    tree = search.tree
+    own_leaf = search.leaves[column]
+    searched = own_leaf  # The node whose boxes have all been seen, or are on the stack.
+    search.stack[0] = own_leaf
+    depth = 1
     while depth or searched > 1:
         if depth:
             depth -= 1
-            node = stack[depth]
+            node = search.stack[depth]
         else:
-            node, searched = searched ^ 1, searched // 2
-        reach = kept.radii[node] + radius
-        if not box_distance(tree, node, centre) < reach * abs(reach):
+            node = searched ^ 1  # Its sibling.
+            searched = tree.parents[searched]
+        count = search.kept_counts[node]
+        if count == 0 or (node != own_leaf and not may_suppress(tree, node, spine, threshold)):
             continue
-        if node < tree.leaves:
-            stack[depth], stack[depth + 1] = 2 * node, 2 * node + 1
+        child = tree.first_children[node]
+        if child:
+            search.stack[depth] = child
+            search.stack[depth + 1] = child + 1
             depth += 2
-            continue
-        rivals, count = kept.tables + (node - tree.leaves) * _FIELDS * _LEAF_SIZE, kept.counts[node - tree.leaves]
-        for i in range(0, count, lanes(rivals)):
-            is_near = flag_bits(are_near(box, rivals, _LEAF_SIZE, i, count - i))
-            if is_near and flag_bits(overlap(load_boxes(rivals, _LEAF_SIZE, i, count - i), box, IOU) > threshold):
-                return True
+        elif is_beaten(boxes, column, _from(search.kept, tree.starts[node]), count, threshold, context):
+            return True
     return False
 
 
 @inline
-def _keep(tree: Tree, kept: Kept, leaf: int, fields: Buffer, pitch: int) -> None:
-    for field in range(_FIELDS):
-        kept.tables[(leaf * _FIELDS + field) * _LEAF_SIZE + kept.counts[leaf]] = fields[field * pitch]
-    kept.counts[leaf] += 1
-    node, radius = tree.leaves + leaf, fields[_RADIUS * pitch]
-    while node and kept.radii[node] < radius:
-        kept.radii[node] = radius
-        node //= 2
+def _add_kept(search: Search, boxes: Table, column: int) -> None:
+    leaf = search.leaves[column]
+    kept = _from(search.kept, search.tree.starts[leaf])
+    count = search.kept_counts[leaf]
+    # Identical boxes need not suppress one another, as with padding that has a margin, but one stands for them all.
+    if count and _is_same(boxes, column, kept, count - 1):
+        return
+    for field in range(boxes.fields):
+        kept.values[field * kept.pitch + count] = value_at(boxes, field, column)
+    search.kept_counts[leaf] = count + 1
+    node = search.tree.parents[leaf]
+    while node and not search.kept_counts[node]:
+        search.kept_counts[node] = 1
+        node = search.tree.parents[node]
+
+
+@inline
+def _is_same(table: Table, column: int, other: Table, other_column: int) -> bool:
+    field = 0
+    while field < table.fields and value_at(table, field, column) == value_at(other, field, other_column):
+        field += 1
+    return field == table.fields

@@ -1,7 +1,13 @@
-"""Furthest point sampling. Each leaf knows its furthest point, and a sample visits only the leaves near it."""
+"""Furthest point sampling. Each node of the tree knows its furthest point, and a sample visits only the nodes near it.
+
+The walk takes four levels at a step. The 16 nodes that lie four levels below node i are 16i to 16i + 15, side by side,
+so they are tested as vectors. Here these are called its children, and the levels between are not used.
+"""
 
 import math
+from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from driveops.core import settings
@@ -10,21 +16,56 @@ from driveops.core.tensors import compute_dtype
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.rows import fill_row
 from driveops.cpu.vector import Buffer, Vector, flag_bits, lanes, load, lowest_bit, max_lanes, splat, store, where
-from driveops.ops.points import scans
-from driveops.ops.points.cpu_tree import NO_POINT, Cloud, Forest, Point, Tree, leaf_distances, plant, point_at, tree_of
+from driveops.ops.points.cpu_tree import (
+    NO_POINT,
+    Cloud,
+    Forest,
+    Point,
+    Tree,
+    count_leaves,
+    leaf_distances,
+    make_cloud,
+    point_at,
+    scan_sizes,
+    tree_of,
+)
+from driveops.ops.points.cpu_tree_building import build_forest
 from driveops.ops.points.plan import plan_scans
+
+_LEAF_SIZE = 128
+_CHILDREN = 16
+_UNUSED = -1.0  # In place of a squared distance, for an empty slot or node.
+
+
+class Distances(NamedTuple):
+    """One core's scratch: how far the points of one scan are from the samples so far, squared."""
+
+    nearest: Buffer  # (slots,): to the nearest sample.
+    furthest: Buffer  # (nodes,): the largest of those below a node,
+    winners: Buffer  # (nodes,): and the lowest index that has it.
+    sides: Buffer  # (6, nodes): the tree's boxes, transposed.
+    nodes: int
 
 
 def furthest_point_sample(output: Tensor, points: Tensor, samples: int, counts: Tensor | None) -> None:
     if output.numel() == 0:
         return
-    xyz, bounds = scans.coordinates(points), scans.bounds(points, counts)
-    longest = max(1, int(bounds.diff().max()))
-    leaf_size = max(16, 1 << longest.bit_length() // 2)  # About as many leaves as each has points.
-    pitch = round_up(2 * longest // leaf_size + 1, 16)
-    scratch = [Scratch(size, xyz.dtype) for size in (pitch * leaf_size, pitch, 6 * pitch)]
-    plan = plan_scans(len(bounds) - 1, xyz.shape[1], settings.current_platform())
-    _sample(plan, *plant(xyz, bounds, leaf_size), samples, counts is not None, output, pitch, *scratch)
+    cloud = make_cloud(points, counts)
+    sizes = scan_sizes(cloud)
+    leaves = count_leaves(max(sizes), _LEAF_SIZE)
+    nodes = 2 * leaves + _CHILDREN  # With room for whole vectors.
+    dtype = compute_dtype(points.dtype)
+    distances = Distances(
+        nearest=Scratch(leaves * _LEAF_SIZE, dtype),  # type: ignore[arg-type]
+        furthest=Scratch(nodes, dtype),  # type: ignore[arg-type]
+        winners=Scratch(nodes, torch.int64),  # type: ignore[arg-type]
+        sides=Scratch(6 * nodes, dtype),  # type: ignore[arg-type]
+        nodes=nodes,
+    )
+    queue = Scratch(nodes, torch.int64)
+    is_stacked = counts is not None
+    plan = plan_scans(len(sizes), cloud.total, settings.current_platform())
+    _sample(plan, cloud, build_forest(cloud, _LEAF_SIZE), samples, is_stacked, output, distances, queue)
 
 
 def furthest_sample_by_distance(output: Tensor, distances: Tensor, samples: int) -> None:
@@ -57,91 +98,134 @@ def _sample(
     cloud: Cloud,
     forest: Forest,
     samples: int,
-    stacked: int,
+    is_stacked: int,
     output: Buffer,
-    pitch: int,
-    nearest: Buffer,
-    furthest: Buffer,
-    sides: Buffer,
+    distances: Distances,
+    queue: Buffer,
 ) -> None:
-    """`nearest` is each slot's squared distance to the samples, and `furthest` each leaf's largest; −1 if unused.
-
-    `sides` is the leaves' boxes as (6, pitch).
-    """
     for scan in range(share.start, share.stop):
-        tree, first, taken = tree_of(forest, scan), cloud.bounds[scan], output + scan * samples
-        opening = tree.lowest[1] if tree.leaves else NO_POINT
+        tree = tree_of(forest, scan)
+        first = cloud.bounds[scan]
+        offset = first if is_stacked else 0
+        taken = output + scan * samples
+        last = tree.lowest[1] if tree.leaves else NO_POINT
         for step in range(samples):
-            taken[step] = -1 if opening == NO_POINT else opening + first * stacked
-        if opening == NO_POINT:
+            taken[step] = -1 if last == NO_POINT else last + offset
+        if last == NO_POINT:
             continue
-        _prepare(tree, pitch, nearest, furthest, sides)
-        last = opening
+        top = _top_level(tree)
+        _prepare(tree, distances)
         for step in range(1, samples):
-            largest = _approach(tree, point_at(cloud, first + last), pitch, nearest, furthest, sides)
+            _take_in(tree, top, point_at(cloud, first + last), distances, queue)
+            largest, last = _furthest_of(distances.furthest + top, distances.winners + top, top)
             if largest == 0:
                 break
-            last = _first_at(tree, largest, nearest, furthest)
-            taken[step] = last + first * stacked
+            taken[step] = last + offset
 
 
 @inline
-def _prepare(tree: Tree, pitch: int, nearest: Buffer, furthest: Buffer, sides: Buffer) -> None:
-    fill_row(furthest, -1.0, pitch)
-    fill_row(sides, 0.0, 6 * pitch)
-    for leaf in range(tree.leaves):
-        furthest[leaf] = math.inf if tree.lowest[tree.leaves + leaf] != NO_POINT else -1.0
+def _top_level(tree: Tree) -> int:
+    """The first node of the level at which a walk starts, which is also how many that has: at most 32."""
+    level = tree.leaves
+    while level > 2 * _CHILDREN:
+        level //= _CHILDREN
+    return level
+
+
+@inline
+def _prepare(tree: Tree, distances: Distances) -> None:
+    for node in range(1, 2 * tree.leaves):
+        distances.furthest[node] = _UNUSED if tree.lowest[node] == NO_POINT else math.inf
+        distances.winners[node] = tree.lowest[node]
         for side in range(6):
-            sides[side * pitch + leaf] = tree.boxes[6 * (tree.leaves + leaf) + side]
-        for slot in range(0, tree.leaf_size, lanes(nearest)):
-            x = load(tree.slots, 3 * leaf * tree.leaf_size + slot)
-            store(nearest, leaf * tree.leaf_size + slot, where(x == x, splat(nearest, math.inf), -1.0))
+            distances.sides[side * distances.nodes + node] = tree.boxes[6 * node + side]
+    nearest = distances.nearest
+    for leaf in range(tree.leaves):
+        for slot in range(0, _LEAF_SIZE, lanes(nearest)):
+            x = load(tree.slots, 3 * leaf * _LEAF_SIZE + slot)
+            store(nearest, leaf * _LEAF_SIZE + slot, where(x == x, splat(nearest, math.inf), _UNUSED))
 
 
 @inline
-def _gap(sides: Buffer, pitch: int, axis: int, first: int, point: Point) -> Vector:
-    at = splat(sides, point[axis])
-    gap = _greater(load(sides, axis * pitch + first) - at, at - load(sides, (3 + axis) * pitch + first))
-    return _greater(gap, splat(sides, 0.0))
+def _take_in(tree: Tree, top: int, sample: Point, distances: Distances, queue: Buffer) -> None:
+    """Lowers the distances that a new sample lowers. It lists the nodes breadth first, and updates them in reverse."""
+    length = _enqueue_near(distances, top, top, sample, queue, 0)
+    place = 0
+    while place < length and queue[place] < tree.leaves:
+        length = _enqueue_near(distances, _CHILDREN * queue[place], _CHILDREN, sample, queue, length)
+        place += 1
+    for place in range(length - 1, -1, -1):
+        node = queue[place]
+        if node >= tree.leaves:
+            _lower_leaf(tree, node - tree.leaves, sample, distances)
+            continue
+        child = _CHILDREN * node
+        largest, winner = _furthest_of(distances.furthest + child, distances.winners + child, _CHILDREN)
+        distances.furthest[node] = largest
+        distances.winners[node] = winner
 
 
 @inline
-def _approach(tree: Tree, point: Point, pitch: int, nearest: Buffer, furthest: Buffer, sides: Buffer) -> float:
-    """Takes in a new sample, and gives the largest distance that remains."""
-    for first in range(0, tree.leaves, lanes(furthest)):
-        x = _gap(sides, pitch, 0, first, point)
-        y = _gap(sides, pitch, 1, first, point)
-        z = _gap(sides, pitch, 2, first, point)
-        near = flag_bits(x * x + y * y + z * z < load(furthest, first))
+def _enqueue_near(distances: Distances, first: int, count: int, sample: Point, queue: Buffer, length: int) -> int:
+    """Those of `count` nodes in which the sample may lower a distance. Gives the new length of the queue."""
+    for node in range(first, first + count, lanes(distances.furthest)):
+        x = _gaps(distances, 0, node, sample)
+        y = _gaps(distances, 1, node, sample)
+        z = _gaps(distances, 2, node, sample)
+        near = flag_bits(x * x + y * y + z * z < load(distances.furthest, node, first + count - node, _UNUSED))
         while near:
-            leaf, largest = first + lowest_bit(near), splat(nearest, -1.0)
+            queue[length] = node + lowest_bit(near)
             near &= near - 1
-            for slot in range(0, tree.leaf_size, lanes(nearest)):
-                known = _lower(nearest, leaf * tree.leaf_size + slot, leaf_distances(tree, leaf, slot, point))
-                largest = _greater(known, largest)
-            furthest[leaf] = max_lanes(largest)
-    largest = splat(nearest, -1.0)
-    for first in range(0, tree.leaves, lanes(furthest)):
-        largest = _greater(load(furthest, first), largest)
-    return max_lanes(largest)
+            length += 1
+    return length
 
 
 @inline
-def _first_at(tree: Tree, distance: float, nearest: Buffer, furthest: Buffer) -> int:
-    """The lowest index among the points at that distance."""
+def _gaps(distances: Distances, axis: int, first: int, sample: Point) -> Vector:
+    """Along one axis, from the sample to the boxes of a vector of nodes."""
+    sides = distances.sides
+    at = splat(sides, sample[axis])
+    low = load(sides, axis * distances.nodes + first)
+    high = load(sides, (3 + axis) * distances.nodes + first)
+    return _greater(_greater(low - at, at - high), splat(sides, 0.0))
+
+
+@inline
+def _lower_leaf(tree: Tree, leaf: int, sample: Point, distances: Distances) -> None:
+    nearest = distances.nearest + leaf * _LEAF_SIZE
+    greatest = splat(nearest, _UNUSED)
+    for slot in range(0, _LEAF_SIZE, lanes(nearest)):
+        greatest = _greater(_lower(nearest, slot, leaf_distances(tree, leaf, slot, sample)), greatest)
+    largest = max_lanes(greatest)
+    node = tree.leaves + leaf
+    distances.furthest[node] = largest
+    distances.winners[node] = tree.indices[leaf * _LEAF_SIZE + _first_at(largest, nearest)]
+
+
+@inline
+def _first_at(square: float, squares: Buffer) -> int:
+    """The first place that holds the value; there is one."""
+    place = 0
+    while not flag_bits(load(squares, place) == square):
+        place += lanes(squares)
+    return place + lowest_bit(flag_bits(load(squares, place) == square))
+
+
+@inline
+def _furthest_of(squares: Buffer, indices: Buffer, count: int) -> tuple[float, int]:
+    """The largest of up to 64 squared distances, and the lowest of the indices that go with it."""
+    greatest = splat(squares, _UNUSED)
+    for i in range(0, count, lanes(squares)):
+        greatest = _greater(load(squares, i, count - i, _UNUSED), greatest)
+    largest = max_lanes(greatest)
+    equal = 0
+    for i in range(0, count, lanes(squares)):
+        equal |= flag_bits(load(squares, i, count - i, math.nan) == largest) << i
     index = NO_POINT
-    for first in range(0, tree.leaves, lanes(furthest)):
-        leaves = flag_bits(load(furthest, first) == distance)
-        while leaves:
-            leaf = first + lowest_bit(leaves)
-            leaves &= leaves - 1
-            if tree.lowest[tree.leaves + leaf] < index:
-                for slot in range(leaf * tree.leaf_size, (leaf + 1) * tree.leaf_size, lanes(nearest)):
-                    equal = flag_bits(load(nearest, slot) == distance)
-                    while equal:
-                        index = min(index, tree.indices[slot + lowest_bit(equal)])
-                        equal &= equal - 1
-    return index
+    while equal:
+        index = min(index, indices[lowest_bit(equal)])
+        equal &= equal - 1
+    return largest, index
 
 
 @kernel
@@ -156,7 +240,4 @@ def _sample_rows(share: Share, distances: Buffer, count: int, samples: int, outp
             row, largest = distances + (scan * count + last) * count, splat(nearest, -math.inf)
             for i in range(0, count, step):
                 largest = _greater(_lower(nearest, i, load(row, i, count - i, -math.inf)), largest)
-            distance, last = max_lanes(largest), 0
-            while not flag_bits(load(nearest, last) == distance):
-                last += step
-            last += lowest_bit(flag_bits(load(nearest, last) == distance))
+            last = _first_at(max_lanes(largest), nearest)
