@@ -1,7 +1,7 @@
 """A tree of boxes, which bounds the area that a box can share with any of those below a node.
 
 A box is taken as its spine, the line along the middle from its tail to its head, and its half width. Each node has a
-frame of its own, set on the centre and along the spine of one of its boxes, and holds the ranges of its boxes'
+frame of its own, set on the centre and along the spine of its longest box, and holds the ranges of its boxes'
 `Features` in that frame. So a bundle of long, thin boxes gets thin bounds at any angle. A node is split in the middle
 of one range, which parts boxes of different places, directions or sizes, however few of either kind there are.
 """
@@ -15,7 +15,8 @@ from driveops.cpu.kernel import Scratch, helper, inline
 from driveops.cpu.rows import fill_row
 from driveops.cpu.vector import Buffer, absolute, lanes, load, max_lanes, store, where
 
-_LEAF_SIZE = 64  # Only a leaf of identical boxes has more.
+_LEAF_SIZE = 128  # A node of more boxes is split, unless they are identical.
+_SIMILAR_SIZES = 16  # Areas or widths within this factor are no reason to part boxes that lie together.
 _LARGEST = 1e308
 _F64_ROUNDING = 1e-13  # Of a position, relative to the distances that went into it.
 _F32_ROUNDING = 1e-6  # Of an area, relative to the boxes' own.
@@ -72,9 +73,10 @@ class BoxTree(NamedTuple):
     lane_ranges: Buffer  # While a node is measured.
 
 
+@inline
 def most_nodes(boxes: int) -> int:
-    """With the unused node 0."""
-    return 2 * boxes
+    """With the unused node 0. It is some ten times the usual number; beyond it, leaves are left unsplit."""
+    return min(2 * boxes, boxes // 4 + 1024)
 
 
 def scratch_for_tree(boxes: int) -> BoxTree:
@@ -103,7 +105,7 @@ def put_box(tree: BoxTree, place: int, row: int, spine: Spine) -> None:
 
 
 @helper
-def build_tree(tree: BoxTree, boxes: int) -> int:
+def build_tree(tree: BoxTree, boxes: int, threshold: float) -> int:
     """Of the boxes that were put in the first so many places. Gives one more than the last node."""
     _add_node(tree, 1, parent=0, start=0, stop=boxes)
     node = 1
@@ -112,9 +114,9 @@ def build_tree(tree: BoxTree, boxes: int) -> int:
         _measure(tree, node)
         start = tree.starts[node]
         stop = tree.stops[node]
-        feature = _widest_feature(tree.ranges + 2 * _FEATURES * node) if stop - start > _LEAF_SIZE else -1
-        if feature >= 0:
-            middle = _split(tree, node, feature)
+        feature, cut = _choose_cut(tree.ranges + 2 * _FEATURES * node, threshold)
+        if stop - start > _LEAF_SIZE and feature >= 0 and end + 2 <= most_nodes(boxes):
+            middle = _split(tree, node, feature, cut)
             tree.first_children[node] = end
             _add_node(tree, end, parent=node, start=start, stop=middle)
             _add_node(tree, end + 1, parent=node, start=middle, stop=stop)
@@ -129,8 +131,15 @@ def _add_node(tree: BoxTree, node: int, parent: int, start: int, stop: int) -> N
     tree.stops[node] = stop
     tree.parents[node] = parent
     tree.first_children[node] = 0
+    half_lengths = tree.spines + 4 * tree.pitch
+    longest = start
+    half_length = 0.0
+    for place in range(start, stop):
+        if half_lengths[place] > half_length:
+            longest = place
+            half_length = half_lengths[place]
     for field in range(4):
-        tree.frames[4 * node + field] = tree.spines[field * tree.pitch + start]
+        tree.frames[4 * node + field] = tree.spines[field * tree.pitch + longest]
 
 
 @inline
@@ -213,8 +222,27 @@ def _high(ranges: Buffer, feature: int) -> float:
 
 
 @inline
+def _choose_cut(ranges: Buffer, threshold: float) -> tuple[int, float]:
+    """A feature, and a value with boxes on both sides of it. The feature is −1 if they are all the same box."""
+    # First part the boxes whose sizes differ too much for one to suppress the other.
+    for feature in (_OUTLINE, _HALF_WIDTH):
+        low = _low(ranges, feature)
+        high = _high(ranges, feature)
+        geometric_mean = math.sqrt(low) * math.sqrt(high)
+        if high * min(threshold, 1 / _SIMILAR_SIZES) > low and low <= geometric_mean < high:
+            return feature, geometric_mean
+    feature = _widest_feature(ranges)
+    if feature < 0:
+        return feature, 0.0
+    low = _low(ranges, feature)
+    high = _high(ranges, feature)
+    middle = max(low, -_LARGEST) / 2 + min(high, _LARGEST) / 2
+    return feature, middle if low <= middle < high else low
+
+
+@inline
 def _widest_feature(ranges: Buffer) -> int:
-    """The one whose range is widest for the size of the boxes in its direction; −1 if they are all the same box."""
+    """The one whose range is widest for the size of the boxes in its direction, or else −1."""
     half_width = _high(ranges, _HALF_WIDTH)
     size_u = _high(ranges, _SPINE_U) + half_width
     size_v = max(-_low(ranges, _SPINE_V), _high(ranges, _SPINE_V)) + half_width
@@ -230,12 +258,8 @@ def _widest_feature(ranges: Buffer) -> int:
 
 
 @inline
-def _split(tree: BoxTree, node: int, feature: int) -> int:
-    """Moves the boxes in the lower half of the feature's range to the front, and says where the others start."""
-    ranges = tree.ranges + 2 * _FEATURES * node
-    cut = max(_low(ranges, feature), -_LARGEST) / 2 + min(_high(ranges, feature), _LARGEST) / 2
-    if not _low(ranges, feature) <= cut < _high(ranges, feature):  # Neither side may be empty.
-        cut = _low(ranges, feature)
+def _split(tree: BoxTree, node: int, feature: int, cut: float) -> int:
+    """Moves the boxes whose feature is at most `cut` to the front, and says where the others start."""
     start = tree.starts[node]
     stop = tree.stops[node]
     for first in range(start, stop, lanes(tree.keys)):

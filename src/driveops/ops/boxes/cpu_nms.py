@@ -9,7 +9,7 @@ from torch import Tensor
 
 from driveops.core import memory, settings
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
-from driveops.cpu.vector import Buffer, flag_bits, lanes
+from driveops.cpu.vector import Buffer, Vector, absolute, flag_bits, lanes, where
 from driveops.ops.boxes.cpu_box_tree import (
     BoxTree,
     Spine,
@@ -19,11 +19,12 @@ from driveops.ops.boxes.cpu_box_tree import (
     put_box,
     scratch_for_tree,
 )
-from driveops.ops.boxes.cpu_geometry import are_near, load_boxes, overlap, repeat_box
+from driveops.ops.boxes.cpu_geometry import are_near, load_boxes, overlap, repeat_box, turned_back
 from driveops.ops.boxes.table import IOU, Box, by_falling_score, make_table
 from driveops.ops.points.plan import plan_scans
 
 _X, _Y, _Z, _HALF_X, _HALF_Y, _HALF_Z, _COS, _SIN, _RADIUS = range(len(Box._fields))
+_ROUNDING = 1e-12  # Of a length, relative to the boxes' own.
 
 
 class Table(NamedTuple):
@@ -39,7 +40,7 @@ class Search(NamedTuple):
 
     tree: BoxTree
     leaves: Buffer  # (boxes,): the leaf of each, or 0 for a void box.
-    kept: Table  # The kept boxes of a leaf begin at its start.
+    kept: Buffer  # (boxes · fields,): for each leaf, a table of its kept boxes with room for them all.
     kept_counts: Buffer  # (nodes,): how many a leaf has; for another node, 1 if there are any below it.
     stack: Buffer
 
@@ -72,11 +73,35 @@ def _keep_by_iou(boxes: Tensor, class_sizes: Tensor, threshold: float) -> Tensor
 def _is_beaten_by_iou(table: Table, column: int, rivals: Table, count: int, threshold: float, _: None) -> bool:
     box = repeat_box(table.values, table.pitch, column)
     for i in range(0, count, lanes(rivals.values)):
-        if flag_bits(are_near(box, rivals.values, rivals.pitch, i, count - i)):
-            ious = overlap(load_boxes(rivals.values, rivals.pitch, i, count - i), box, IOU)
-            if flag_bits(ious > threshold):
-                return True
+        if not flag_bits(are_near(box, rivals.values, rivals.pitch, i, count - i)):
+            continue
+        others = load_boxes(rivals.values, rivals.pitch, i, count - i)
+        if _may_exceed(box, others, threshold) and flag_bits(overlap(others, box, IOU) > threshold):
+            return True
     return False
+
+
+@inline
+def _may_exceed(box: Box, others: Box, threshold: float) -> bool:
+    """A quick bound on the IoUs, from what the box shares with rectangles round the others that are parallel to it."""
+    x, y = turned_back(others.x - box.x, others.y - box.y, box)
+    cos, sin = turned_back(others.cos, others.sin, box)
+    half_x = others.half_x * absolute(cos) + others.half_y * absolute(sin)
+    half_y = others.half_x * absolute(sin) + others.half_y * absolute(cos)
+    rounding = (box.radius + others.radius) * _ROUNDING
+    length = _shared_length(box.half_x, half_x, x) + rounding
+    width = _shared_length(box.half_y, half_y, y) + rounding
+    areas = (box.half_x * box.half_y + others.half_x * others.half_y) * 4
+    is_below = (length < 0) | (width < 0) | (length * width * (1 + threshold) < areas * threshold)
+    return (flag_bits(others.radius > 0) & ~flag_bits(is_below)) != 0
+
+
+@inline
+def _shared_length(half: Vector, other_half: Vector, offset: Vector) -> Vector:
+    """Of two intervals; negative if they are apart."""
+    high = where(offset + other_half < half, offset + other_half, half)
+    low = where(offset - other_half > half * -1, offset - other_half, half * -1)
+    return high - low
 
 
 def suppress(
@@ -97,7 +122,7 @@ def suppress(
     search = Search(
         tree=scratch_for_tree(longest),
         leaves=Scratch(longest, torch.int64),  # type: ignore[arg-type]
-        kept=Table(Scratch(fields * longest, torch.float64), fields, longest),  # type: ignore[arg-type]
+        kept=Scratch(longest * fields, torch.float64),  # type: ignore[arg-type]
         kept_counts=Scratch(most_nodes(longest), torch.int64),  # type: ignore[arg-type]
         stack=Scratch(longest + 1, torch.int64),  # type: ignore[arg-type]
     )
@@ -125,7 +150,7 @@ def _suppress(
         first = bounds[label]
         size = bounds[label + 1] - first
         boxes = _from(table, first)
-        _prepare(search, boxes, areas + first, size)
+        _prepare(search, boxes, areas + first, size, threshold)
         for column in range(size):
             keep[first + column] = 1
             if search.leaves[column] == 0:
@@ -165,7 +190,7 @@ def _spine_of(boxes: Table, areas: Buffer, column: int) -> Spine:
 
 
 @inline
-def _prepare(search: Search, boxes: Table, areas: Buffer, size: int) -> None:
+def _prepare(search: Search, boxes: Table, areas: Buffer, size: int, threshold: float) -> None:
     """Builds the tree of a class. Void boxes overlap nothing, and stay out of it."""
     tree = search.tree
     count = 0
@@ -176,7 +201,7 @@ def _prepare(search: Search, boxes: Table, areas: Buffer, size: int) -> None:
             count += 1
     if count == 0:
         return
-    for node in range(1, build_tree(tree, count)):
+    for node in range(1, build_tree(tree, count, threshold)):
         search.kept_counts[node] = 0
         if tree.first_children[node] == 0:
             for place in range(tree.starts[node], tree.stops[node]):
@@ -208,15 +233,21 @@ def _finds_better(
             search.stack[depth] = child
             search.stack[depth + 1] = child + 1
             depth += 2
-        elif is_beaten(boxes, column, _from(search.kept, tree.starts[node]), count, threshold, context):
+        elif is_beaten(boxes, column, _kept_in(search, node, boxes.fields), count, threshold, context):
             return True
     return False
 
 
 @inline
+def _kept_in(search: Search, leaf: int, fields: int) -> Table:
+    start = search.tree.starts[leaf]
+    return Table(search.kept + start * fields, fields, pitch=search.tree.stops[leaf] - start)
+
+
+@inline
 def _add_kept(search: Search, boxes: Table, column: int) -> None:
     leaf = search.leaves[column]
-    kept = _from(search.kept, search.tree.starts[leaf])
+    kept = _kept_in(search, leaf, boxes.fields)
     count = search.kept_counts[leaf]
     # Identical boxes need not suppress one another, as with padding that has a margin, but one stands for them all.
     if count and _is_same(boxes, column, kept, count - 1):

@@ -49,7 +49,7 @@ def forget_fits(fits: Fits, tree: Tree) -> None:
         fits.is_fitted[node] = 0
 
 
-@helper
+@inline
 def fitted_bounds(fits: Fits, tree: Tree, node: int, query: Point) -> tuple[float, float]:
     """The least and the greatest squared distance that a point of the node can be given. An overflow gives NaN."""
     if not fits.is_fitted[node]:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from driveops.core import memory, settings
 from driveops.cpu.kernel import Share, inline, kernel
-from driveops.cpu.vector import Buffer, Vector, flag_bits, lanes, load, lowest_bit
+from driveops.cpu.vector import Buffer, Vector, count_bits, flag_bits, lanes, load, lowest_bit
 from driveops.ops.points.cpu_tree import (
     Cloud,
     Forest,
@@ -125,9 +125,11 @@ def read_in_order(cloud: Cloud, query: Query, start: int, stop: int, found: Buff
         x = load(xs, start, left, math.nan)
         squares = squared_distances(x, load(ys, start, left), load(zs, start, left), query.point)
         bits = hit_bits(squares, query.shell)
-        while bits != 0 and count < query.samples:
-            found[count] = start + lowest_bit(bits)
-            bits &= bits - 1
-            count += 1
+        if bits:
+            new_count = min(count + count_bits(bits), query.samples)
+            for slot in range(count, new_count):
+                found[slot] = start + lowest_bit(bits)
+                bits &= bits - 1
+            count = new_count
         start += lanes(xs)
     return count

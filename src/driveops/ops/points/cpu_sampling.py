@@ -32,7 +32,7 @@ from driveops.ops.points.cpu_tree import (
 from driveops.ops.points.cpu_tree_building import build_forest
 from driveops.ops.points.plan import plan_scans
 
-_LEAF_SIZE = 128
+_LARGEST_LEAF = 128
 _CHILDREN = 16
 _UNUSED = -1.0  # In place of a squared distance, for an empty slot or node.
 
@@ -52,11 +52,12 @@ def furthest_point_sample(output: Tensor, points: Tensor, samples: int, counts: 
         return
     cloud = make_cloud(points, counts)
     sizes = scan_sizes(cloud)
-    leaves = count_leaves(max(sizes), _LEAF_SIZE)
+    leaf_size = min(_LARGEST_LEAF, round_up(max(1, *sizes), 16))
+    leaves = count_leaves(max(sizes), leaf_size)
     nodes = 2 * leaves + _CHILDREN  # With room for whole vectors.
     dtype = compute_dtype(points.dtype)
     distances = Distances(
-        nearest=Scratch(leaves * _LEAF_SIZE, dtype),  # type: ignore[arg-type]
+        nearest=Scratch(leaves * leaf_size, dtype),  # type: ignore[arg-type]
         furthest=Scratch(nodes, dtype),  # type: ignore[arg-type]
         winners=Scratch(nodes, torch.int64),  # type: ignore[arg-type]
         sides=Scratch(6 * nodes, dtype),  # type: ignore[arg-type]
@@ -65,7 +66,7 @@ def furthest_point_sample(output: Tensor, points: Tensor, samples: int, counts: 
     queue = Scratch(nodes, torch.int64)
     is_stacked = counts is not None
     plan = plan_scans(len(sizes), cloud.total, settings.current_platform())
-    _sample(plan, cloud, build_forest(cloud, _LEAF_SIZE), samples, is_stacked, output, distances, queue)
+    _sample(plan, cloud, build_forest(cloud, leaf_size), samples, is_stacked, output, distances, queue)
 
 
 def furthest_sample_by_distance(output: Tensor, distances: Tensor, samples: int) -> None:
@@ -141,9 +142,9 @@ def _prepare(tree: Tree, distances: Distances) -> None:
             distances.sides[side * distances.nodes + node] = tree.boxes[6 * node + side]
     nearest = distances.nearest
     for leaf in range(tree.leaves):
-        for slot in range(0, _LEAF_SIZE, lanes(nearest)):
-            x = load(tree.slots, 3 * leaf * _LEAF_SIZE + slot)
-            store(nearest, leaf * _LEAF_SIZE + slot, where(x == x, splat(nearest, math.inf), _UNUSED))
+        for slot in range(0, tree.leaf_size, lanes(nearest)):
+            x = load(tree.slots, 3 * leaf * tree.leaf_size + slot)
+            store(nearest, leaf * tree.leaf_size + slot, where(x == x, splat(nearest, math.inf), _UNUSED))
 
 
 @inline
@@ -192,14 +193,14 @@ def _gaps(distances: Distances, axis: int, first: int, sample: Point) -> Vector:
 
 @inline
 def _lower_leaf(tree: Tree, leaf: int, sample: Point, distances: Distances) -> None:
-    nearest = distances.nearest + leaf * _LEAF_SIZE
+    nearest = distances.nearest + leaf * tree.leaf_size
     greatest = splat(nearest, _UNUSED)
-    for slot in range(0, _LEAF_SIZE, lanes(nearest)):
+    for slot in range(0, tree.leaf_size, lanes(nearest)):
         greatest = _greater(_lower(nearest, slot, leaf_distances(tree, leaf, slot, sample)), greatest)
     largest = max_lanes(greatest)
     node = tree.leaves + leaf
     distances.furthest[node] = largest
-    distances.winners[node] = tree.indices[leaf * _LEAF_SIZE + _first_at(largest, nearest)]
+    distances.winners[node] = tree.indices[leaf * tree.leaf_size + _first_at(largest, nearest)]
 
 
 @inline

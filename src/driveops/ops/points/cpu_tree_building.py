@@ -8,7 +8,7 @@ import torch
 
 from driveops.core import memory, settings
 from driveops.cpu.kernel import Scratch, Share, helper, inline, kernel
-from driveops.cpu.vector import Buffer, lanes, load, max_lanes, splat, store, truncate, where
+from driveops.cpu.vector import Buffer, clear, lanes, load, max_lanes, splat, store, truncate, where
 from driveops.ops.points.cpu_tree import (
     NO_POINT,
     Cloud,
@@ -22,8 +22,9 @@ from driveops.ops.points.cpu_tree import (
 )
 from driveops.ops.points.plan import plan_scans
 
-_STEPS = 2**22  # A sort key is a coordinate, rounded to one of so many steps,
+_STEP_BITS = 22  # A sort key is a coordinate, rounded to so many bits,
 _PLACE_BITS = 40  # and below that the point's place in its node.
+_MOST_HISTOGRAM_BITS = 10
 
 
 class PointList(NamedTuple):
@@ -32,6 +33,14 @@ class PointList(NamedTuple):
     xyz: Buffer  # (3, pitch)
     indices: Buffer
     pitch: int
+
+
+class Sorting(NamedTuple):
+    """Scratch for finding one node's median."""
+
+    keys: Buffer
+    candidates: Buffer
+    histogram: Buffer
 
 
 def build_forest(cloud: Cloud, leaf_size: int, no_tree_up_to: int = 0) -> Forest:
@@ -49,15 +58,17 @@ def build_forest(cloud: Cloud, leaf_size: int, no_tree_up_to: int = 0) -> Forest
     }
     forest = Forest(**tensors, leaf_size=leaf_size)
     plan = plan_scans(len(sizes), total * leaf_size, settings.current_platform())
-    longest = max(sizes, default=0)
-    lists = [PointList(Scratch(3 * longest, dtype), Scratch(longest, torch.int64), longest) for _ in range(2)]  # type: ignore[arg-type]
-    keys = Scratch(longest, torch.int64)
-    _build(plan, cloud, forest, *lists, keys)
+    pitch = max(sizes, default=0) + 80  # Rows that are a power of two apart would contend for the cache.
+    integers = Scratch(pitch, torch.int64)
+    points = PointList(xyz=Scratch(3 * pitch, dtype), indices=integers, pitch=pitch)  # type: ignore[arg-type]
+    histogram = Scratch(2**_MOST_HISTOGRAM_BITS, torch.int64)
+    sorting = Sorting(keys=integers, candidates=integers, histogram=histogram)  # type: ignore[arg-type]
+    _build(plan, cloud, forest, points, points, sorting)  # Each mention of a scratch is a buffer of its own.
     return forest
 
 
 @kernel
-def _build(share: Share, cloud: Cloud, forest: Forest, points: PointList, halves: PointList, keys: Buffer) -> None:
+def _build(share: Share, cloud: Cloud, forest: Forest, points: PointList, halves: PointList, sorting: Sorting) -> None:
     for scan in range(share.start, share.stop):
         tree = tree_of(forest, scan)
         if tree.leaves == 0:
@@ -76,7 +87,7 @@ def _build(share: Share, cloud: Cloud, forest: Forest, points: PointList, halves
                     _fill_leaf(own, count, tree, place)
                 elif count:
                     middle = (2 * place + 1) * total // (2 * level) - start
-                    _halve(own, count, middle, box, keys, _from(halves, start))
+                    _halve(own, count, middle, box, sorting, _from(halves, start))
             points, halves = halves, points
             level *= 2
 
@@ -125,7 +136,7 @@ def _fill_leaf(points: PointList, count: int, tree: Tree, leaf: int) -> None:
 
 
 @helper
-def _halve(points: PointList, count: int, middle: int, box: Buffer, keys: Buffer, into: PointList) -> None:
+def _halve(points: PointList, count: int, middle: int, box: Buffer, sorting: Sorting, into: PointList) -> None:
     """Copies the `middle` points that are lowest along the box's longest side, and after them the others."""
     longest = 0
     for axis in range(1, 3):
@@ -134,13 +145,14 @@ def _halve(points: PointList, count: int, middle: int, box: Buffer, keys: Buffer
     along = points.xyz + longest * points.pitch
     half_low = 0.5 * box[longest]  # In halves, since the side itself may overflow.
     half_side = 0.5 * box[3 + longest] - half_low
-    scale = _STEPS / half_side if half_side > 1e-290 else 0.0
+    scale = (2**_STEP_BITS - 1) / half_side if half_side > 1e-290 else 0.0
     for place in range(count):
-        keys[place] = _sort_key(along, place, half_low, scale)
-    median = _select(keys, count, middle)
+        step = truncate((0.5 * along[place] - half_low) * scale)
+        sorting.keys[place] = (step << _PLACE_BITS) | place
+    median = _key_of_rank(sorting, count, middle)
     lower = 0  # How many of the lower half have been copied.
     for place in range(count):
-        is_lower = _sort_key(along, place, half_low, scale) < median
+        is_lower = sorting.keys[place] < median
         target = lower if is_lower else middle + place - lower
         lower += is_lower
         for axis in range(3):
@@ -149,8 +161,25 @@ def _halve(points: PointList, count: int, middle: int, box: Buffer, keys: Buffer
 
 
 @inline
-def _sort_key(along: Buffer, place: int, half_low: float, scale: float) -> int:
-    return (truncate((0.5 * along[place] - half_low) * scale) << _PLACE_BITS) | place
+def _key_of_rank(sorting: Sorting, count: int, rank: int) -> int:
+    """A histogram of the keys' leading bits leaves only a few candidates to select among."""
+    bits = 4
+    while bits < _MOST_HISTOGRAM_BITS and 4 << bits < count:
+        bits += 1
+    shift = _PLACE_BITS + _STEP_BITS - bits
+    clear(sorting.histogram, 1 << bits)
+    for place in range(count):
+        sorting.histogram[sorting.keys[place] >> shift] += 1
+    bucket = 0
+    while rank >= sorting.histogram[bucket]:
+        rank -= sorting.histogram[bucket]
+        bucket += 1
+    candidates = 0
+    for place in range(count):
+        key = sorting.keys[place]
+        sorting.candidates[candidates] = key
+        candidates += key >> shift == bucket
+    return _select(sorting.candidates, candidates, rank)
 
 
 @inline
