@@ -48,7 +48,7 @@ from driveops.ops.points.cpu_tree_building import build_forest
 from driveops.ops.points.plan import plan_queries
 from driveops.ops.points.reference import squared
 
-_LEAF_SIZE = 32
+_LEAF_SIZE = 64
 _USUAL_VISITS = 64  # Of nodes. After so many in a row without a hit, the walk asks for fitted bounds.
 
 
@@ -145,14 +145,17 @@ def _search(cloud: Cloud, tree: Tree, runs: Runs, query: Query, found: Buffer, w
     cutoff = NO_POINT  # The walk has found enough hits below this index.
     held = 0  # How many `walk.hits` has.
     visits = 0
-    fruitless = 0  # The visits since the last hit.
+    fruitless = 0  # The visits since the last hit, or since the cutoff last ruled a node out.
     use_fits = False
     walk.nodes[0] = 1
     depth = 1
     while depth:
         depth -= 1
         node = walk.nodes[depth]
-        if tree.lowest[node] >= cutoff or is_in_hollow(tree.boxes, node, query):
+        if tree.lowest[node] >= cutoff:
+            fruitless = 0
+            continue
+        if is_in_hollow(tree.boxes, node, query):
             continue
         visits += 1
         fruitless += 1

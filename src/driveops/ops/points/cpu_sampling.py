@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from driveops.core import settings
-from driveops.core.plan import round_up
+from driveops.core.plan import ceil_div, round_up
 from driveops.core.tensors import compute_dtype
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.rows import fill_row
@@ -52,8 +52,9 @@ def furthest_point_sample(output: Tensor, points: Tensor, samples: int, counts: 
         return
     cloud = make_cloud(points, counts)
     sizes = scan_sizes(cloud)
-    leaf_size = min(_LARGEST_LEAF, round_up(max(1, *sizes), 16))
-    leaves = count_leaves(max(sizes), leaf_size)
+    longest = max(1, *sizes)
+    leaves = count_leaves(longest, _LARGEST_LEAF)
+    leaf_size = round_up(ceil_div(longest, leaves), 16)  # The smallest that needs no more leaves.
     nodes = 2 * leaves + _CHILDREN  # With room for whole vectors.
     dtype = compute_dtype(points.dtype)
     distances = Distances(
