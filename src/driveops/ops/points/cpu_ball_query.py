@@ -49,6 +49,7 @@ from driveops.ops.points.plan import plan_queries
 from driveops.ops.points.reference import squared
 
 _LEAF_SIZE = 64
+_SPARE_HITS = 16  # The walk drops its surplus hits when it holds so many more than twice the samples.
 _USUAL_VISITS = 64  # Of nodes. After so many in a row without a hit, the walk asks for fitted bounds.
 
 
@@ -74,7 +75,7 @@ def ball_query(
 ) -> None:
     cloud = make_cloud(points, counts)
     # Reading a small scan in order costs less than the walk.
-    forest = build_forest(cloud, _LEAF_SIZE, no_tree_up_to=2 * RUN + 4 * samples)
+    forest = build_forest(cloud, _LEAF_SIZE, no_tree_up_to=RUN + 4 * samples)
     longest = max(scan_sizes(cloud), default=0)
     walk = Walk(
         nodes=Scratch(MOST_LEVELS, torch.int64),  # type: ignore[arg-type]
@@ -169,7 +170,7 @@ def _search(cloud: Cloud, tree: Tree, runs: Runs, query: Query, found: Buffer, w
         if added:
             held += added
             fruitless = 0
-        if held >= 2 * samples + _LEAF_SIZE:
+        if held >= 2 * samples + _SPARE_HITS:
             cutoff = _keep_lowest(walk, samples)
             held = samples
         if cutoff != NO_POINT:

@@ -24,7 +24,7 @@ from driveops.ops.points.cpu_tree import (
 from driveops.ops.points.cpu_tree_building import enclose
 from driveops.ops.points.plan import plan_scans
 
-RUN = 256  # So many points are read in about the time that a walk of the k-d tree takes for one leaf.
+RUN = 512  # So many points are read in about the time that a walk of the k-d tree takes to reach a leaf.
 
 
 class Shell(NamedTuple):
