@@ -1,6 +1,6 @@
 """Clouds and boxes on which a spatial search can take quadratic time. `tenfold.py` times them; the tests check them.
 
-Each is a function of how many there are. The ground that they cover stays the same, so more of them lie closer.
+Each is a function of how many there are. But for the cars, more of them cover the same ground and so lie closer.
 """
 
 import math

@@ -177,7 +177,7 @@ def _search(cloud: Cloud, tree: Tree, runs: Runs, query: Query, found: Buffer, w
             run = next_run(runs, run, query)
             count = read_in_order(cloud, query, max(run * RUN, first_few), (run + 1) * RUN, found, count)
             run += 1
-            if count == samples or run >= runs.count:
+            if count == samples or run >= runs.total:
                 take_lowest(walk.hits, 0, found)
                 return count, visits > _USUAL_VISITS
     return take_lowest(walk.hits, samples, found), visits > _USUAL_VISITS

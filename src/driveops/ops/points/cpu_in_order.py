@@ -44,8 +44,8 @@ class Query(NamedTuple):
 class Runs(NamedTuple):
     """One scan's second tree."""
 
-    boxes: Buffer  # (2 · count, 6)
-    count: int  # A power of two. Those beyond the scan's end are empty.
+    boxes: Buffer  # (2 · total, 6)
+    total: int  # Of runs: a power of two. Those beyond the scan's end are empty.
 
 
 def build_run_boxes(cloud: Cloud, forest: Forest) -> Tensor:
@@ -67,11 +67,11 @@ def runs_of(forest: Forest, run_boxes: Buffer, scan: int) -> Runs:
 def _enclose_runs(share: Share, cloud: Cloud, forest: Forest, run_boxes: Buffer) -> None:
     for scan in range(share.start, share.stop):
         runs = runs_of(forest, run_boxes, scan)
-        for run in range(runs.count):
+        for run in range(runs.total):
             start = cloud.bounds[scan] + run * RUN
             count = min(RUN, cloud.bounds[scan + 1] - start)
-            enclose(cloud.xyz + start, cloud.total, count, runs.boxes + 6 * (runs.count + run))
-        for node in range(runs.count - 1, 0, -1):
+            enclose(cloud.xyz + start, cloud.total, count, runs.boxes + 6 * (runs.total + run))
+        for node in range(runs.total - 1, 0, -1):
             box = runs.boxes + 6 * node
             left = runs.boxes + 12 * node
             right = left + 6
@@ -82,21 +82,21 @@ def _enclose_runs(share: Share, cloud: Cloud, forest: Forest, run_boxes: Buffer)
 
 @inline
 def next_run(runs: Runs, run: int, query: Query) -> int:
-    """The first from `run` on that may hold a hit, or else ``runs.count``."""
-    if run >= runs.count:
-        return runs.count
-    node = runs.count + run
+    """The first from `run` on that may hold a hit, or else ``runs.total``."""
+    if run >= runs.total:
+        return runs.total
+    node = runs.total + run
     while True:
         is_reached = box_distance(runs.boxes, node, query.point) < query.shell.high
         if is_reached and not is_in_hollow(runs.boxes, node, query):
-            if node >= runs.count:
-                return node - runs.count
+            if node >= runs.total:
+                return node - runs.total
             node *= 2
         else:
             node += 1
             node >>= lowest_bit(node)  # The largest node that starts where this one ends.
             if node == 1:
-                return runs.count
+                return runs.total
 
 
 @inline
