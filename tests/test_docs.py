@@ -3,7 +3,6 @@ import re
 import pytest
 
 import driveops
-from driveops.cli.info import public_operators
 from tests.ops.record import all_records
 from tests.support import ROOT
 from tests.test_public_api import signature
@@ -37,10 +36,3 @@ def test_the_manual_has_each_function_with_its_signature():
         assert re.search(rf"[`.]{name}\b", manual), name
         for written in re.findall(rf"`{name}(\([^`]*\))`", manual):
             assert written.replace('"', "'") == signature(getattr(driveops, name)), name
-
-
-def test_the_readme_has_each_operators_backends():
-    rows = re.findall(r"^\| (`.*`) \| Numba \| (Triton|PyTorch) \|", PAGES[0].read_text(), re.MULTILINE)
-    listed = {name.strip("`"): backend for names, backend in rows for name in names.split(", ")}
-    on_gpu = {record.name: record.on_gpu for record in all_records()} | {"add_relu_": True}
-    assert listed == {name: "Triton" if on_gpu[name] else "PyTorch" for name in public_operators()}

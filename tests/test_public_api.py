@@ -10,6 +10,7 @@ import typer
 import driveops
 from driveops.cli import app
 from driveops.core.operator import OPERATORS
+from driveops.core.results import RESULTS
 from tests.support import ROOT, run_python
 
 LAYERS = {"MultiScaleDeformableAttention": (8, 2, 3, 5), "Conv": (2, 4, 3)}
@@ -33,6 +34,8 @@ def surface():
         for name in module.__all__:
             if not inspect.ismodule(member := getattr(module, name)):
                 yield from describe(f"{module.__name__}.{name}", member)
+    for kind in sorted(RESULTS, key=lambda each: each.__name__):  # Pickles name these.
+        yield f"result {kind.__module__}.{kind.__name__}({', '.join(kind._fields)})"
     for name in driveops.nn.__all__:
         for sizes in [sizes for part, sizes in LAYERS.items() if part in name]:
             for key, tensor in getattr(driveops.nn, name)(*sizes).state_dict().items():

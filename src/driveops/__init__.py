@@ -8,30 +8,37 @@ import torch.fx
 
 from driveops import compat, nn
 from driveops.compat.acceleration import accelerate
+from driveops.core.memory_limit import set_memory_limit
 from driveops.core.plan import Plan
 from driveops.core.planner import plan
 from driveops.core.platform import Platform
 from driveops.core.settings import backend, platform
-from driveops.ops.add_relu.op import add_relu, add_relu_
-from driveops.ops.aggregation.op import deformable_aggregation, flatten_feature_maps
-from driveops.ops.attention.op import deformable_attention
-from driveops.ops.bev.frustum import frustum_cells
-from driveops.ops.bev.op import BevGroups, bev_groups, bev_pool
-from driveops.ops.boxes.nms import nms_bev
-from driveops.ops.boxes.overlap import box_iou_3d, box_iou_bev, box_overlap_bev
-from driveops.ops.boxes.points import points_in_boxes, points_in_boxes_mask
-from driveops.ops.deform_conv.op import deform_conv2d, deform_unfold, split_offset_mask
-from driveops.ops.points.gathering import gather_points, interpolate_points
-from driveops.ops.points.neighbours import ball_query, knn, radius_query
-from driveops.ops.points.sampling import furthest_point_sample, furthest_sample_by_distance
-from driveops.ops.pooling.op import max_pool2d
-from driveops.ops.roi.op import roi_aware_pool3d, roi_point_pool3d
-from driveops.ops.scatter.by_cell import dynamic_scatter, pillars_to_bev
-from driveops.ops.scatter.op import scatter_add, scatter_max, scatter_mean
-from driveops.ops.sparse.op import sparse_conv3d, sparse_inverse_conv3d, sparse_max_pool3d, submanifold_conv3d
-from driveops.ops.sparse.tensor import SparseTensor
-from driveops.ops.voxelize.hard import Voxels, hard_voxelize
-from driveops.ops.voxelize.op import dynamic_voxelize, voxel_grid_size
+from driveops.ops.add_relu import add_relu, add_relu_
+from driveops.ops.aggregation import deformable_aggregation, flatten_feature_maps
+from driveops.ops.attention import deformable_attention
+from driveops.ops.bev import BevGroups, bev_groups, bev_pool, frustum_cells
+from driveops.ops.boxes import box_iou_3d, box_iou_bev, box_overlap_bev, nms_bev, points_in_boxes, points_in_boxes_mask
+from driveops.ops.deform_conv import deform_conv2d, deform_unfold, split_offset_mask
+from driveops.ops.points import (
+    ball_query,
+    furthest_point_sample,
+    furthest_sample_by_distance,
+    gather_points,
+    interpolate_points,
+    knn,
+    radius_query,
+)
+from driveops.ops.pooling import max_pool2d
+from driveops.ops.roi import roi_aware_pool3d, roi_point_pool3d
+from driveops.ops.scatter import dynamic_scatter, pillars_to_bev, scatter_add, scatter_max, scatter_mean
+from driveops.ops.sparse import (
+    SparseTensor,
+    sparse_conv3d,
+    sparse_inverse_conv3d,
+    sparse_max_pool3d,
+    submanifold_conv3d,
+)
+from driveops.ops.voxelize import Voxels, dynamic_voxelize, hard_voxelize, voxel_grid_size
 
 __version__ = "0.1.0"
 
@@ -80,6 +87,7 @@ __all__ = [
     "scatter_add",
     "scatter_max",
     "scatter_mean",
+    "set_memory_limit",
     "sparse_conv3d",
     "sparse_inverse_conv3d",
     "sparse_max_pool3d",

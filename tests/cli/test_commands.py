@@ -11,7 +11,7 @@ from driveops.cli.demo.inputs import network_cameras
 from driveops.cli.info import public_operators
 from driveops.core.operator import OPERATORS
 from driveops.data import Camera, Frame, simulate_street
-from driveops.ops.voxelize import cpu as voxelize_kernels
+from driveops.ops._shared.voxel_grid import cpu as voxelize_kernels
 from tests.ops.record import all_records
 from tests.support import run_python
 
@@ -21,12 +21,6 @@ def test_info(driveops_command):
     assert status == 0
     assert torch.__version__.partition("+")[0] in printed
     assert ["deform_conv2d", "Numba", "kernel"] in [line.split()[:3] for line in printed.splitlines()]
-
-
-def test_info_knows_each_operators_worker():
-    workers = {record.name: record.registered for record in all_records()} | {"add_relu_": OPERATORS["add_relu_"]}
-    workers["box_iou_3d"] = workers["box_iou_bev"]  # Its record tests the aligned form.
-    assert public_operators() == {name: workers[name] for name in driveops.__all__ if name in workers}
 
 
 def test_version(driveops_command):

@@ -1,7 +1,7 @@
 import torch
 
 from driveops.bench.workloads import all_small_calls
-from driveops.cli.info import public_operators
+from driveops.core.catalogue import CATALOGUE
 from tests.support import run_python
 
 # A kernel that this process has not loaded by the end of the warm-up would have had to be compiled.
@@ -26,7 +26,7 @@ def test_it_reaches_every_kernel():
 
 def test_it_takes_every_operators_name():
     names = {function.__name__ for function, _ in all_small_calls(torch.float32)}
-    assert names == public_operators().keys() - {"add_relu_"}
+    assert names == CATALOGUE.keys() - {"add_relu_"}
 
 
 def test_nothing_compiles_afterwards(tmp_path):

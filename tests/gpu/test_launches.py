@@ -77,7 +77,7 @@ def test_launch_code_reads_no_values(record, in_order, monkeypatch):
             output = func(*args, **(kwargs or {}))
             if func.namespace == "driveops":
                 operator = OPERATORS[func._opname]
-                if launch := backends.find_kernel(operator.package, "gpu", operator.name):
+                if launch := operator.kernel("gpu"):
                     launch(output, *args)
             return output
 

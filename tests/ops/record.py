@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import driveops
-from driveops.core.operator import OPERATORS
+from driveops.core.catalogue import CATALOGUE
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,8 +29,6 @@ class Record:
         coordinates: The arguments that may stay f32 beside half types.
         any_rank: The tensor arguments for which no rank is wrong.
         autocasts: Whether the result takes the autocast dtype.
-        operator: The name of the `Operator` that does the work, if it is not the function's.
-        on_gpu: Whether that has a Triton kernel.
         data_dependent: Whether some size depends on values, so that a GPU has to wait for the host.
         planned: Whether `driveops.plan` knows it.
         exact: Whether the outputs of every backend are equal, not just close.
@@ -48,15 +46,17 @@ class Record:
     any_rank: tuple[str, ...] = ()
     autocasts: bool = False
     cpu_cases: tuple[str, ...] = ()
-    operator: str = ""
-    on_gpu: bool = True
     data_dependent: bool = False
     planned: bool = True
     exact: bool = False
 
     @property
-    def registered(self):
-        return OPERATORS[self.operator or self.name]
+    def entry(self):
+        return CATALOGUE[self.name]
+
+    @property
+    def on_gpu(self):
+        return self.entry.main.backends.gpu is not None
 
     @property
     def name(self):

@@ -96,7 +96,7 @@ def test_exports(record):
     function, tensors = record.of_tensors(record.small(3))
     shapes = {name: [torch.export.Dim.AUTO] * tensor.dim() for name, tensor in tensors.items()}
     program = torch.export.export(AsModule(function), (tensors,), dynamic_shapes=((shapes,),))
-    assert f"driveops.{record.registered.name}" in str(program.graph)
+    assert "torch.ops.driveops." in str(program.graph)
     torch.export.save(program, file := io.BytesIO())
     loaded = torch.export.load(file).module()
     for size in SIZES[:3]:

@@ -31,10 +31,12 @@ def assert_matches_reference(record, arguments, **options):
 
 
 @each_record
-def test_a_kernel_serves_it(record, device):
+def test_the_declared_kernels_exist(record, device):
     backend = backends.choose((probe := torch.empty(0, device=device),))
     assert backend != "reference"
-    assert record.registered.backend_for(probe) == (backend if backend == "cpu" or record.on_gpu else "reference")
+    for operator in (record.entry.main, *record.entry.helpers):
+        for each in filter(None, (operator, operator.backward)):
+            assert (each.kernel(backend) is None) == (each.backend_for(probe) == "reference")
 
 
 @each_case

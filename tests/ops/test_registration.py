@@ -4,26 +4,22 @@ import pytest
 import torch
 
 import driveops
+from driveops.core.catalogue import CATALOGUE
+from driveops.core.operator import OPERATORS
 from tests.ops.record import all_records, as_list, each_differentiable, each_record
 
 
 def test_every_public_operator_has_a_record():
-    helpers = {
-        "add_relu_",
-        "accelerate",
-        "backend",
-        "compat",
-        "bev_groups",
-        "frustum_cells",
-        "flatten_feature_maps",
-        "nn",
-        "plan",
-        "platform",
-        "split_offset_mask",
-        "voxel_grid_size",
-    }
-    functions = {name for name in driveops.__all__ if name.islower()} - helpers
-    assert functions <= {record.name for record in all_records()}
+    assert {record.name for record in all_records()} == CATALOGUE.keys() - {"add_relu_"}
+
+
+@each_record
+def test_the_catalogue_lists_what_it_calls(record):
+    listed = (record.entry.main, *record.entry.helpers)
+    overloads = {each.overload for operator in listed for each in (operator, operator.backward) if each}
+    called = {operator for operator, _ in record.operator_calls(record.small(2))}
+    assert called <= overloads or record.name == "sparse_inverse_conv3d"  # Its record pools first.
+    assert getattr(driveops, record.name) is record.entry.function
 
 
 def as_function_of_tensors(record):
@@ -54,7 +50,7 @@ def test_forward_mode(record):
 @each_record
 def test_opcheck(record):
     for operator, arguments in record.operator_calls(record.small(2)):
-        if operator is record.registered.overload and record.differentiable:
+        if OPERATORS[operator.__name__.removesuffix('.default')].backward is not None:
             arguments = [a.requires_grad_() if torch.is_tensor(a) and a.is_floating_point() else a for a in arguments]
         torch.library.opcheck(operator, tuple(arguments))
 

@@ -5,24 +5,11 @@ from rich.table import Table
 import driveops
 from driveops.cli import console
 from driveops.core import backends
-from driveops.core.operator import OPERATORS, Operator
+from driveops.core.catalogue import CATALOGUE
 from driveops.core.platform import host
 from driveops.cpu import cache, target
 
 _FEATURES = ("sse4.2", "avx", "avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512bf16", "neon", "fullfp16", "sve")
-
-# Registered operators, and the public ones of other names whose main work they do.
-_WORKERS = {
-    "sum_links": ("bev_pool", "gather_points", "interpolate_points"),
-    "box_overlap": ("box_overlap_bev", "box_iou_bev", "box_iou_3d"),
-    "points_in_boxes": ("points_in_boxes_mask",),
-    "ball_query": ("radius_query",),
-    "roi_members": ("roi_aware_pool3d",),
-    "roi_first_points": ("roi_point_pool3d",),
-    "scatter_reduce": ("scatter_add", "scatter_mean", "scatter_max", "dynamic_scatter", "pillars_to_bev"),
-    "sparse_conv": ("submanifold_conv3d", "sparse_conv3d", "sparse_inverse_conv3d"),
-    "sparse_max_pool": ("sparse_max_pool3d",),
-}
 
 
 def info() -> None:
@@ -42,12 +29,6 @@ def info() -> None:
     )
     table = Table("Operator", *map(str, devices), box=box.SIMPLE_HEAD)
     probes = [torch.empty(0, device=device) for device in devices]
-    for name, operator in public_operators().items():
-        table.add_row(name, *(backends.DESCRIPTIONS[operator.backend_for(probe)] for probe in probes))
+    for name, entry in sorted(CATALOGUE.items()):
+        table.add_row(name, *(backends.DESCRIPTIONS[entry.main.backend_for(probe)] for probe in probes))
     console.show(table)
-
-
-def public_operators() -> dict[str, Operator]:
-    workers = {name: worker for worker, names in _WORKERS.items() for name in names}
-    names = [name for name in driveops.__all__ if name in OPERATORS or name in workers]
-    return {name: OPERATORS[workers.get(name, name)] for name in names}

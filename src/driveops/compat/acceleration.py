@@ -8,16 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor, nn
-from torch.nn.modules import module as modules
 
 from driveops.compat.shared.attention import attend, attend_packed
-from driveops.core import checks
+from driveops.core import checks, torch_private
 from driveops.ops.add_relu.op import add_relu_
 from driveops.ops.deform_conv.op import deform_conv2d
 from driveops.ops.pooling.op import max_pool2d
 
 Forward = Callable[..., Any]
-_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 
 
 def accelerate(model: nn.Module) -> dict[str, str]:
@@ -102,8 +100,7 @@ def _convolve(self: Any, input: Tensor, offset: Tensor, mask: Tensor | None = No
 
 def _residual(self: Any, x: Tensor, bottleneck: bool) -> Tensor:
     """A ReLU that has hooks must be called, so that block stays as it was."""
-    is_watched = any(getattr(self.relu, f"_{kind}") or getattr(modules, f"_global_{kind}") for kind in _HOOKS)
-    if is_watched or type(self.relu) is not nn.ReLU or not _is_float(x):
+    if torch_private.may_have_hooks(self.relu) or type(self.relu) is not nn.ReLU or not _is_float(x):
         return self._plain_forward(x)
     branch = self.bn2(self.conv2(self.relu(self.bn1(self.conv1(x)))))
     if bottleneck:

@@ -4,8 +4,7 @@ import functools
 import importlib
 import importlib.util
 from collections.abc import Callable
-from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +12,31 @@ from torch import Tensor
 from driveops.core import first_use, settings
 
 DESCRIPTIONS = {"cpu": "Numba kernel", "gpu": "Triton kernel", "reference": "plain PyTorch"}
+
+
+class Backends(NamedTuple):
+    """What an operator has besides its reference, which serves wherever a field is None.
+
+    Each field names the module of `package` that has a function named as the operator. It is imported on first use.
+
+    Attributes:
+        cpu: ``name(output, *arguments)`` fills the output with Numba kernels.
+        gpu: The same with Triton kernels. For `driveops.plan`, the package's ``gpu_plan`` has ``name(platform, …)``.
+        onnx: ``name(*arguments)`` returns the result, in operators that ONNX has. Without it, exporting raises.
+    """
+
+    package: str
+    cpu: str | None = None
+    gpu: str | None = None
+    onnx: str | None = None
+
+    def find(self, backend: str, name: str) -> Callable[..., Any] | None:
+        """None if that backend is not declared. One that is declared and missing is an error."""
+        module = getattr(self, backend, None)
+        return None if module is None else load_function(f"{self.package}.{module}", name)
+
+
+ONLY_THE_REFERENCE = Backends("")
 
 
 def choose(arguments: tuple[Any, ...]) -> str:
@@ -26,15 +50,11 @@ def choose(arguments: tuple[Any, ...]) -> str:
 
 
 @functools.cache
-def find_kernel(package: str, backend: str, name: str) -> Callable[..., Any] | None:
-    """The function `name` of the family's module for that backend, which is imported on first use."""
-    if backend == "reference":
-        return None
-    return getattr(first_use.run(_import_if_present, f"{package}.{backend}"), name, None)
-
-
-def _import_if_present(name: str) -> ModuleType | None:
-    return None if importlib.util.find_spec(name) is None else importlib.import_module(name)
+def load_function(module: str, name: str) -> Callable[..., Any]:
+    function = getattr(first_use.run(importlib.import_module, module), name, None)
+    if function is None:
+        raise NotImplementedError(f"the operator {name} is declared to be in {module}, which has no such function")
+    return function
 
 
 @functools.cache

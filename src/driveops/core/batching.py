@@ -1,20 +1,17 @@
 """`torch.vmap` of any operator: it runs once for each sample."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from driveops.core import dynamo
-
-if TYPE_CHECKING:
-    from driveops.core.operator import Operator
+from driveops.core.torch_private import never_traced
 
 
-@dynamo.untraced
-def run_each_sample(operator: "Operator", info: Any, axes: tuple[Any, ...], *arguments: Any) -> tuple[Any, Any]:
+@never_traced
+def run_each_sample(operator: Any, info: Any, axes: tuple[Any, ...], *arguments: Any) -> tuple[Any, Any]:
     """The rule for `torch.library.register_vmap`. `axes` has each tensor's batch axis, or None if it has none."""
-    if operator.overload._schema.is_mutable and axes[0] is None:
+    if "!" in operator.schema.parameters[0].type and axes[0] is None:
         raise ValueError(f"the tensor that {operator.name} overwrites must be batched if another argument is")
     if info.batch_size == 0:  # One sample of zeros gives the shapes.
         samples = [[_zeros_for_sample(*pair) for pair in zip(arguments, axes, strict=True)]]

@@ -10,6 +10,9 @@ import torch
 from torch import Tensor
 
 from driveops.core.operator import Operator
+from driveops.core.schema import Schema
+
+_SYMBOLIC_TYPES = {"int": "SymInt", "int[]": "SymInt[]", "float": "Tensor", "float[]": "Tensor"}
 
 
 class _Symbolic(Operator):
@@ -17,12 +20,11 @@ class _Symbolic(Operator):
 
     def __init__(self, plain: Operator, stand_ins: dict[str, Any]) -> None:
         self._plain = plain
-        schema = plain.overload._schema
-        self._stand_ins = {at: stand_ins[each.name] for at, each in enumerate(schema.arguments) if _is_float(each)}
-        parameters = [f"{_symbolic_type(each)} {each.name}" for each in schema.arguments]
+        name, parameters, returns = plain.schema
+        self._stand_ins = {at: stand_ins[each.name] for at, each in enumerate(parameters) if "float" in each.type}
+        symbolic = tuple(each._replace(type=_SYMBOLIC_TYPES.get(each.type, each.type)) for each in parameters)
         super().__init__(
-            f"{plain.name}_symbolic({', '.join(parameters)}) ->{plain.schema.partition('->')[2]}",
-            package=plain.package,
+            str(Schema(f"{name}_symbolic", symbolic, returns)),
             infer=plain.infer,
             reference=plain.reference,
             differentiable=False,
@@ -53,18 +55,6 @@ def allow_changing_numbers(operator: Operator, **stand_ins: Any) -> None:
         stand_ins: A valid value for each float argument. No output's shape may depend on it.
     """
     operator.symbolic = _Symbolic(operator, stand_ins)
-
-
-def _is_float(parameter: Any) -> bool:
-    return str(parameter.type) in ("float", "List[float]")
-
-
-def _symbolic_type(parameter: Any) -> str:
-    if _is_float(parameter):
-        return "Tensor"
-    return {"int": "SymInt", "List[int]": "SymInt[]", "Optional[Tensor]": "Tensor?"}.get(
-        str(parameter.type), str(parameter.type)
-    )
 
 
 def _as_tensor(numbers: Any) -> Tensor:

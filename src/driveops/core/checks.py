@@ -8,16 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops.core import dynamo, symbols
+from driveops.core import memory_limit, symbols
 from driveops.core.symbols import holds
+from driveops.core.torch_private import inlined_or_untraced
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 INTEGERS = (torch.int64, torch.int32)
 
 # Kernels multiply sizes, strides and paddings with each other in 64 bits; this bound keeps that from wrapping.
 LARGEST_INT = 2**31 - 1
-
-LARGEST_RESULT = 16 << 30  # Bytes
 
 IntOrInts = int | Sequence[int]
 
@@ -62,8 +61,13 @@ def same_device(first_name: str, first: Tensor, **others: Tensor | None) -> None
 def fits_memory(cause: str, size: int) -> None:
     """For a result whose size a number decides, and not only the size of an input."""
     # A tracer's sizes are symbols. The operators check again when they run.
-    if not torch.compiler.is_dynamo_compiling() and type(size) is int and size > LARGEST_RESULT:
-        raise ValueError(f"{cause} asks for {size / 2**30:,.1f} GiB; expected at most {LARGEST_RESULT >> 30} GiB")
+    if torch.compiler.is_dynamo_compiling() or type(size) is not int:
+        return
+    if size > memory_limit.in_gib() * 2**30:
+        raise ValueError(
+            f"{cause} asks for {size / 2**30:,.1f} GiB; expected at most {memory_limit.in_gib():g} GiB, "
+            "which driveops.set_memory_limit changes"
+        )
 
 
 def one_of(name: str, value: object, allowed: Sequence[str]) -> None:
@@ -71,7 +75,7 @@ def one_of(name: str, value: object, allowed: Sequence[str]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(allowed)}, got {value!r}")
 
 
-@dynamo.untraced
+@inlined_or_untraced
 def integer(name: str, value: Any, minimum: int, maximum: int = LARGEST_INT) -> int:
     if type(value) is not int:
         value = _one_number(name, value)
@@ -89,7 +93,7 @@ def size(name: str, value: int) -> None:
         raise ValueError(f"{name} must not be negative, got {value}")
 
 
-@dynamo.untraced
+@inlined_or_untraced
 def number(name: str, value: Any, minimum: float, maximum: float = math.inf) -> float:
     value = _real(name, value, "be a number")
     if torch.compiler.is_dynamo_compiling() or type(value) is not float:
@@ -108,7 +112,7 @@ def index_within(name: str, index: Tensor, size: int) -> None:
                 raise ValueError(f"{name} must be from 0 to {size - 1}, or −1 for a row to skip; got {extreme}")
 
 
-@dynamo.untraced
+@inlined_or_untraced
 def integers(name: str, values: IntOrInts, count: int, minimum: int) -> tuple[int, ...]:
     """`count` integers, from that many or from one that stands for all."""
     values = as_python(name, values)
@@ -128,7 +132,7 @@ def one_for_each_axis(name: str, values: Sequence[int], axes: int, minimum: int)
     return integers(name, values, axes, minimum)
 
 
-@dynamo.untraced
+@inlined_or_untraced
 def floats(name: str, values: Any, count: int) -> tuple[float, ...]:
     values = as_python(name, values)
     if not isinstance(values, (tuple, list)):
@@ -138,7 +142,7 @@ def floats(name: str, values: Any, count: int) -> tuple[float, ...]:
     return tuple([_real(name, value, "hold numbers") for value in values])
 
 
-@dynamo.untraced
+@inlined_or_untraced
 def as_python(name: str, value: Any) -> Any:
     """A NumPy number, an array or a tensor as Python's numbers. Anything else stays as it is."""
     if type(value) in (int, float, tuple, list) or not hasattr(value, "tolist"):

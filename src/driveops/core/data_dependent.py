@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops.core import backends, symbols
+from driveops.core import backends, symbols, torch_private
 from driveops.core.operator import Operator
 
 
@@ -52,6 +52,6 @@ class DataDependentOperator(Operator):
 
     def _run(self, *arguments: Any) -> Any:
         self._check(arguments)
-        kernel = backends.find_kernel(self.package, backends.choose(arguments), self.name)
-        with torch.no_grad(), torch._C._DisableAutocast():
+        kernel = self.kernel(backends.choose(arguments))
+        with torch.no_grad(), torch_private.without_autocast(arguments[0]):
             return (kernel or self.reference)(*arguments)

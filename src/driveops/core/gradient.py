@@ -1,84 +1,49 @@
-"""The usual backward pass: a second operator that takes the incoming gradient and the forward arguments."""
+"""The usual backward pass: a second operator that takes the incoming gradients and the forward arguments."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from driveops.core import checks, dynamo
+from driveops.core import checks, torch_private
+from driveops.core.backends import Backends
 from driveops.core.operator import LIBRARY, Operator
+from driveops.core.schema import Parameter, Schema
 
 
-def define_backward(forward: Operator, *differentiable: str) -> Operator:
-    """Defines ``<name>_backward(grad, *arguments, needed)`` and makes it the gradient of `forward`.
+def define_backward(
+    forward: Operator,
+    *differentiable: str,
+    backends: Backends | None = None,
+    outputs: tuple[str, ...] = ("output",),
+    grads: tuple[str, ...] = ("output",),
+    saved: tuple[str, ...] = (),
+) -> Operator:
+    """Defines ``<name>_backward(grad…, saved…, *arguments, needed)`` and makes it the gradient of `forward`.
 
     `needed` has a flag for each name in `differentiable`; the operator returns just those gradients, each laid out as
-    `torch.empty_like` of its argument. Its kernel is ``<name>_backward(gradients, grad, *arguments, needed)``.
+    `torch.empty_like` of its argument. Its kernel takes that list, and then the operator's arguments.
+
+    Args:
+        differentiable: The arguments that get a gradient.
+        backends: By default those of `forward`, so that each of its modules must have the backward kernel too.
+        outputs: A name for each tensor that `forward` returns. Several are a tuple in its schema.
+        grads: The outputs that have a gradient.
+        saved: The outputs that the kernel reads, such as a maximum's indices. The reference does without them.
     """
-    names = [argument.name for argument in forward.overload._schema.arguments]
-    positions = [names.index(name) for name in differentiable]
-
-    def wanted(needed: list[bool]) -> list[int]:
-        return [position for position, flag in zip(positions, needed, strict=True) if flag]
-
-    def infer(grad: Tensor, *rest: Any) -> list[Tensor]:
-        *arguments, needed = rest
-        output = forward.infer(*arguments)
-        checks.shape("grad", grad, output.shape, "of the output")
-        checks.dtype("grad", grad, (output.dtype,))
-        checks.same_device("grad", grad, **{names[0]: arguments[0]})
-        if len(needed) != len(positions) or any(arguments[position] is None for position in wanted(needed)):
-            raise ValueError(f"needed must flag which of {differentiable} were given and get a gradient, got {needed}")
-        return [torch.empty_like(arguments[position]) for position in wanted(needed)]
-
-    def reference(grad: Tensor, *rest: Any) -> tuple[Tensor, ...]:
-        *arguments, needed = rest
-        keep_graph = torch.is_grad_enabled() and torch._C._any_requires_grad(grad, *arguments)
-        with _autograd_enabled():
-            arguments = [_traceable(argument, keep_graph) for argument in arguments]
-            inputs = [arguments[position].requires_grad_() for position in wanted(needed)]
-            output = forward.reference(*arguments)
-            if not output.requires_grad:  # A sum of no terms.
-                return tuple(torch.zeros_like(each) for each in inputs)
-            grad = grad.to(output.dtype)
-            return torch.autograd.grad(output, inputs, grad, create_graph=keep_graph, materialize_grads=True)
-
-    def validate(grad: Tensor, *rest: Any) -> None:
-        if forward.validate is not None:
-            forward.validate(*rest[:-1])
-
-    parameters = forward.schema[forward.schema.index("(") + 1 : forward.schema.rindex(") ->")]
+    backward = _Backward(forward, differentiable, outputs, grads, saved)
+    grad_names = ["grad"] if len(grads) == 1 else [f"grad_{name}" for name in grads]
+    leading = [Parameter("Tensor", name) for name in (*grad_names, *saved)]
+    parameters = (*leading, *forward.schema.parameters, Parameter("bool[]", "needed"))
     operator = Operator(
-        f"{forward.name}_backward(Tensor grad, {parameters}, bool[] needed) -> Tensor[]",
-        package=forward.package,
-        infer=infer,
-        reference=reference,
-        validate=validate,
+        str(Schema(f"{forward.name}_backward", parameters, "Tensor[]")),
+        infer=backward.infer,
+        reference=backward.reference,
+        backends=backends or forward.backends._replace(onnx=None),
+        validate=backward.validate,
     )
-
-    @dynamo.untraced
-    def run_batched(grad: Tensor, *rest: Any) -> list[Tensor]:
-        """For `is_grads_batched` and vectorised Jacobians. Their older form of vmap takes no rule of ours."""
-        infer(grad, *rest)
-        with torch._C._DisableAutocast():
-            return list(reference(grad, *rest))
-
-    LIBRARY.impl(operator.name, run_batched, "Batched")
-
-    def save(ctx: Any, arguments: tuple[Any, ...], output: Tensor) -> None:
-        ctx.save_for_backward(*[_savable(each) if isinstance(each, Tensor) else None for each in arguments])
-        ctx.constants = [None if isinstance(each, Tensor) else each for each in arguments]
-
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        saved = zip(ctx.saved_tensors, ctx.constants, strict=True)
-        arguments = [constant if tensor is None else tensor for tensor, constant in saved]
-        needed = [ctx.needs_input_grad[position] for position in positions]
-        gradients = dict(zip(wanted(needed), operator.call(grad, *arguments, needed), strict=True))
-        return tuple(gradients.get(position) for position in range(len(names)))
-
-    forward.set_gradient(save, backward)
+    LIBRARY.impl(operator.name, backward.run_batched, "Batched")
+    forward.set_gradient(backward.save, backward.run, operator)
     return operator
 
 
@@ -86,6 +51,86 @@ def unpack(gradients: list[Tensor], needed: list[bool]) -> list[Tensor | None]:
     """A backward kernel's outputs, with None in the place of each gradient that is not needed."""
     remaining = iter(gradients)
     return [next(remaining) if flag else None for flag in needed]
+
+
+class _Backward:
+    """The callables of a backward operator, and the two halves of the autograd function that calls it."""
+
+    def __init__(
+        self,
+        forward: Operator,
+        differentiable: tuple[str, ...],
+        outputs: tuple[str, ...],
+        grads: tuple[str, ...],
+        saved: tuple[str, ...],
+    ) -> None:
+        self.forward = forward
+        self.differentiable = differentiable
+        self.names = [parameter.name for parameter in forward.schema.parameters]
+        self.positions = [self.names.index(name) for name in differentiable]
+        self.with_grads = [outputs.index(name) for name in grads]
+        self.saved = [outputs.index(name) for name in saved]
+        self.leading = len(grads) + len(saved)
+
+    def infer(self, *given: Any) -> list[Tensor]:
+        *arguments, needed = given[self.leading :]
+        outputs = _as_tuple(self.forward.infer(*arguments))
+        for position, output in enumerate((*self.with_grads, *self.saved)):
+            name = "grad" if position < len(self.with_grads) else "a saved output"
+            checks.shape(name, given[position], outputs[output].shape, "of the output")
+            checks.dtype(name, given[position], (outputs[output].dtype,))
+            checks.same_device(name, given[position], **{self.names[0]: arguments[0]})
+        if len(needed) != len(self.positions) or any(arguments[at] is None for at in self._wanted(needed)):
+            raise ValueError(
+                f"needed must flag which of {self.differentiable} were given and get a gradient, got {needed}"
+            )
+        return [torch.empty_like(arguments[at]) for at in self._wanted(needed)]
+
+    def validate(self, *given: Any) -> None:
+        if self.forward.validate is not None:
+            self.forward.validate(*given[self.leading : -1])
+
+    def reference(self, *given: Any) -> tuple[Tensor, ...]:
+        *arguments, needed = given[self.leading :]
+        keep_graph = torch.is_grad_enabled() and torch_private.any_requires_grad(*given)
+        with torch_private.autograd_again():
+            arguments = [_traceable(argument, keep_graph) for argument in arguments]
+            inputs = [arguments[at].requires_grad_() for at in self._wanted(needed)]
+            results = _as_tuple(self.forward.reference(*arguments))
+            pairs = [(results[at], grad) for at, grad in zip(self.with_grads, given, strict=False)]
+            outputs = [output for output, _ in pairs if output.requires_grad]
+            grads = [grad.to(output.dtype) for output, grad in pairs if output.requires_grad]
+            if not outputs:  # A sum of no terms.
+                return tuple(torch.zeros_like(each) for each in inputs)
+            return torch.autograd.grad(outputs, inputs, grads, create_graph=keep_graph, materialize_grads=True)
+
+    @torch_private.never_traced
+    def run_batched(self, *given: Any) -> list[Tensor]:
+        """For `is_grads_batched` and vectorised Jacobians. Their older form of vmap takes no rule of ours."""
+        self.infer(*given)
+        with torch_private.without_autocast(given[0]):
+            return list(self.reference(*given))
+
+    def save(self, ctx: Any, arguments: tuple[Any, ...], output: Any) -> None:
+        kept = (*[_as_tuple(output)[at] for at in self.saved], *arguments)
+        ctx.save_for_backward(*[_savable(each) if isinstance(each, Tensor) else None for each in kept])
+        ctx.constants = [None if isinstance(each, Tensor) else each for each in kept]
+
+    def run(self, ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        assert self.forward.backward is not None
+        pairs = zip(ctx.saved_tensors, ctx.constants, strict=True)
+        kept = [constant if tensor is None else tensor for tensor, constant in pairs]
+        needed = [ctx.needs_input_grad[at] for at in self.positions]
+        found = self.forward.backward.call(*[grads[at] for at in self.with_grads], *kept, needed)
+        gradients = dict(zip(self._wanted(needed), found, strict=True))
+        return tuple(gradients.get(at) for at in range(len(self.names)))
+
+    def _wanted(self, needed: list[bool]) -> list[int]:
+        return [position for position, flag in zip(self.positions, needed, strict=True) if flag]
+
+
+def _as_tuple(output: Any) -> tuple[Tensor, ...]:
+    return (output,) if isinstance(output, Tensor) else tuple(output)
 
 
 def _savable(tensor: Tensor) -> Tensor:
@@ -100,16 +145,3 @@ def _traceable(argument: Any, keep_graph: bool) -> Any:
     if keep_graph and argument.requires_grad:
         return argument.view_as(argument)
     return argument.clone() if argument.is_inference() else argument.detach()
-
-
-@contextlib.contextmanager
-def _autograd_enabled() -> Iterator[None]:
-    """Operators run below autograd; the reference's gradient needs it back."""
-    keys = torch.DispatchKey
-    with (
-        torch.inference_mode(False),
-        torch._C._SetExcludeDispatchKeyGuard(keys.AutogradFunctionality, False),
-        torch._C._SetExcludeDispatchKeyGuard(keys.ADInplaceOrView, False),
-        torch.enable_grad(),
-    ):
-        yield

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops.core import backends
+from driveops.core import backends, torch_private
 from driveops.core.operator import Operator, gradient_function
 
 
@@ -19,12 +19,13 @@ class InPlaceOperator(Operator):
     def __init__(self, schema: str, *, functional: Operator, check: Callable[..., None]) -> None:
         self._functional = functional
         super().__init__(
-            schema, package=functional.package, infer=check, reference=functional.reference, plan=functional.plan
+            schema, infer=check, reference=functional.reference, backends=functional.backends, plan=functional.plan
         )
+        self.backward = functional.backward
         save, backward = functional.gradient
 
         def forward(ctx: Any, target: Tensor, *others: Any) -> Tensor:
-            with torch._C._AutoDispatchBelowAutograd():
+            with torch_private.below_autograd():
                 self.call(target, *others)
             ctx.mark_dirty(target)
             save(ctx, (target, *others), target)
@@ -32,13 +33,13 @@ class InPlaceOperator(Operator):
 
         self._function = gradient_function(self.name, forward, backward)
 
-    def backend_for(self, tensor: Tensor) -> str:
-        return self._functional.backend_for(tensor)
+    def kernel(self, backend: str) -> Callable[..., Any] | None:
+        return self._functional.kernel(backend)
 
     def _run(self, *arguments: Any) -> None:
         target, *others = arguments
         self._check(arguments)
-        kernel = backends.find_kernel(self.package, backends.choose(arguments), self._functional.name)
+        kernel = self.kernel(backends.choose(arguments))
         if kernel is None:
             target.copy_(self.reference(*arguments))
         else:
@@ -48,13 +49,12 @@ class InPlaceOperator(Operator):
     def _run_tracked(self, arguments: tuple[Any, ...]) -> None:
         """Autograd looks at a function's target only after it has been overwritten, but at that of a copy before."""
         target = arguments[0]
-        base = target if target._base is None else target._base
-        if target.requires_grad and base.is_leaf:
-            raise RuntimeError(f"{self.name} cannot overwrite a leaf tensor that requires grad, or a view of one")
-        if base is target:
-            super()._run_tracked(arguments)
-        else:  # It refuses many kinds of view, such as those from `chunk`.
+        if target.requires_grad and target.is_leaf:
+            raise RuntimeError(f"{self.name} cannot overwrite a leaf tensor that requires grad")
+        if torch_private.may_be_view(target):  # It refuses many kinds of view, such as those of a leaf or from `chunk`.
             self._copy_result(arguments)
+        else:
+            super()._run_tracked(arguments)
 
     def _run_transformed(self, keys: torch.DispatchKeySet, arguments: tuple[Any, ...]) -> None:
         self._copy_result(arguments)

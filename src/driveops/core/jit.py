@@ -6,13 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from driveops.core.schema import Schema
 
-def call_traced(overload: Any, arguments: tuple[Any, ...]) -> Any:
+
+def call_traced(schema: Schema, arguments: tuple[Any, ...]) -> Any:
     """Calls an operator so that the trace follows the sizes among its arguments."""
     arguments = tuple(_joined(argument) for argument in arguments)
-    parameters = zip(overload._schema.arguments, arguments, strict=True)
-    is_size = tuple(isinstance(value, Tensor) and "Tensor" not in str(each.type) for each, value in parameters)
-    return (_with_tensors_for_sizes(overload, is_size) if any(is_size) else overload)(*arguments)
+    pairs = zip(schema.parameters, arguments, strict=True)
+    is_size = tuple(isinstance(value, Tensor) and "Tensor" not in parameter.type for parameter, value in pairs)
+    function = _with_tensors_for_sizes(schema, is_size) if any(is_size) else getattr(torch.ops.driveops, schema.name)
+    return function(*arguments)
 
 
 def _joined(argument: Any) -> Any:
@@ -23,17 +26,26 @@ def _joined(argument: Any) -> Any:
 
 
 @functools.cache
-def _with_tensors_for_sizes(overload: Any, is_size: tuple[bool, ...]) -> Any:
+def _with_tensors_for_sizes(schema: Schema, is_size: tuple[bool, ...]) -> Any:
     """The operator behind a line of TorchScript that reads the sizes. A trace keeps such a function as it is."""
-    parameters, arguments = [], []
-    for parameter, comes_as_tensor in zip(overload._schema.arguments, is_size, strict=True):
-        name, kind = parameter.name, parameter.type.annotation_str
-        parameters.append(f"{name}: {'Tensor' if comes_as_tensor else kind}")
+    parameters = []
+    arguments = []
+    for (schema_type, name), comes_as_tensor in zip(schema.parameters, is_size, strict=True):
+        kind = _annotation(schema_type)
         reading = f"int({name})" if kind == "int" else f"torch.jit.annotate({kind}, {name}.tolist())"
+        parameters.append(f"{name}: {'Tensor' if comes_as_tensor else kind}")
         arguments.append(reading if comes_as_tensor else name)
-    operator = overload._schema.name.replace("::", ".")
-    source = f"def call({', '.join(parameters)}):\n    return torch.ops.{operator}({', '.join(arguments)})\n"
-    unit = torch.jit.CompilationUnit(source)
+    unit = torch.jit.CompilationUnit(
+        f"def call({', '.join(parameters)}):\n    return torch.ops.driveops.{schema.name}({', '.join(arguments)})\n"
+    )
     # Only a function with a qualified name of its own can be saved with the trace.
     variant = "".join(str(int(flag)) for flag in is_size)
-    return unit.create_function(f"__torch__.{operator}_{variant}", unit.call.graph)
+    return unit.create_function(f"__torch__.driveops.{schema.name}_{variant}", unit.call.graph)
+
+
+def _annotation(schema_type: str) -> str:
+    if schema_type.endswith("[]"):
+        return f"List[{_annotation(schema_type.removesuffix('[]'))}]"
+    if schema_type.endswith("?"):
+        return f"Optional[{_annotation(schema_type.removesuffix('?'))}]"
+    return "int" if schema_type == "SymInt" else schema_type

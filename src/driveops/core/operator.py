@@ -1,4 +1,4 @@
-"""One definition, from which an operator's dispatch, fake, autograd, autocast and vmap registrations are made."""
+"""One declaration, from which an operator's dispatch, fake, autograd, autocast and vmap registrations are made."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -8,18 +8,17 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from driveops.core import backends, batching, dynamo, jit, memory, settings, symbols
+from driveops.core import batching, jit, memory, settings, symbols, torch_private
+from driveops.core.backends import ONLY_THE_REFERENCE, Backends, choose
 from driveops.core.plan import Plan
-from driveops.core.shortcut import keyset, nothing_intercepts
+from driveops.core.schema import parse
+from driveops.core.torch_private import any_requires_grad, inlined_or_untraced, never_traced, nothing_intercepts
 
 LIBRARY = torch.library.Library("driveops", "DEF")
 OPERATORS: dict[str, "Operator"] = {}
 
-_CONSTANT_TYPES = ("int", "float", "List[int]", "List[float]")
+_CONSTANT_TYPES = ("int", "float", "int[]", "float[]")
 _AUTOCAST_KEYS = ("AutocastCPU", "AutocastCUDA", "AutocastXPU", "AutocastMPS", "AutocastPrivateUse1")
-
-# What the dispatcher passes for ordinary tensors, when no mode, subclass or lazy view waits below autograd.
-_PLAIN_KEYSETS = {keyset(device, f"Autograd{device}") for device in ("CPU", "CUDA")}
 
 
 class Operator:
@@ -29,79 +28,81 @@ class Operator:
 
     Args:
         schema: As for `torch.library.define`.
-        package: The family. Its ``cpu`` and ``gpu`` modules have ``name(output, *arguments)``, which fills the output.
         infer: Checks the arguments and returns the uninitialised output. It is also the fake implementation, so it
             reads no values.
         reference: The plain-PyTorch definition.
-        plan: Takes a platform and the arguments, and returns the plan that the kernel follows.
+        backends: Where its kernels are.
+        plan: Takes a platform and the arguments, and returns the plan that the CPU kernel follows.
         validate: Checks that need the tensors' values.
         autocast: Takes the autocast dtype and the arguments, and returns the arguments to run with.
         differentiable: False when the output is of integers.
 
-    Gradients come from the reference unless `set_gradient` supplies a quicker way. That is how the backward operators
-    give second derivatives.
+    Gradients come from the reference unless `define_backward` or `set_gradient` supplies a quicker way. That is how
+    the backward operators give second derivatives.
+
+    Attributes:
+        backward: The operator that computes the gradients, if it has one.
+        symbolic: Its second form, from `allow_changing_numbers`.
     """
 
     def __init__(
         self,
         schema: str,
         *,
-        package: str,
         infer: Callable[..., Any],
         reference: Callable[..., Any],
+        backends: Backends = ONLY_THE_REFERENCE,
         plan: Callable[..., Plan] | None = None,
         validate: Callable[..., None] | None = None,
         autocast: Callable[..., tuple[Any, ...]] | None = None,
         differentiable: bool = True,
     ) -> None:
-        self.name = schema.partition("(")[0]
-        self.schema, self.package = schema, package
-        self.infer, self.reference, self.plan, self.validate = infer, reference, plan, validate
-        self.symbolic: Operator | None = None  # See `allow_changing_numbers`.
+        self.schema = parse(schema)
+        self.name = self.schema.name
+        self.infer = infer
+        self.reference = reference
+        self.backends = backends
+        self.plan = plan
+        self.validate = validate
+        self.differentiable = differentiable
+        self.backward: Operator | None = None
+        self.symbolic: Operator | None = None
         self._function: Any = None
-        self._differentiable, self._autocasts = differentiable, autocast is not None
+        self._autocasts = autocast is not None
+        self._constants = tuple(at for at, each in enumerate(self.schema.parameters) if each.type in _CONSTANT_TYPES)
+        self._register(autocast)
 
-        LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-        self.overload = getattr(torch.ops.driveops, self.name).default
-        LIBRARY.impl(self.name, self._run_dispatched, "CompositeExplicitAutograd")
-        if differentiable:
-            LIBRARY.impl(self.name, self._run_with_autograd, "Autograd", with_keyset=True)
-        else:
-            LIBRARY.impl(self.name, torch.library.fallthrough_kernel, "Autograd")
-        torch.library.register_fake(self.overload, self.fake, lib=LIBRARY)
-        torch.library.register_vmap(self.overload, functools.partial(batching.run_each_sample, self), lib=LIBRARY)
-        if autocast is not None:
-            for key in _AUTOCAST_KEYS:
-                LIBRARY.impl(self.name, functools.partial(self._run_with_autocast, autocast, key), key)
-        OPERATORS[self.name] = self
-        # Dynamo can read no schema, so the positions of the numbers that it would make constants are listed here.
-        parameters = enumerate(self.overload._schema.arguments)
-        self._constants = tuple(at for at, each in parameters if str(each.real_type) in _CONSTANT_TYPES)
-
-    @dynamo.untraced
+    @inlined_or_untraced
     def call(self, *arguments: Any) -> Any:
         """As `overload`, for arguments that already have the schema's types, with tuples or lists for its lists."""
-        if not nothing_intercepts(arguments) or (self._autocasts and torch._C._is_any_autocast_enabled()):
+        if not nothing_intercepts(arguments, self._autocasts):
             return self._dispatch(arguments)
-        if self._differentiable and torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
+        if self.differentiable and torch.is_grad_enabled() and any_requires_grad(*arguments):
             return self._run_tracked(arguments)
         return self._run(*arguments)
 
-    def set_gradient(self, save: Callable[..., None], backward: Callable[..., tuple[Tensor | None, ...]]) -> None:
-        """Takes ``save(ctx, arguments, output)`` and ``backward(ctx, grad)``, as an autograd function would."""
+    def set_gradient(
+        self, save: Callable[..., None], backward: Callable[..., tuple[Tensor | None, ...]], operator: "Operator"
+    ) -> None:
+        """Takes ``save(ctx, arguments, output)`` and ``backward(ctx, grads…)``, which calls `operator`."""
 
-        def forward(ctx: Any, *arguments: Any) -> Tensor:
-            with torch._C._AutoDispatchBelowAutograd():
+        def forward(ctx: Any, *arguments: Any) -> Any:
+            with torch_private.below_autograd():
                 output = self.call(*arguments)
             save(ctx, arguments, output)
             return output
 
+        self.backward = operator
         self.gradient = (save, backward)
         self._function = gradient_function(self.name, forward, backward)
 
+    def kernel(self, backend: str) -> Callable[..., Any] | None:
+        """None where the reference serves."""
+        return self.backends.find(backend, self.name)
+
     def backend_for(self, tensor: Tensor) -> str:
-        backend = backends.choose((tensor,))
-        return backend if backends.find_kernel(self.package, backend, self.name) else "reference"
+        backend = choose((tensor,))
+        return backend if getattr(self.backends, backend, None) else "reference"
 
     def fake(self, *arguments: Any) -> Any:
         """The outputs that a tracer sees."""
@@ -111,38 +112,53 @@ class Operator:
         """One output of each sample, as `torch.vmap` returns them."""
         return torch.stack(list(parts))
 
+    def _register(self, autocast: Callable[..., tuple[Any, ...]] | None) -> None:
+        LIBRARY.define(str(self.schema), tags=(torch.Tag.pt2_compliant_tag,))
+        self.overload = getattr(torch.ops.driveops, self.name).default
+        LIBRARY.impl(self.name, self._run_dispatched, "CompositeExplicitAutograd")
+        if self.differentiable:
+            LIBRARY.impl(self.name, self._run_with_autograd, "Autograd", with_keyset=True)
+        else:
+            LIBRARY.impl(self.name, torch.library.fallthrough_kernel, "Autograd")
+        torch.library.register_fake(self.overload, self.fake, lib=LIBRARY)
+        torch.library.register_vmap(self.overload, functools.partial(batching.run_each_sample, self), lib=LIBRARY)
+        if autocast is not None:
+            for key in _AUTOCAST_KEYS:
+                LIBRARY.impl(self.name, functools.partial(self._run_with_autocast, autocast), key)
+        OPERATORS[self.name] = self
+
     def _dispatch(self, arguments: tuple[Any, ...]) -> Any:
         is_traced = torch.jit.is_tracing()
         if (is_traced or torch.compiler.is_exporting()) and torch.onnx.is_in_onnx_export():
             return self._export(arguments)
         if is_traced:
-            return jit.call_traced(self.overload, arguments)
+            return jit.call_traced(self.schema, arguments)
         if self.symbolic is not None and any(_has_symbol(arguments[at]) for at in self._constants):
             return self.symbolic.call(*arguments)
         return self.overload(*arguments)
 
     def _export(self, arguments: tuple[Any, ...]) -> Any:
-        """The family's ``onnx`` module has ``name(*arguments)``, in operators that ONNX has."""
-        function = backends.find_kernel(self.package, "onnx", self.name)
+        function = self.kernel("onnx")
         if function is None:
             raise NotImplementedError(f"the driveops operator {self.name} cannot be exported to ONNX")
         if torch.jit.is_tracing():
             raise NotImplementedError(f"the driveops operator {self.name} is exported to ONNX only with dynamo=True")
-        expected, result = self.infer(*arguments), function(*arguments)
+        expected = self.infer(*arguments)
+        result = function(*arguments)
         return result.to(expected.dtype) if isinstance(result, Tensor) else result
 
-    @dynamo.untraced
+    @never_traced
     def _run_dispatched(self, *arguments: Any) -> Any:
         return self._run(*arguments)
 
     def _run(self, *arguments: Any) -> Any:
-        backend = backends.choose(arguments)
-        kernel = backends.find_kernel(self.package, backend, self.name)
+        backend = choose(arguments)
+        kernel = self.kernel(backend)
         if kernel is None:
             return self._run_reference(*arguments)
         output = self._check(arguments)
         if backend == "cpu":
-            for tensor in output if type(output) is list else (output,):
+            for tensor in (output,) if isinstance(output, Tensor) else output:
                 memory.prefer_huge_pages(tensor)
         kernel(output, *arguments)
         return output
@@ -157,18 +173,18 @@ class Operator:
         return self._fill_from_reference(self._check(arguments), arguments)
 
     def _fill_from_reference(self, output: Any, arguments: tuple[Any, ...]) -> Any:
-        with torch._C._DisableAutocast():
+        with torch_private.without_autocast(arguments[0]):
             result = self.reference(*arguments)
         # Copying gives the dtype and strides that `infer` promised, and never an alias of an input.
         if isinstance(output, Tensor):
             return output.copy_(result)
-        return [each.copy_(value) for each, value in zip(output, result, strict=True)]
+        return type(output)(each.copy_(value) for each, value in zip(output, result, strict=True))
 
     def _run_tracked(self, arguments: tuple[Any, ...]) -> Any:
         return self._function.apply(*arguments) if self._function else self._run_reference(*arguments)
 
     def _run_transformed(self, keys: torch.DispatchKeySet, arguments: tuple[Any, ...]) -> Any:
-        """The reference gives the values and their derivatives.
+        """The reference gives the values and their derivatives, which a kernel would lose.
 
         An outer `vmap` may hide the arguments' values from `validate`. So a plain call comes first, which checks them
         sample by sample, and makes an output that is batched if any of them is.
@@ -176,36 +192,33 @@ class Operator:
         detached = tuple(each.detach() if isinstance(each, Tensor) else each for each in arguments)
         return self._fill_from_reference(self._run_below_autograd(keys, detached), arguments)
 
-    @dynamo.untraced
+    @never_traced
     def _run_with_autograd(self, keys: torch.DispatchKeySet, *arguments: Any) -> Any:
-        if not _carries_derivatives(arguments):
+        tensors = [each for each in arguments if isinstance(each, Tensor)]
+        if any(forward_ad.unpack_dual(each).tangent is not None for each in tensors):
+            return self._run_transformed(keys, arguments)
+        if not (torch.is_grad_enabled() and any_requires_grad(*tensors)):
             return self._run_below_autograd(keys, arguments)
-        return self._run_transformed(keys, arguments) if needs_reference_autograd() else self._run_tracked(arguments)
+        if any(is_transformed(each) for each in tensors):
+            return self._run_transformed(keys, arguments)
+        return self._run_tracked(arguments)
 
     def _run_below_autograd(self, keys: torch.DispatchKeySet, arguments: tuple[Any, ...]) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
-            if keys.raw_repr() in _PLAIN_KEYSETS:  # Spares a second trip through the dispatcher.
+        with torch_private.below_autograd():
+            if torch_private.is_plain_below_autograd(keys):  # Spares a second trip through the dispatcher.
                 return self._run(*arguments)
-            return self.overload.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
+            return torch_private.redispatch_below_autograd(self.overload, keys, arguments)
 
-    @dynamo.untraced
-    def _run_with_autocast(self, rule: Callable[..., tuple[Any, ...]], key: str, *arguments: Any) -> Any:
+    @never_traced
+    def _run_with_autocast(self, rule: Callable[..., tuple[Any, ...]], *arguments: Any) -> Any:
         dtype = torch.get_autocast_dtype(arguments[0].device.type)
-        with torch._C._ExcludeDispatchKeyGuard(torch.DispatchKeySet(getattr(torch.DispatchKey, key))):
+        with torch_private.without_autocast(arguments[0]):
             return self.call(*rule(dtype, *arguments))
 
 
-def needs_reference_autograd() -> bool:
-    """Forward-mode derivatives and `torch.func` transforms would lose their tangents in a kernel."""
-    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
-
-
-def _carries_derivatives(arguments: tuple[Any, ...]) -> bool:
-    if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
-        return True
-    if forward_ad._current_level < 0:
-        return False
-    return any(isinstance(each, Tensor) and forward_ad.unpack_dual(each).tangent is not None for each in arguments)
+def is_transformed(tensor: Tensor) -> bool:
+    """Whether a transform of `torch.func` has wrapped it."""
+    return torch.func.debug_unwrap(tensor, recurse=False) is not tensor
 
 
 def _has_symbol(numbers: Any) -> bool:
@@ -213,20 +226,20 @@ def _has_symbol(numbers: Any) -> bool:
     return any(symbols.is_symbol(number) for number in listed)
 
 
-def gradient_function(name: str, forward: Callable[..., Tensor], backward: Callable[..., Any]) -> Any:
+def gradient_function(name: str, forward: Callable[..., Any], backward: Callable[..., Any]) -> Any:
     """An autograd function whose backward pass runs under the backend and platform that its forward pass had."""
 
-    @dynamo.untraced
-    def remember(ctx: Any, *arguments: Any) -> Tensor:
+    @never_traced
+    def remember(ctx: Any, *arguments: Any) -> Any:
         ctx.settings = settings.current()
         return forward(ctx, *arguments)
 
-    @dynamo.untraced
-    def recall(ctx: Any, grad: Tensor) -> Any:
+    @inlined_or_untraced
+    def recall(ctx: Any, *grads: Tensor) -> Any:
         if ctx.settings is settings.DEFAULT:
-            return backward(ctx, grad)
+            return backward(ctx, *grads)
         with settings.applied(ctx.settings):  # By now the block may have ended, or this is another thread.
-            return backward(ctx, grad)
+            return backward(ctx, *grads)
 
     methods = {"forward": staticmethod(remember), "backward": staticmethod(recall)}
     return type(name.title().replace("_", ""), (torch.autograd.Function,), methods)

@@ -30,9 +30,9 @@ def plan(op: Callable[..., Any], *args: Any, platform: Platform | str | None = N
         raise ValueError(f"op must be a call that runs a driveops kernel, but {op!r} runs none for these arguments")
     operator.infer(*arguments)
     if target.rules == "gpu":
-        gpu_plan = backends.find_kernel(operator.package, "gpu_plan", operator.name.removesuffix("_"))
-        if gpu_plan is None:
+        if operator.backends.gpu is None:
             raise ValueError(f"platform must be one that {operator.name} has a kernel for, got the GPU {target.name}")
+        gpu_plan = backends.load_function(f"{operator.backends.package}.gpu_plan", operator.name.removesuffix("_"))
         return gpu_plan(target, *arguments)
     return operator.plan(target, *arguments)
 

@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
+from driveops.core import torch_private
+
 _TYPICAL_ROWS = 10_000
 _MORE_THAN_ANY_SIZE = 2**48
 
@@ -28,7 +30,7 @@ def holds(condition: Any) -> bool:
         return bool(condition)
     if not _shapes().guard_or_true(condition):
         return False
-    torch._check(condition)
+    torch_private.assume(condition)
     return True
 
 
@@ -63,14 +65,10 @@ def expect_many(rows: Any) -> None:
 
     Batch normalisation asks whether it has no rows, or one, and would stop the compilation. Given a typical number,
     torch answers such a question from that, and has the program assert the answer. Nothing is asserted unless it is
-    asked. Where torch has no such means, the caller has to write the `torch._check`.
+    asked.
     """
-    if not isinstance(rows, torch.SymInt) or not rows.node.expr.is_Symbol or rows.node.has_hint():
-        return
-    for name in ("real_tensor_prop_unbacked_vals", "unbacked_var_to_val"):  # It has been renamed.
-        if rows.node.expr not in getattr(rows.node.shape_env, name, [rows.node.expr]):
-            getattr(rows.node.shape_env, f"set_{name}")(rows.node.expr, _TYPICAL_ROWS)
-            return
+    if isinstance(rows, torch.SymInt) and is_unknown(rows):
+        torch_private.assume_when_asked(rows, _TYPICAL_ROWS)
 
 
 def _shapes() -> Any:

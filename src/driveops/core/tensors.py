@@ -1,21 +1,9 @@
-"""Rules about dtypes, memory formats and results that all operators follow."""
-
-from typing import TypeVar
+"""Rules about dtypes and memory formats that all operators follow."""
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import _register_namedtuple
 
 from driveops.core.symbols import surely
-
-Kind = TypeVar("Kind", bound=type)
-
-
-def savable_result(kind: Kind) -> Kind:
-    """Lets `torch.export.save` store a program that takes or returns this named tuple, under its present name."""
-    _register_namedtuple(kind, serialized_type_name=f"driveops.{kind.__name__}")
-    torch.serialization.add_safe_globals([kind])
-    return kind
 
 
 def compute_dtype(dtype: torch.dtype) -> torch.dtype:

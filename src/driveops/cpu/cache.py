@@ -1,16 +1,14 @@
 """Compiled kernels on disk.
 
 Numba's own cache would need Numba imported to read it, ignores edits to helpers in other files, and raises on a
-read-only folder or a truncated file. Here a file's name is a hash of everything that went into it, its contents carry
+read-only folder or a truncated file. Here a file's name holds its kernel's `fingerprint`, its contents carry
 a checksum, and any failure just means compiling again.
 """
 
 import contextlib
-import functools
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterable
 from pathlib import Path
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -20,11 +18,6 @@ def folder() -> Path:
     if chosen := os.environ.get("DRIVEOPS_CACHE_DIR"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "driveops"
-
-
-def file_name(label: str, ingredients: str, source_folders: Iterable[Path]) -> str:
-    sources = "".join(sorted({_source_hash(each) for each in source_folders}))
-    return f"{label}-{hashlib.sha256((ingredients + sources).encode()).hexdigest()[:32]}.bin"
 
 
 def read(name: str) -> bytes | None:
@@ -48,9 +41,3 @@ def write(name: str, code: bytes) -> None:
 
 def _checksum(name: str, code: bytes) -> bytes:
     return hashlib.sha256(name.encode() + code).digest()
-
-
-@functools.cache
-def _source_hash(source_folder: Path) -> str:
-    files = sorted(source_folder.rglob("*.py")) or sorted(source_folder.rglob("*.pyc"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -5,50 +5,23 @@ import functools
 import struct
 from array import array
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from driveops.core import dynamo, first_use, memory
+from driveops.core import first_use, memory
 from driveops.core.plan import Plan, round_up
+from driveops.core.torch_private import never_traced
+from driveops.cpu.declarations import Scratch as Scratch  # Kernels take all four from here.
+from driveops.cpu.declarations import Share as Share
+from driveops.cpu.declarations import helper as helper
+from driveops.cpu.declarations import inline as inline
 from driveops.cpu.pool import Entry, Pool
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-# Functions that kernels may call, and whether each is always inlined.
-HELPERS: dict[Callable[..., Any], bool] = {}
 
 _CACHE_LINE = 64
 _ARRAY_TYPES = {"q": torch.int64, "f": torch.float32, "d": torch.float64}
 _pool = Pool()
-
-
-class Share(NamedTuple):
-    """A kernel's first argument: one core's part of the plan."""
-
-    start: int
-    stop: int
-    tile: int
-
-
-class Scratch(NamedTuple):
-    """An argument that reaches each share as its own uninitialised buffer of `size` elements."""
-
-    size: int
-    dtype: torch.dtype
-
-
-def inline(function: Function) -> Function:
-    """Lets kernels call `function`, whose code is placed in the caller."""
-    HELPERS[function] = True
-    return function
-
-
-def helper(function: Function) -> Function:
-    """Lets kernels call `function`, which is too large to be worth inlining."""
-    HELPERS[function] = False
-    return function
 
 
 class kernel:
@@ -64,7 +37,7 @@ class kernel:
         self._variants: dict[tuple[Any, ...], _Variant] = {}
         functools.update_wrapper(self, body)
 
-    @dynamo.untraced
+    @never_traced
     def __call__(self, plan: Plan, *arguments: Any) -> None:
         cores = len(plan.shares)
         if cores == 0:

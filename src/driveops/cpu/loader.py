@@ -1,18 +1,13 @@
 """From a kernel and its argument types to machine code in this process: out of the cache, or through the compiler."""
 
 import functools
-import inspect
 import logging
-import sys
-from collections.abc import Callable, Iterator
-from pathlib import Path
-from types import FunctionType
+from collections.abc import Callable
 from typing import Any
 
-import llvmlite
 import llvmlite.binding as llvm
 
-from driveops.cpu import cache, target
+from driveops.cpu import cache, fingerprint, target
 
 ENTRY_NAME = "driveops_entry"
 
@@ -23,12 +18,9 @@ _engines: list[Any] = []  # Each owns the memory of one loaded kernel.
 
 def entry_address(body: Callable[..., None], signature: tuple[Any, ...]) -> int:
     """The address of ``void entry(int64 first_share, int64 stop_share, int64 *frame)``. Call it through `first_use`."""
-    label = f"{body.__module__.removeprefix('driveops.').removeprefix('ops.')}.{body.__name__.lstrip('_')}"
-    leaves = list(_leaves((body, *signature)))
-    functions = [leaf for leaf in leaves if isinstance(leaf, FunctionType)]
-    described = [f"{leaf.__module__}.{leaf.__qualname__}" if leaf in functions else repr(leaf) for leaf in leaves]
-    folders = {Path(__file__).parent}.union(*(_source_folders(function.__module__) for function in functions))
-    name = cache.file_name(label, repr((described, target.current(), llvmlite.__version__)), folders)
+    module = body.__module__.removeprefix("driveops.").removeprefix("ops.").removeprefix("_shared.")
+    label = f"{module}.{body.__name__.lstrip('_')}"
+    name = f"{label}-{fingerprint.of_kernel(body, signature)}.bin"
     code = cache.read(name)
     if code is None:
         log.info("compiling %s", label)
@@ -61,24 +53,3 @@ def target_machine() -> Any:
 def _initialise_llvm() -> None:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-
-
-@functools.cache
-def _source_folders(module_name: str) -> set[Path]:
-    """The module's own, and those of all the families that it takes a name from, directly or through another."""
-    modules = [sys.modules[module_name]]
-    for module in modules:
-        for value in vars(module).values():
-            source = inspect.getmodule(value)
-            if source and source.__name__.startswith("driveops.ops.") and source not in modules:
-                modules.append(source)
-    return {Path(inspect.getfile(module)).parent for module in modules}
-
-
-def _leaves(signature: tuple[Any, ...]) -> Iterator[Any]:
-    yield len(signature)  # Keeps the nesting in the key.
-    for item in signature:
-        if isinstance(item, tuple):
-            yield from _leaves(item)
-        else:
-            yield item

@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from driveops.core import torch_private
+
 # void entry(int64 first_share, int64 stop_share, int64 *frame)
 Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 
@@ -38,7 +40,7 @@ class Pool:
 def find_library(torch_folder: Path) -> str:
     """Where torch's libraries live outside its package, its extension module leads to them."""
     paths = [torch_folder / "lib" / name for name in _LIBRARY_NAMES]
-    return str(next((path for path in paths if path.exists()), torch._C.__file__))
+    return str(next((path for path in paths if path.exists()), torch_private.EXTENSION_FILE))
 
 
 def _find_parallel_for() -> Any:

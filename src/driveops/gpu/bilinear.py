@@ -1,4 +1,4 @@
-"""Bilinear sampling of channels-last maps, as `driveops.ops.bilinear` defines it.
+"""Bilinear sampling of channels-last maps, as `driveops.ops._shared.bilinear` defines it.
 
 Everything broadcasts: a cell may be one sample or a column of them, and pointers add the channels' axes.
 """

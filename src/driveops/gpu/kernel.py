@@ -9,8 +9,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from driveops.core import dynamo
 from driveops.core.gpu_plan import GpuPlan
+from driveops.core.torch_private import never_traced
 
 # With a tensor of this many elements, offsets take 64 bits. It is well short of 2³¹, since a block overhangs its data.
 WIDE_FROM = 2**30
@@ -29,7 +29,7 @@ class kernel:
         self._repeats: dict[tuple[Any, ...], _Repeat] = {}
         functools.update_wrapper(self, body)
 
-    @dynamo.untraced
+    @never_traced
     def __call__(self, plan: GpuPlan, *arguments: Any, **constants: Any) -> None:
         if plan.programs == 0:
             return

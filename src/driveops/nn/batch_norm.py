@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from driveops.core import symbols
+from driveops.core.torch_private import assume
 
 
 def normalize_any_rows(norm: Any, rows: Tensor) -> Tensor:
@@ -18,14 +19,14 @@ def normalize_any_rows(norm: Any, rows: Tensor) -> Tensor:
     if not symbols.is_unknown(count):
         return norm(rows)
     if norm.training or norm.running_mean is None:
-        torch._check(count != 1)  # The norm itself refuses that.
+        assume(count != 1)  # The norm itself refuses that.
     if norm.running_mean is None:
         spare = rows.new_zeros((2, rows.shape[1]))
     else:
         spread = (norm.running_var / 2).sqrt()
         spare = torch.stack((norm.running_mean - spread, norm.running_mean + spread)).to(rows.dtype)
     lacking: Any = torch.sym_max(2 - count, 0)
-    torch._check(count + lacking >= 2)
+    assume(count + lacking >= 2)
     padded = torch.cat((rows, spare.index_select(0, torch.arange(lacking, device=rows.device))))
-    torch._check(padded.numel() != 0)
+    assume(padded.numel() != 0)
     return torch.nn.functional.pad(norm(padded), (0, 0, 0, -lacking))

@@ -60,7 +60,6 @@ RECORDS = [
         differentiable=("features", "depth"),
         coordinates=("depth",),
         any_rank=("features", "depth", "cells"),
-        operator="sum_links",
         planned=False,
     )
 ]

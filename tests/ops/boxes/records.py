@@ -39,7 +39,6 @@ def overlap(function, flat, by_partner):
         ],
         differentiable=("a", "b"),
         any_rank=("a",) if by_partner else (),
-        operator="aligned_box_overlap" if by_partner else "box_overlap",
     )
 
 
@@ -65,7 +64,6 @@ def inside(function):
             ({"points": torch.ones(2, 5, 3), "boxes": boxes(3, 2)}, ValueError, "boxes must have shape"),
             ({"points": torch.ones(5, 2)}, ValueError, "points must have shape"),
         ],
-        operator="points_in_boxes",
     )
 
 

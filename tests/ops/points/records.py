@@ -101,7 +101,6 @@ def gathering_record(function, make, **rest):
             ({"index": torch.full((2, 3, 3), -2)}, ValueError, "index must be from 0 to 2"),
             ({"index": torch.ones(3, 3, 3).int()}, ValueError, "index must begin with the batch"),
         ],
-        operator="sum_links",
         **rest,
     )
 
@@ -162,7 +161,6 @@ RECORDS = [
         "max_points",
         lambda radius: {"radius": radius},
         bad=BAD_RADII,
-        operator="ball_query",
         data_dependent=True,
     ),
     gathering_record(driveops.gather_points, gathering, differentiable=("features",), exact=True),

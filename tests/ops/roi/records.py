@@ -37,7 +37,6 @@ def record(function, usual, other, bad, **rest):
         ],
         bad=[({"features": torch.ones(2, 7, 2)}, ValueError, "features must have shape"), *bad],
         coordinates=("points", "boxes"),
-        on_gpu=False,
         **rest,
     )
 
@@ -53,7 +52,6 @@ RECORDS = [
             ({"reduce": "avg"}, ValueError, "reduce must be one of"),
         ],
         differentiable=("features",),
-        operator="roi_members",
         data_dependent=True,
     ),
     record(
@@ -62,7 +60,6 @@ RECORDS = [
         {"samples": 40},
         [({"samples": 0}, ValueError, "samples must be from")],
         differentiable=("features", "points"),
-        operator="roi_first_points",
         exact=True,
     ),
 ]

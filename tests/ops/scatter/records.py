@@ -29,7 +29,6 @@ def by_index(function):
         ],
         differentiable=("src",),
         any_rank=("src",),
-        operator="scatter_reduce",
     )
 
 
@@ -61,7 +60,6 @@ RECORDS = [
         empties=[lambda: points(0, 3), lambda: points(1, 3, "max")],
         bad=[({"reduce": "min"}, ValueError, "reduce must be one of sum, mean, max")],
         differentiable=("features",),
-        operator="scatter_reduce",
         data_dependent=True,
     ),
     Record(
@@ -78,6 +76,5 @@ RECORDS = [
             ({"grid_size": (2**20, 2**20)}, ValueError, "grid_size asks for"),
         ],
         differentiable=("features",),
-        operator="scatter_reduce",
     ),
 ]

@@ -45,7 +45,7 @@ BAD_SITES = [
     ({"cells": torch.ones(8, 2).int()}, ValueError, "cells must have shape"),
     ({"grid_size": (2**30,) * 3}, ValueError, "grid_size must have at most 2⁶² cells"),
 ]
-CONVOLUTION = {"differentiable": ("features", "weight", "bias"), "autocasts": True, "operator": "sparse_conv"}
+CONVOLUTION = {"differentiable": ("features", "weight", "bias"), "autocasts": True}
 LARGE_GRID = (40, 40, 9)
 
 RECORDS = [
@@ -103,8 +103,6 @@ RECORDS = [
         empties=[lambda: sites(0, 3) | {"kernel_size": 2}],
         bad=BAD_SITES,
         differentiable=("features",),
-        operator="sparse_max_pool",
-        on_gpu=False,
         data_dependent=True,
         exact=True,
     ),

@@ -59,7 +59,6 @@ RECORDS.append(
             ({"points": []}, ValueError, "points must hold at least one scan"),
             ({"points": [torch.ones(1, 3), torch.ones(1, 4)]}, ValueError, r"points\[1\] must have shape"),
         ],
-        on_gpu=False,
         data_dependent=True,
         planned=False,
         exact=True,

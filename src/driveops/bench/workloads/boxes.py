@@ -8,10 +8,10 @@ from torch import Tensor
 
 from driveops.bench import scene
 from driveops.bench.workload import Function, Peer, SmallCall, Workload, by_reference
+from driveops.ops._shared.boxes.table import FOOTPRINT
 from driveops.ops.boxes import overlap
 from driveops.ops.boxes.nms import nms_bev
 from driveops.ops.boxes.points import points_in_boxes, points_in_boxes_mask
-from driveops.ops.boxes.table import FOOTPRINT
 
 
 def _cars(count: int) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from driveops.bench import scene
 from driveops.bench.workload import SmallCall, Workload, by_reference, plain
-from driveops.ops.cells import from_keys, to_keys
+from driveops.ops._shared.cells import from_keys, to_keys
 from driveops.ops.scatter.by_cell import dynamic_scatter, pillars_to_bev
 from driveops.ops.scatter.op import scatter_add, scatter_max, scatter_mean
 from driveops.ops.voxelize.op import dynamic_voxelize

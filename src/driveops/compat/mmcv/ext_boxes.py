@@ -9,7 +9,7 @@ from driveops.compat.shared.margin import overlap_with_margin
 from driveops.compat.shared.outputs import add_to, check_output, fill
 from driveops.core import checks
 from driveops.core.tensors import widest_dtype
-from driveops.ops.boxes.table import FOOTPRINT, check_boxes
+from driveops.ops._shared.boxes.table import FOOTPRINT, check_boxes
 from driveops.ops.roi.op import MEMBERS
 
 

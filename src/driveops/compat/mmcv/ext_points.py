@@ -11,7 +11,7 @@ from driveops.compat.shared import points as pointnet
 from driveops.compat.shared.names import gradients_by_autograd
 from driveops.compat.shared.outputs import add_to, fill
 from driveops.core import checks
-from driveops.ops.links.op import SUM_LINKS
+from driveops.ops._shared.links.op import SUM_LINKS
 from driveops.ops.points.neighbours import query_shell
 
 

@@ -10,8 +10,8 @@ from driveops.compat.shared.attention import attend
 from driveops.compat.shared.names import deprecated, function_class
 from driveops.core import checks
 from driveops.core.tensors import compute_dtype
+from driveops.ops._shared.feature_maps import tables
 from driveops.ops.bev.op import group_numbered
-from driveops.ops.feature_maps import tables
 
 _BYTES_PER_POINT = 64  # Its interval, its place, its three ranks and its links, as int64.
 _FURTHEST_POSITION = 2**24  # In a sampling grid, whose map reaches from −1 to 1.

@@ -6,9 +6,9 @@ from driveops.compat.shared import points as pointnet
 from driveops.compat.shared.graph_break import outside_graphs
 from driveops.compat.shared.names import deprecated, function_class
 from driveops.core import checks
-from driveops.ops.points import scans
+from driveops.ops._shared import scans
+from driveops.ops._shared.ranking import first_hits, row_chunks
 from driveops.ops.points.half_sampling import furthest_point_sample_in_half
-from driveops.ops.ranking import first_hits, row_chunks
 
 _sample_in_half = outside_graphs(furthest_point_sample_in_half)
 

@@ -2,8 +2,8 @@ import torch
 from torch import Tensor
 
 import driveops
+from driveops.ops._shared.boxes.table import FOOTPRINT
 from driveops.ops.boxes.margin import nms as margin_nms
-from driveops.ops.boxes.table import FOOTPRINT
 
 NMS3D_MARGIN = 1e-2
 

@@ -6,7 +6,8 @@ from typing import ParamSpec, TypeVar
 
 import torch
 
-from driveops.core import dynamo
+from driveops.core import torch_private
+from driveops.core.torch_private import inlined_or_untraced
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -15,11 +16,11 @@ Result = TypeVar("Result")
 def outside_graphs(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """One graph break round the whole function, which Dynamo would otherwise compile in many pieces or unroll."""
 
-    @dynamo.untraced
+    @inlined_or_untraced
     @functools.wraps(function)
     def uncompiled(*arguments: Parameters.args, **named: Parameters.kwargs) -> Result:
         if torch.compiler.is_dynamo_compiling():
-            torch._dynamo.graph_break()
+            torch_private.break_graph()
         return function(*arguments, **named)
 
     return uncompiled

@@ -6,7 +6,7 @@ from torch import Tensor
 import driveops
 from driveops.compat.shared.boxes import with_open_sides
 from driveops.core import checks
-from driveops.ops.boxes.table import check_boxes
+from driveops.ops._shared.boxes.table import check_boxes
 from driveops.ops.roi.op import FIRST_POINTS
 
 _FURTHEST_NEIGHBOUR = 1e5

@@ -15,7 +15,7 @@ from numba.extending import register_jitable
 
 from driveops.cpu.compiler import access, arithmetic  # noqa: F401 (importing them registers the primitives)
 from driveops.cpu.compiler.types import F64, I8, I64, BufferType
-from driveops.cpu.kernel import HELPERS, Scratch, Share
+from driveops.cpu.declarations import HELPERS, Scratch, Share
 
 # No Python objects, no allocation and no exception on division: the code must stand alone to be cached.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}

@@ -4,8 +4,10 @@ import torch
 from torch import Tensor
 
 from driveops.core import checks
+from driveops.core.backends import Backends
+from driveops.core.catalogue import publish
 from driveops.core.in_place import InPlaceOperator
-from driveops.core.operator import Operator, needs_reference_autograd
+from driveops.core.operator import Operator, is_transformed
 from driveops.core.plan import Plan
 from driveops.core.platform import Platform
 from driveops.core.symbols import holds, shapes_agree, surely, surely_same_shape
@@ -22,7 +24,7 @@ def add_relu(x: Tensor, y: Tensor) -> Tensor:
 def add_relu_(x: Tensor, y: Tensor) -> Tensor:
     """Overwrites `x` with ``relu(x + y)`` and returns it. `y` must broadcast to the shape of `x`."""
     checks.tensors(x=x, y=y)
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or needs_reference_autograd():
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or is_transformed(x):
         # Tracers and transforms rewrite a mutation as a copy anyway.
         _check_in_place(x, y)
         return x.copy_(_FORWARD.call(x, y))
@@ -93,21 +95,21 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 _FORWARD = Operator(
     "add_relu(Tensor x, Tensor y) -> Tensor",
-    package=__package__,
+    backends=Backends(__package__, cpu="cpu", gpu="gpu", onnx="reference"),
     infer=_infer,
     reference=reference.add_relu,
     plan=_plan,
 )
-_FORWARD.set_gradient(_save, _backward)
 _BACKWARD = Operator(
     "add_relu_backward(Tensor grad, Tensor output) -> Tensor",
-    package=__package__,
+    backends=Backends(__package__, cpu="cpu", gpu="gpu"),
     infer=_infer_backward,
     reference=reference.add_relu_backward,
 )
+_FORWARD.set_gradient(_save, _backward, _BACKWARD)
 _UNBROADCAST = Operator(
     "unbroadcast(Tensor grad, SymInt[] shape) -> Tensor",
-    package=__package__,
+    backends=Backends(__package__, cpu="cpu"),
     infer=_infer_unbroadcast,
     reference=reference.unbroadcast,
 )
@@ -132,3 +134,6 @@ def _shares_elements(x: Tensor) -> bool:
 
 
 _IN_PLACE = InPlaceOperator("add_relu_(Tensor(a!) x, Tensor y) -> ()", functional=_FORWARD, check=_check_in_place)
+
+publish(add_relu, main=_FORWARD, helpers=(_UNBROADCAST,))
+publish(add_relu_, main=_IN_PLACE, helpers=(_FORWARD, _UNBROADCAST))

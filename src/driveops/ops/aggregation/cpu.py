@@ -9,11 +9,11 @@ from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout
 from driveops.cpu.bilinear import zero_row
 from driveops.cpu.kernel import Scratch
+from driveops.ops._shared.feature_maps.cpu import coordinate_gradients, readable
+from driveops.ops._shared.feature_maps.tables import read_maps
 from driveops.ops.aggregation import cpu_anchors, cpu_feature_gradient
 from driveops.ops.aggregation.plan import plan_anchors
 from driveops.ops.aggregation.sizes import measure
-from driveops.ops.feature_maps.cpu import coordinate_gradients, readable
-from driveops.ops.feature_maps.tables import read_maps
 
 
 def deformable_aggregation(

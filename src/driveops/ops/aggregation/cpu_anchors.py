@@ -4,8 +4,8 @@ from driveops.cpu.bilinear import blend, corner_weights, derivatives, is_live, l
 from driveops.cpu.kernel import Share, inline, kernel
 from driveops.cpu.rows import copy_row, fill_row
 from driveops.cpu.vector import Buffer, cast, fma, lanes, load, splat, store, sum_lanes
+from driveops.ops._shared.feature_maps.cpu import map_corners, position, read_map
 from driveops.ops.aggregation.sizes import Sizes
-from driveops.ops.feature_maps.cpu import map_corners, position, read_map
 
 
 @inline

@@ -10,9 +10,9 @@ from driveops.cpu.bilinear import corner_weights, is_live, locate
 from driveops.cpu.kernel import Share, inline, kernel
 from driveops.cpu.rows import copy_row, fill_row
 from driveops.cpu.vector import Buffer, cast, fma, lanes, load, store
+from driveops.ops._shared.feature_maps.cpu import Map, position, read_map
 from driveops.ops.aggregation.cpu_anchors import is_visible
 from driveops.ops.aggregation.sizes import Sizes
-from driveops.ops.feature_maps.cpu import Map, position, read_map
 
 _END = -1
 

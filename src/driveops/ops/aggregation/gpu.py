@@ -10,9 +10,9 @@ from driveops.core.gradient import unpack
 from driveops.gpu import bilinear, layout
 from driveops.gpu.kernel import kernel, load_f32, program, split
 from driveops.gpu.row_lists import blank_entries, find_lists, sort_by_row
+from driveops.ops._shared.feature_maps.gpu import land
 from driveops.ops.aggregation import gpu_plan
 from driveops.ops.aggregation.sizes import Sizes, measure
-from driveops.ops.feature_maps.gpu import land
 
 
 def deformable_aggregation(output: Tensor, *arguments: Tensor) -> None:

@@ -3,7 +3,7 @@ import itertools
 from torch import Tensor
 
 from driveops.core.tensors import compute_dtype
-from driveops.ops.feature_maps.onnx import sample_map
+from driveops.ops._shared.feature_maps.onnx import sample_map
 
 
 def deformable_aggregation(

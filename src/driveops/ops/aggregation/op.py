@@ -1,18 +1,30 @@
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from driveops.core import checks
+from driveops.core.backends import Backends
+from driveops.core.catalogue import publish
 from driveops.core.gradient import define_backward
 from driveops.core.operator import Operator
 from driveops.core.plan import Plan
 from driveops.core.platform import Platform
+from driveops.core.results import result
+from driveops.ops._shared.feature_maps import tables
 from driveops.ops.aggregation import reference
 from driveops.ops.aggregation.plan import plan_anchors
 from driveops.ops.aggregation.sizes import measure
-from driveops.ops.feature_maps import tables
+
+
+@result
+class FeatureMaps(NamedTuple):
+    """From `flatten_feature_maps`."""
+
+    features: Tensor
+    spatial_shapes: Tensor
+    level_starts: Tensor
 
 
 def deformable_aggregation(
@@ -43,7 +55,7 @@ def deformable_aggregation(
     return _FORWARD.call(features, spatial_shapes, level_starts, locations, weights)
 
 
-def flatten_feature_maps(levels: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+def flatten_feature_maps(levels: Sequence[Tensor]) -> FeatureMaps:
     """The `features`, `spatial_shapes` and `level_starts` of `deformable_aggregation`.
 
     Args:
@@ -69,7 +81,7 @@ def flatten_feature_maps(levels: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tens
     spatial_shapes = sides.view(-1, 2).repeat(levels[0].shape[1], 1, 1)
     rows = spatial_shapes.prod(dim=2)
     level_starts = rows.flatten().cumsum(0).view_as(rows) - rows
-    return features.contiguous(), spatial_shapes.to(features.device), level_starts.to(features.device)
+    return FeatureMaps(features.contiguous(), spatial_shapes.to(features.device), level_starts.to(features.device))
 
 
 def _as_tensor(sizes: list[Any]) -> Tensor:
@@ -89,7 +101,7 @@ def _plan(platform: Platform, *arguments: Tensor) -> Plan:
 _FORWARD = Operator(
     "deformable_aggregation(Tensor features, Tensor spatial_shapes, Tensor level_starts, Tensor locations, "
     "Tensor weights) -> Tensor",
-    package=__package__,
+    backends=Backends(__package__, cpu="cpu", gpu="gpu", onnx="onnx"),
     infer=_infer,
     reference=reference.deformable_aggregation,
     plan=_plan,
@@ -97,3 +109,5 @@ _FORWARD = Operator(
     autocast=tables.keep_coordinates_precise,
 )
 define_backward(_FORWARD, "features", "locations", "weights")
+
+publish(deformable_aggregation, main=_FORWARD)

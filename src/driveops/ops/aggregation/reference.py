@@ -2,8 +2,8 @@ import torch
 from torch import Tensor
 
 from driveops.core.tensors import compute_dtype
-from driveops.ops import bilinear
-from driveops.ops.feature_maps.reference import sample_map, weigh
+from driveops.ops._shared import bilinear
+from driveops.ops._shared.feature_maps.reference import sample_map, weigh
 
 
 def deformable_aggregation(

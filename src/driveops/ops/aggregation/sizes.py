@@ -5,7 +5,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from driveops.core import checks, remember
-from driveops.ops.feature_maps.tables import check_types
+from driveops.ops._shared.feature_maps.tables import check_types
 
 
 class Sizes(NamedTuple):

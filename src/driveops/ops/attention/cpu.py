@@ -11,6 +11,8 @@ from driveops.cpu import layout
 from driveops.cpu.bilinear import blend, derivatives, spread_gradient
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.vector import Buffer, clear, lanes, load, splat, store, sum_lanes
+from driveops.ops._shared.feature_maps.cpu import coordinate_gradients, read_map, readable
+from driveops.ops._shared.feature_maps.tables import read_maps
 from driveops.ops.attention.cpu_frames import (
     Landings,
     add_frame,
@@ -27,8 +29,6 @@ from driveops.ops.attention.cpu_frames import (
 )
 from driveops.ops.attention.plan import plan_maps, plan_queries
 from driveops.ops.attention.sizes import Sizes, measure
-from driveops.ops.feature_maps.cpu import coordinate_gradients, read_map, readable
-from driveops.ops.feature_maps.tables import read_maps
 
 
 class Inputs(NamedTuple):

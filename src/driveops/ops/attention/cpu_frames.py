@@ -18,8 +18,8 @@ from driveops.cpu.bilinear import Cell, Corners, Weights
 from driveops.cpu.kernel import Scratch, helper, inline
 from driveops.cpu.rows import add_row
 from driveops.cpu.vector import Buffer, clear, deinterleave, floor, lanes, load, prefetch, splat, store, where
+from driveops.ops._shared.feature_maps.cpu import Map
 from driveops.ops.attention.sizes import Sizes
-from driveops.ops.feature_maps.cpu import Map
 
 _LOOK_AHEAD = 4  # Queries
 

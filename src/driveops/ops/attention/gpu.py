@@ -8,10 +8,10 @@ from driveops.core.gradient import unpack
 from driveops.gpu import bilinear, layout
 from driveops.gpu.kernel import aligned, kernel, load_f32, program
 from driveops.gpu.row_lists import blank_entries
+from driveops.ops._shared.feature_maps.gpu import land
+from driveops.ops._shared.links.gpu import sum_links
 from driveops.ops.attention import gpu_plan
 from driveops.ops.attention.sizes import Sizes, measure
-from driveops.ops.feature_maps.gpu import land
-from driveops.ops.links.gpu import sum_links
 
 _PER_THREAD = 4  # In the backward pass: as many f32 as one atomic addition takes.
 

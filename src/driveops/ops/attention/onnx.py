@@ -1,7 +1,7 @@
 from torch import Tensor
 
 from driveops.core.tensors import compute_dtype
-from driveops.ops.feature_maps.onnx import sample_map
+from driveops.ops._shared.feature_maps.onnx import sample_map
 
 
 def deformable_attention(

@@ -1,12 +1,14 @@
 from torch import Tensor
 
 from driveops.core import checks
+from driveops.core.backends import Backends
+from driveops.core.catalogue import publish
 from driveops.core.gradient import define_backward
 from driveops.core.operator import Operator
+from driveops.ops._shared.feature_maps import tables
 from driveops.ops.attention import reference
 from driveops.ops.attention.plan import plan_queries
 from driveops.ops.attention.sizes import measure
-from driveops.ops.feature_maps import tables
 
 
 def deformable_attention(
@@ -40,7 +42,7 @@ def _infer(value: Tensor, *rest: Tensor) -> Tensor:
 _FORWARD = Operator(
     "deformable_attention(Tensor value, Tensor spatial_shapes, Tensor level_starts, Tensor locations, Tensor weights) "
     "-> Tensor",
-    package=__package__,
+    backends=Backends(__package__, cpu="cpu", gpu="gpu", onnx="onnx"),
     infer=_infer,
     reference=reference.deformable_attention,
     plan=lambda platform, *arguments: plan_queries(measure(*arguments), platform),
@@ -48,3 +50,5 @@ _FORWARD = Operator(
     autocast=tables.keep_coordinates_precise,
 )
 define_backward(_FORWARD, "value", "locations", "weights")
+
+publish(deformable_attention, main=_FORWARD)

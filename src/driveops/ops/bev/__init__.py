@@ -1,1 +1,6 @@
 """Pooling camera features into a grid seen from above."""
+
+from driveops.ops.bev.frustum import frustum_cells
+from driveops.ops.bev.op import BevGroups, bev_groups, bev_pool
+
+__all__ = ["BevGroups", "bev_groups", "bev_pool", "frustum_cells"]

@@ -1,11 +1,21 @@
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from driveops.core import checks
+from driveops.core.results import result
 from driveops.core.tensors import widest_dtype
-from driveops.ops.voxelize.op import dynamic_voxelize
+from driveops.ops._shared.voxel_grid.op import POINT_CELLS
+
+
+@result
+class Frustum(NamedTuple):
+    """From `frustum_cells`."""
+
+    cells: Tensor
+    rows: Tensor
 
 
 @torch.no_grad()
@@ -17,7 +27,7 @@ def frustum_cells(
     feature_size: Sequence[int],
     voxel_size: Sequence[float],
     point_range: Sequence[float],
-) -> tuple[Tensor, Tensor]:
+) -> Frustum:
     """The `cells` and `rows` of `bev_groups`, for a point at each depth behind the centre of each feature pixel.
 
     Args:
@@ -60,7 +70,8 @@ def frustum_cells(
     by_x, by_y, ahead = inverse[:, :, None, None, None].unbind(-1)
     rays, origins = by_x * x[:, None] + by_y * y[:, None, None] + ahead, -(inverse @ projection[..., 3:])[..., 0]
     points = torch.addcmul(origins[:, :, None, None, None].float(), rays.float(), depths.float()[:, None, None, None])
-    cells = dynamic_voxelize(points.flatten(0, -2), voxel_size, point_range).view(*shape, 3)
+    grid = checks.floats("voxel_size", voxel_size, 3), checks.floats("point_range", point_range, 6)
+    cells = POINT_CELLS.call(points.flatten(0, -2), *grid).view(*shape, 3)
     samples = torch.arange(batch, dtype=torch.int32, device=device).view(batch, 1, 1, 1, 1, 1).expand(*shape, 1)
     pixels = torch.arange(batch * cameras * counts[0] * counts[1], device=device).view(batch, cameras, 1, *counts)
-    return torch.cat((samples, cells), dim=-1), pixels.expand(shape).contiguous()
+    return Frustum(torch.cat((samples, cells), dim=-1), pixels.expand(shape).contiguous())

@@ -6,15 +6,17 @@ import torch
 from torch import Tensor
 
 from driveops.core import checks
+from driveops.core.backends import Backends
+from driveops.core.catalogue import publish
 from driveops.core.operator import Operator
+from driveops.core.results import result
 from driveops.core.symbols import holds
-from driveops.core.tensors import savable_result
+from driveops.ops._shared.cells import check_grid
+from driveops.ops._shared.links.op import LIST_LINKS, SUM_LINKS, link_weights
 from driveops.ops.bev import reference
-from driveops.ops.cells import check_grid
-from driveops.ops.links.op import LIST_LINKS, SUM_LINKS, link_weights
 
 
-@savable_result
+@result
 class BevGroups(NamedTuple):
     """Which points fall in which cell, from `bev_groups`. Its fields are not part of the API."""
 
@@ -98,8 +100,10 @@ def _infer_numbers(cells: Tensor, sizes: list[int]) -> Tensor:
 
 _NUMBER = Operator(
     "number_bev_cells(Tensor cells, SymInt[] sizes) -> Tensor",
-    package=__package__,
+    backends=Backends(__package__, cpu="cpu", onnx="reference"),
     infer=_infer_numbers,
     reference=reference.number_bev_cells,
     differentiable=False,
 )
+
+publish(bev_pool, main=SUM_LINKS, helpers=(_NUMBER, LIST_LINKS))

@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from driveops.ops.cells import to_keys
+from driveops.ops._shared.cells import to_keys
 
 
 def number_bev_cells(cells: Tensor, sizes: list[int]) -> Tensor:

@@ -1,1 +1,7 @@
 """Rotated boxes: overlap, non-maximum suppression, and the points inside them."""
+
+from driveops.ops.boxes.nms import nms_bev
+from driveops.ops.boxes.overlap import box_iou_3d, box_iou_bev, box_overlap_bev
+from driveops.ops.boxes.points import points_in_boxes, points_in_boxes_mask
+
+__all__ = ["box_iou_3d", "box_iou_bev", "box_overlap_bev", "nms_bev", "points_in_boxes", "points_in_boxes_mask"]

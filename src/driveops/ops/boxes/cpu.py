@@ -10,11 +10,10 @@ from driveops.cpu import layout
 from driveops.cpu.kernel import Scratch, Share, kernel
 from driveops.cpu.rows import fill_row
 from driveops.cpu.vector import Buffer, absolute, flag_bits, lanes, load, lowest_bit, splat, store, sum_lanes, where
-from driveops.ops.boxes.cpu_geometry import are_near, gradient, load_boxes, overlap, repeat_box, turned_back
-from driveops.ops.boxes.cpu_nms import nms_bev as nms_bev
+from driveops.ops._shared.boxes.cpu_geometry import are_near, gradient, load_boxes, overlap, repeat_box, turned_back
+from driveops.ops._shared.boxes.table import FOOTPRINT, MEASURES, make_table
+from driveops.ops._shared.ranking import row_chunks
 from driveops.ops.boxes.plan import plan_aligned, plan_pairwise, plan_points
-from driveops.ops.boxes.table import FOOTPRINT, MEASURES, make_table
-from driveops.ops.ranking import row_chunks
 
 
 def box_overlap(output: Tensor, a: Tensor, b: Tensor, measure: str) -> None:

@@ -10,6 +10,9 @@ from torch import Tensor
 from driveops.core import memory, settings
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.vector import Buffer, Vector, absolute, flag_bits, lanes, where
+from driveops.ops._shared.boxes.cpu_geometry import are_near, load_boxes, overlap, repeat_box, turned_back
+from driveops.ops._shared.boxes.table import IOU, Box, by_falling_score, make_table
+from driveops.ops._shared.scans import plan_scans
 from driveops.ops.boxes.cpu_box_tree import (
     BoxTree,
     Spine,
@@ -19,9 +22,6 @@ from driveops.ops.boxes.cpu_box_tree import (
     put_box,
     scratch_for_tree,
 )
-from driveops.ops.boxes.cpu_geometry import are_near, load_boxes, overlap, repeat_box, turned_back
-from driveops.ops.boxes.table import IOU, Box, by_falling_score, make_table
-from driveops.ops.points.plan import plan_scans
 
 _X, _Y, _Z, _HALF_X, _HALF_Y, _HALF_Z, _COS, _SIN, _RADIUS = range(len(Box._fields))
 _ROUNDING = 1e-12  # Of a length, relative to the boxes' own.

@@ -9,9 +9,9 @@ from driveops.core import checks
 from driveops.core.gpu_plan import platform_of
 from driveops.core.plan import ceil_div
 from driveops.gpu.kernel import kernel, load_f32, program, split
+from driveops.ops._shared.boxes.gpu_geometry import load_boxes, overlap, turned_back
+from driveops.ops._shared.boxes.table import by_falling_score, make_table
 from driveops.ops.boxes import gpu_plan
-from driveops.ops.boxes.gpu_geometry import load_boxes, overlap, turned_back
-from driveops.ops.boxes.table import by_falling_score, make_table
 
 
 def box_overlap(output: Tensor, a: Tensor, b: Tensor, measure: str) -> None:

@@ -2,10 +2,12 @@ import torch
 from torch import Tensor
 
 from driveops.core import checks
+from driveops.core.backends import Backends
+from driveops.core.catalogue import publish
 from driveops.core.changing_numbers import allow_changing_numbers
 from driveops.core.data_dependent import DataDependentOperator
+from driveops.ops._shared.boxes.table import check_boxes
 from driveops.ops.boxes import reference
-from driveops.ops.boxes.table import check_boxes
 
 
 def nms_bev(
@@ -43,9 +45,11 @@ def _check(boxes: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold: 
 
 _NMS = DataDependentOperator(
     "nms_bev(Tensor boxes, Tensor scores, Tensor? labels, float iou_threshold) -> Tensor",
-    package=__package__,
+    backends=Backends(__package__, cpu="cpu_nms", gpu="gpu"),
     check=_check,
     allocate=lambda total, boxes, *_: boxes.new_empty(total, dtype=torch.int64),
     reference=reference.nms_bev,
 )
 allow_changing_numbers(_NMS, iou_threshold=0.5)
+
+publish(nms_bev, main=_NMS)

@@ -4,12 +4,14 @@ import torch
 from torch import Tensor
 
 from driveops.core import checks
+from driveops.core.backends import Backends
+from driveops.core.catalogue import publish
 from driveops.core.gradient import define_backward
 from driveops.core.operator import Operator
 from driveops.core.tensors import autocast
+from driveops.ops._shared.boxes.table import MEASURES, check_boxes
 from driveops.ops.boxes import reference
 from driveops.ops.boxes.plan import plan_aligned, plan_pairwise
-from driveops.ops.boxes.table import MEASURES, check_boxes
 
 
 def box_overlap_bev(a: Tensor, b: Tensor, *, aligned: bool = False) -> Tensor:
@@ -70,19 +72,21 @@ def _autocast(_: torch.dtype, a: Tensor, b: Tensor, measure: str) -> tuple[Any, 
 
 _PAIRWISE = Operator(
     "box_overlap(Tensor a, Tensor b, str measure) -> Tensor",
-    package=__package__,
+    backends=Backends(__package__, cpu="cpu", gpu="gpu"),
     infer=_infer_pairwise,
     reference=reference.box_overlap,
     plan=lambda platform, a, b, _: plan_pairwise(a.shape[0], b.shape[0], platform),
     autocast=_autocast,
 )
-define_backward(_PAIRWISE, "a", "b")
+define_backward(_PAIRWISE, "a", "b", backends=Backends(__package__, cpu="cpu"))
 _ALIGNED = Operator(
     "aligned_box_overlap(Tensor a, Tensor b, str measure) -> Tensor",
-    package=__package__,
+    backends=Backends(__package__, cpu="cpu", gpu="gpu"),
     infer=_infer_aligned,
     reference=reference.aligned_box_overlap,
     plan=lambda platform, a, *_: plan_aligned(a.shape[:-1].numel(), platform),
     autocast=_autocast,
 )
-define_backward(_ALIGNED, "a", "b")
+define_backward(_ALIGNED, "a", "b", backends=Backends(__package__, cpu="cpu"))
+
+publish(box_overlap_bev, box_iou_bev, box_iou_3d, main=_PAIRWISE, helpers=(_ALIGNED,))

@@ -4,10 +4,12 @@ import torch
 from torch import Tensor
 
 from driveops.core import checks
+from driveops.core.backends import Backends
+from driveops.core.catalogue import publish
 from driveops.core.operator import Operator
+from driveops.ops._shared.boxes.table import check_points_and_boxes
 from driveops.ops.boxes import reference
 from driveops.ops.boxes.plan import plan_points
-from driveops.ops.boxes.table import check_boxes
 
 
 def points_in_boxes(points: Tensor, boxes: Tensor) -> Tensor:
@@ -30,15 +32,6 @@ def points_in_boxes_mask(points: Tensor, boxes: Tensor) -> Tensor:
     return _INSIDE.call(points, boxes, True)
 
 
-def check_points_and_boxes(points: Tensor, boxes: Tensor) -> None:
-    if points.dim() not in (2, 3) or points.shape[-1] < 3:
-        raise ValueError(f"points must have shape (N, F) or (B, N, F) with F at least 3, got {tuple(points.shape)}")
-    checks.dtype("points", points, checks.FLOATS)
-    check_boxes("boxes", boxes, (7,), (points.dim(),), "M" if points.dim() == 2 else "B, M")
-    checks.shape("boxes", boxes, (*points.shape[:-2], *boxes.shape[-2:]), "(B, M, 7)")
-    checks.same_device("points", points, boxes=boxes)
-
-
 def _infer(points: Tensor, boxes: Tensor, every_box: bool) -> Tensor:
     check_points_and_boxes(points, boxes)
     if not every_box:
@@ -50,9 +43,11 @@ def _infer(points: Tensor, boxes: Tensor, every_box: bool) -> Tensor:
 
 _INSIDE = Operator(
     "points_in_boxes(Tensor points, Tensor boxes, bool every_box) -> Tensor",
-    package=__package__,
+    backends=Backends(__package__, cpu="cpu", gpu="gpu"),
     infer=_infer,
     reference=reference.points_in_boxes,
     plan=lambda platform, points, boxes, _: plan_points(points.shape[:-1].numel(), boxes.shape[-2], platform),
     differentiable=False,
 )
+
+publish(points_in_boxes, points_in_boxes_mask, main=_INSIDE)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from driveops.core.tensors import compute_dtype, widest_dtype
-from driveops.ops.boxes.table import Box, by_falling_score, describe, turned_back
+from driveops.ops._shared.boxes.table import Box, by_falling_score, describe, turned_back
 
 _PAIRS_AT_A_TIME = 1 << 18
 

@@ -5,7 +5,6 @@ import torch
 from torch import Tensor
 
 from driveops.ops.deform_conv import geometry, reference
-from driveops.ops.deform_conv.reference import deform_unfold as deform_unfold
 
 _FIRST_OPSET = 19  # That has DeformConv.
 

@@ -1,17 +1,28 @@
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from driveops.core import checks
+from driveops.core.backends import Backends
+from driveops.core.catalogue import publish
 from driveops.core.checks import IntOrInts
 from driveops.core.gradient import define_backward
 from driveops.core.operator import Operator
 from driveops.core.plan import Plan
 from driveops.core.platform import Platform
+from driveops.core.results import result
 from driveops.core.tensors import autocast, empty_image
 from driveops.ops.deform_conv import geometry, reference
 from driveops.ops.deform_conv.plan import plan_convolution, plan_unfold
+
+
+@result
+class Deformation(NamedTuple):
+    """From `split_offset_mask`."""
+
+    offset: Tensor
+    mask: Tensor
 
 
 def deform_conv2d(
@@ -67,7 +78,7 @@ def deform_unfold(
     return _UNFOLD.call(input, offset, mask, kernel, *window_arguments(stride, padding, dilation))
 
 
-def split_offset_mask(packed: Tensor) -> tuple[Tensor, Tensor]:
+def split_offset_mask(packed: Tensor) -> Deformation:
     """The `offset` and `mask` of `deform_conv2d`, from Ascend's single tensor.
 
     Args:
@@ -77,7 +88,7 @@ def split_offset_mask(packed: Tensor) -> tuple[Tensor, Tensor]:
     if packed.dim() != 4 or packed.shape[1] % 3 != 0:
         raise ValueError(f"packed must have shape (N, 3·Gd·K, Ho, Wo), got {tuple(packed.shape)}")
     delta_x, delta_y, mask = packed.unflatten(1, (3, packed.shape[1] // 3)).unbind(1)
-    return torch.stack((delta_y, delta_x), dim=2).flatten(1, 2), mask
+    return Deformation(torch.stack((delta_y, delta_x), dim=2).flatten(1, 2), mask)
 
 
 def window_arguments(stride: IntOrInts, padding: IntOrInts, dilation: IntOrInts) -> tuple[tuple[int, ...], ...]:
@@ -135,7 +146,7 @@ _WINDOW = "int[] stride, int[] padding, int[] dilation"
 
 _CONVOLUTION = Operator(
     f"deform_conv2d(Tensor input, Tensor offset, Tensor weight, Tensor? bias, Tensor? mask, {_WINDOW}) -> Tensor",
-    package=__package__,
+    backends=Backends(__package__, cpu="cpu", gpu="gpu", onnx="onnx"),
     infer=_infer_convolution,
     reference=reference.deform_conv2d,
     plan=_plan_convolution,
@@ -145,10 +156,13 @@ define_backward(_CONVOLUTION, "input", "offset", "weight", "bias", "mask")
 
 _UNFOLD = Operator(
     f"deform_unfold(Tensor input, Tensor offset, Tensor? mask, int[] kernel_size, {_WINDOW}) -> Tensor",
-    package=__package__,
+    backends=Backends(__package__, cpu="cpu", gpu="gpu", onnx="reference"),
     infer=_infer_unfold,
     reference=reference.deform_unfold,
     plan=_plan_unfold,
     autocast=_autocast_unfold,
 )
 define_backward(_UNFOLD, "input", "offset", "mask")
+
+publish(deform_conv2d, main=_CONVOLUTION)
+publish(deform_unfold, main=_UNFOLD)

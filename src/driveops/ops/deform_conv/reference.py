@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from driveops.core.tensors import compute_dtype
-from driveops.ops import bilinear
+from driveops.ops._shared import bilinear
 from driveops.ops.deform_conv import geometry
 from driveops.ops.deform_conv.geometry import Geometry
 

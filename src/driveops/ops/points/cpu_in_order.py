@@ -12,6 +12,7 @@ from torch import Tensor
 from driveops.core import memory, settings
 from driveops.cpu.kernel import Share, inline, kernel
 from driveops.cpu.vector import Buffer, Vector, count_bits, flag_bits, lanes, load, lowest_bit
+from driveops.ops._shared.scans import plan_scans
 from driveops.ops.points.cpu_tree import (
     Cloud,
     Forest,
@@ -22,7 +23,6 @@ from driveops.ops.points.cpu_tree import (
     squared_distances,
 )
 from driveops.ops.points.cpu_tree_building import enclose
-from driveops.ops.points.plan import plan_scans
 
 RUN = 512  # So many points are read in about the time that a walk of the k-d tree takes to reach a leaf.
 

@@ -16,6 +16,7 @@ from driveops.core.tensors import compute_dtype
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.rows import fill_row
 from driveops.cpu.vector import Buffer, Vector, flag_bits, lanes, load, lowest_bit, max_lanes, splat, store, where
+from driveops.ops._shared.scans import plan_scans
 from driveops.ops.points.cpu_tree import (
     NO_POINT,
     Cloud,
@@ -30,7 +31,6 @@ from driveops.ops.points.cpu_tree import (
     tree_of,
 )
 from driveops.ops.points.cpu_tree_building import build_forest
-from driveops.ops.points.plan import plan_scans
 
 _LARGEST_LEAF = 128
 _CHILDREN = 16

@@ -12,7 +12,7 @@ from torch import Tensor
 from driveops.core.plan import ceil_div
 from driveops.cpu.kernel import inline
 from driveops.cpu.vector import Buffer, Vector, cast, load
-from driveops.ops.points import scans
+from driveops.ops._shared import scans
 
 Point = tuple[float, float, float]
 NO_POINT = 2**62

@@ -9,6 +9,7 @@ import torch
 from driveops.core import memory, settings
 from driveops.cpu.kernel import Scratch, Share, helper, inline, kernel
 from driveops.cpu.vector import Buffer, clear, lanes, load, max_lanes, splat, store, truncate, where
+from driveops.ops._shared.scans import plan_scans
 from driveops.ops.points.cpu_tree import (
     NO_POINT,
     Cloud,
@@ -20,7 +21,6 @@ from driveops.ops.points.cpu_tree import (
     scan_sizes,
     tree_of,
 )
-from driveops.ops.points.plan import plan_scans
 
 _STEP_BITS = 22  # A sort key is a coordinate, rounded to so many bits,
 _PLACE_BITS = 40  # and below that the point's place in its node.

@@ -1,12 +1,9 @@
-import math
-
-import torch
 from torch import Tensor
 
-from driveops.core import checks, symbols
-from driveops.core.operator import Operator
-from driveops.ops.links.op import SUM_LINKS, link_weights
-from driveops.ops.points import reference
+from driveops.core import checks
+from driveops.core.catalogue import publish
+from driveops.ops._shared.links.gathering import NUMBER_POINTS, gather_rows, rows_of, sum_rows
+from driveops.ops._shared.links.op import SUM_LINKS, link_weights
 
 
 def gather_points(features: Tensor, index: Tensor) -> Tensor:
@@ -21,8 +18,7 @@ def gather_points(features: Tensor, index: Tensor) -> Tensor:
     Returns:
         (…, C) or (B, …, C).
     """
-    rows = _rows(features, index, least_axes=1)
-    return _sum_rows(features, None, rows, index.shape)
+    return gather_rows(features, index)
 
 
 def interpolate_points(features: Tensor, index: Tensor, weights: Tensor) -> Tensor:
@@ -35,45 +31,10 @@ def interpolate_points(features: Tensor, index: Tensor, weights: Tensor) -> Tens
     Returns:
         (…, C) or (B, …, C).
     """
-    rows = _rows(features, index, least_axes=2)
+    rows = rows_of(features, index, least_axes=2)
     checks.tensors(weights=weights)
     checks.shape("weights", weights, tuple(index.shape), "of index")
-    return _sum_rows(features, link_weights("weights", weights, features), rows, index.shape[:-1])
+    return sum_rows(features, link_weights("weights", weights, features), rows, index.shape[:-1])
 
 
-def _rows(features: Tensor, index: Tensor, least_axes: int) -> Tensor:
-    checks.tensors(features=features, index=index)
-    if features.dim() not in (2, 3):
-        raise ValueError(f"features must have shape (N, C) or (B, N, C), got {tuple(features.shape)}")
-    checks.dtype("features", features, checks.FLOATS)
-    checks.same_device("features", features, index=index)
-    batch = features.shape[:-2]
-    if index.dim() < len(batch) + least_axes or not symbols.shapes_agree(index.shape[: len(batch)], batch):
-        raise ValueError(
-            f"index must begin with the batch axes of features, {tuple(batch)}, and have at least {least_axes} more; "
-            f"got {tuple(index.shape)}"
-        )
-    return _NUMBER.call(index.flatten(1) if batch else index.flatten()[None], features.shape[-2])
-
-
-def _sum_rows(features: Tensor, weights: Tensor | None, rows: Tensor, shape: torch.Size) -> Tensor:
-    checks.fits_memory("index", math.prod(shape) * features.shape[-1] * features.element_size())
-    sums = SUM_LINKS.call(features.flatten(0, -2), weights, rows, None, None, None, math.prod(shape))
-    return sums.view(*shape, features.shape[-1])
-
-
-def _infer_rows(index: Tensor, points: int) -> Tensor:
-    checks.rank("index", index, 2, "(B, E)")
-    checks.dtype("index", index, checks.INTEGERS)
-    checks.size("points", points)
-    return index.new_empty(index.numel(), dtype=torch.int64)
-
-
-_NUMBER = Operator(
-    "number_points(Tensor index, SymInt points) -> Tensor",
-    package=__package__,
-    infer=_infer_rows,
-    reference=reference.number_points,
-    validate=lambda index, points: checks.index_within("index", index, points),
-    differentiable=False,
-)
+publish(gather_points, interpolate_points, main=SUM_LINKS, helpers=(NUMBER_POINTS,))

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from driveops.core.gpu_plan import platform_of
 from driveops.gpu.kernel import kernel, program
-from driveops.ops.points import gpu_plan, scans
+from driveops.ops._shared import scans
+from driveops.ops.points import gpu_plan
 from driveops.ops.points.reference import squared
 
 _INFINITE_KEY = tl.constexpr(0x7F800000 << 32)

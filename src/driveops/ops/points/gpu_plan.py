@@ -4,7 +4,7 @@ from torch import Tensor
 
 from driveops.core.gpu_plan import GpuPlan, block_for, launch
 from driveops.core.platform import Platform
-from driveops.ops.points.scans import count_scans
+from driveops.ops._shared.scans import count_scans
 
 
 def furthest_point_sample(platform: Platform, points: Tensor, _: int, counts: Tensor | None) -> GpuPlan:

@@ -1,24 +1,44 @@
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from driveops.core import checks, symbols
+from driveops.core.backends import Backends
+from driveops.core.catalogue import publish
 from driveops.core.changing_numbers import allow_changing_numbers
 from driveops.core.data_dependent import DataDependentOperator
 from driveops.core.operator import Operator
 from driveops.core.plan import Plan
 from driveops.core.platform import Platform
-from driveops.ops.points import reference, scans
+from driveops.core.results import result
+from driveops.ops._shared import scans
+from driveops.ops.points import reference
 from driveops.ops.points.plan import plan_queries
 
 MOST_NEAREST = 1024  # A query's time grows with the square of k.
 
 
+@result
+class Neighbours(NamedTuple):
+    """From `knn`."""
+
+    distances: Tensor
+    indices: Tensor
+
+
+@result
+class Edges(NamedTuple):
+    """From `radius_query`."""
+
+    queries: Tensor
+    points: Tensor
+
+
 def knn(
     points: Tensor, queries: Tensor, k: int, *, counts: Tensor | None = None, query_counts: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
+) -> Neighbours:
     """The `k` nearest points to each query, in its own scan. There is no gradient, and autocast casts nothing.
 
     Args:
@@ -33,7 +53,7 @@ def knn(
     checks.tensors(points=points, queries=queries)
     checks.optional_tensors(counts=counts, query_counts=query_counts)
     squares, indices = _NEAREST.call(points, queries, counts, query_counts, checks.integer("k", k, 0))
-    return squares.sqrt().to(points.dtype), indices
+    return Neighbours(squares.sqrt().to(points.dtype), indices)
 
 
 def ball_query(
@@ -62,7 +82,7 @@ def radius_query(
     *,
     counts: Tensor | None = None,
     query_counts: Tensor | None = None,
-) -> tuple[Tensor, Tensor]:
+) -> Edges:
     """What `ball_query` finds, as the edges of a graph, whose number a GPU has to wait for.
 
     Args:
@@ -76,7 +96,7 @@ def radius_query(
     checks.fits_memory("max_points", _slot_bytes(queries, max_points))
     found = ball_query(points, queries, radius, max_points, counts=counts, query_counts=query_counts).flatten(0, -2)
     query, point = _EDGES.call(found)
-    return query, point if points.dim() == 2 else point + query // queries.shape[1] * points.shape[1]
+    return Edges(query, point if points.dim() == 2 else point + query // queries.shape[1] * points.shape[1])
 
 
 def query_shell(
@@ -149,7 +169,7 @@ def _plan(platform: Platform, points: Tensor, queries: Tensor, _: Any, __: Any, 
 _CLOUDS = "Tensor points, Tensor queries, Tensor? counts, Tensor? query_counts"
 _NEAREST = Operator(
     f"knn({_CLOUDS}, SymInt k) -> Tensor[]",
-    package=__package__,
+    backends=Backends(__package__, cpu="cpu_knn", gpu="gpu"),
     infer=_infer_nearest,
     reference=reference.knn,
     plan=_plan,
@@ -158,7 +178,7 @@ _NEAREST = Operator(
 )
 _WITHIN = Operator(
     f"ball_query({_CLOUDS}, SymInt samples, float min_radius, float radius, bool with_centre) -> Tensor",
-    package=__package__,
+    backends=Backends(__package__, cpu="cpu_ball_query", gpu="gpu"),
     infer=_infer_within,
     reference=reference.ball_query,
     plan=_plan,
@@ -168,8 +188,11 @@ _WITHIN = Operator(
 allow_changing_numbers(_WITHIN, min_radius=0.0, radius=1.0)
 _EDGES = DataDependentOperator(
     "list_edges(Tensor found) -> (Tensor, Tensor)",
-    package=__package__,
     check=_check_found,
     allocate=lambda total, found: (found.new_empty(total), found.new_empty(total)),
     reference=reference.list_edges,
 )
+
+publish(knn, main=_NEAREST)
+publish(ball_query, main=_WITHIN)
+publish(radius_query, main=_WITHIN, helpers=(_EDGES,))

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from driveops.core.tensors import compute_dtype
-from driveops.ops.points import scans
-from driveops.ops.ranking import first_hits, row_chunks
+from driveops.ops._shared import scans
+from driveops.ops._shared.ranking import first_hits, row_chunks
 
 
 def furthest_point_sample(points: Tensor, samples: int, counts: Tensor | None) -> Tensor:
@@ -81,12 +81,6 @@ def list_edges(found: Tensor) -> tuple[Tensor, Tensor]:
 def squared(points: Tensor, *radii: float) -> list[float]:
     """Rounded as the distances are, so that a point at exactly that radius is on the border."""
     return torch.tensor(radii, dtype=compute_dtype(points.dtype), device="cpu").square().tolist()
-
-
-def number_points(index: Tensor, points: int) -> Tensor:
-    """From (B, E) indices within their scans to rows of all B·N; −1 for one that is out of range."""
-    firsts = torch.arange(len(index), device=index.device)[:, None] * points
-    return torch.where((index >= 0) & (index < points), index + firsts, -1).flatten()
 
 
 def _squares(a: Tensor, b: Tensor) -> Tensor:

@@ -4,11 +4,14 @@ import torch
 from torch import Tensor
 
 from driveops.core import checks, symbols
+from driveops.core.backends import Backends
+from driveops.core.catalogue import publish
 from driveops.core.operator import Operator
 from driveops.core.plan import Plan
 from driveops.core.platform import Platform
-from driveops.ops.points import reference, scans
-from driveops.ops.points.plan import plan_scans
+from driveops.ops._shared import scans
+from driveops.ops._shared.scans import plan_scans
+from driveops.ops.points import reference
 
 
 def furthest_point_sample(points: Tensor, samples: int, *, counts: Tensor | None = None) -> Tensor:
@@ -60,7 +63,7 @@ def _plan(platform: Platform, points: Tensor, _: int, counts: Tensor | None = No
 
 _FROM_POINTS = Operator(
     "furthest_point_sample(Tensor points, SymInt samples, Tensor? counts) -> Tensor",
-    package=__package__,
+    backends=Backends(__package__, cpu="cpu_sampling", gpu="gpu"),
     infer=_infer,
     reference=reference.furthest_point_sample,
     plan=_plan,
@@ -69,9 +72,12 @@ _FROM_POINTS = Operator(
 )
 _FROM_DISTANCES = Operator(
     "furthest_sample_by_distance(Tensor distances, SymInt samples) -> Tensor",
-    package=__package__,
+    backends=Backends(__package__, cpu="cpu_sampling", gpu="gpu"),
     infer=_infer_by_distance,
     reference=reference.furthest_sample_by_distance,
     plan=_plan,
     differentiable=False,
 )
+
+publish(furthest_point_sample, main=_FROM_POINTS)
+publish(furthest_sample_by_distance, main=_FROM_DISTANCES)

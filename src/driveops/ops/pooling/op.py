@@ -2,6 +2,8 @@ import torch
 from torch import Tensor
 
 from driveops.core import checks
+from driveops.core.backends import Backends
+from driveops.core.catalogue import publish
 from driveops.core.checks import IntOrInts
 from driveops.core.gradient import define_backward
 from driveops.core.operator import Operator
@@ -60,6 +62,12 @@ def _plan(platform: Platform, x: Tensor) -> Plan:
 
 
 _FORWARD = Operator(
-    "max_pool2d(Tensor x) -> Tensor", package=__package__, infer=_infer, reference=reference.max_pool2d, plan=_plan
+    "max_pool2d(Tensor x) -> Tensor",
+    backends=Backends(__package__, cpu="cpu", gpu="gpu", onnx="reference"),
+    infer=_infer,
+    reference=reference.max_pool2d,
+    plan=_plan,
 )
 define_backward(_FORWARD, "x")
+
+publish(max_pool2d, main=_FORWARD)

@@ -1,1 +1,5 @@
 """Pooling the points inside boxes."""
+
+from driveops.ops.roi.op import roi_aware_pool3d, roi_point_pool3d
+
+__all__ = ["roi_aware_pool3d", "roi_point_pool3d"]

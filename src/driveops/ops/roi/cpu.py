@@ -22,9 +22,9 @@ from driveops.cpu.vector import (
     store,
     truncate,
 )
-from driveops.ops.boxes.cpu_geometry import repeat_box, turned_back
-from driveops.ops.boxes.table import Box, make_table
-from driveops.ops.points.scans import coordinates
+from driveops.ops._shared.boxes.cpu_geometry import repeat_box, turned_back
+from driveops.ops._shared.boxes.table import Box, make_table
+from driveops.ops._shared.scans import coordinates
 from driveops.ops.roi.plan import plan_boxes
 from driveops.ops.roi.reference import check_members
 

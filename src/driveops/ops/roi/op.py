@@ -1,21 +1,33 @@
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from driveops.core import checks
+from driveops.core.backends import Backends
+from driveops.core.catalogue import publish
 from driveops.core.changing_numbers import allow_changing_numbers
 from driveops.core.checks import IntOrInts
 from driveops.core.data_dependent import DataDependentOperator
 from driveops.core.operator import Operator
 from driveops.core.plan import Plan
 from driveops.core.platform import Platform
-from driveops.ops.boxes.points import check_points_and_boxes
-from driveops.ops.points.gathering import gather_points
+from driveops.core.results import result
+from driveops.ops._shared.boxes.table import check_points_and_boxes
+from driveops.ops._shared.links.gathering import NUMBER_POINTS, gather_rows
+from driveops.ops._shared.links.op import SUM_LINKS
+from driveops.ops._shared.reduction.op import REDUCE
 from driveops.ops.roi import reference
 from driveops.ops.roi.plan import plan_boxes
-from driveops.ops.scatter.op import REDUCE
+
+
+@result
+class PooledPoints(NamedTuple):
+    """From `roi_point_pool3d`."""
+
+    points: Tensor
+    counts: Tensor
 
 
 def roi_aware_pool3d(
@@ -49,10 +61,10 @@ def roi_aware_pool3d(
     checks.fits_memory("grid_size", math.prod(shape[:-1]) * (8 + shape[-1] * features.element_size()))
     rows, cells = MEMBERS.call(points, boxes, grid, most)
     checks.fits_memory("every point in every box", rows.shape[0] * shape[-1] * features.element_size())
-    return REDUCE.call(gather_points(features.flatten(0, -2), rows), cells, math.prod(shape[:-1]), reduce).view(shape)
+    return REDUCE.call(gather_rows(features.flatten(0, -2), rows), cells, math.prod(shape[:-1]), reduce).view(shape)
 
 
-def roi_point_pool3d(points: Tensor, features: Tensor, boxes: Tensor, samples: int) -> tuple[Tensor, Tensor]:
+def roi_point_pool3d(points: Tensor, features: Tensor, boxes: Tensor, samples: int) -> PooledPoints:
     """PointRCNN's pooling: the first `samples` points of each box, which repeat in turn if there are fewer.
 
     The arguments are as for `roi_aware_pool3d`. Coordinates and features have gradients.
@@ -65,7 +77,7 @@ def roi_point_pool3d(points: Tensor, features: Tensor, boxes: Tensor, samples: i
     samples, row = checks.integer("samples", samples, 1), (3 + features.shape[-1]) * features.element_size()
     checks.fits_memory("samples", math.prod(boxes.shape[:-1]) * samples * row)
     index, counts = FIRST_POINTS.call(points, boxes, samples, False)
-    return gather_points(torch.cat((points[..., :3], features), dim=-1), index), counts
+    return PooledPoints(gather_rows(torch.cat((points[..., :3], features), dim=-1), index), counts)
 
 
 def _check(points: Tensor, features: Tensor, boxes: Tensor) -> None:
@@ -94,7 +106,7 @@ def _plan(platform: Platform, points: Tensor, boxes: Tensor, *_: Any) -> Plan:
 
 MEMBERS = DataDependentOperator(
     "roi_members(Tensor points, Tensor boxes, int[] grid_size, int max_points) -> (Tensor, Tensor)",
-    package=__package__,
+    backends=Backends(__package__, cpu="cpu"),
     check=_check_members,
     allocate=lambda total, points, *_: tuple(points.new_empty(total, dtype=torch.int64) for _ in range(2)),
     reference=reference.roi_members,
@@ -105,9 +117,12 @@ allow_changing_numbers(MEMBERS)
 # With `from_floor`, a box's z is that of its bottom face.
 FIRST_POINTS = Operator(
     "roi_first_points(Tensor points, Tensor boxes, SymInt samples, bool from_floor) -> Tensor[]",
-    package=__package__,
+    backends=Backends(__package__, cpu="cpu"),
     infer=_infer_first,
     reference=reference.roi_first_points,
     plan=_plan,
     differentiable=False,
 )
+
+publish(roi_aware_pool3d, main=MEMBERS, helpers=(NUMBER_POINTS, SUM_LINKS, REDUCE))
+publish(roi_point_pool3d, main=FIRST_POINTS, helpers=(NUMBER_POINTS, SUM_LINKS))

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from driveops.core import checks
 from driveops.core.tensors import compute_dtype
-from driveops.ops.boxes.table import Box, make_table, turned_back
-from driveops.ops.ranking import first_hits, row_chunks
+from driveops.ops._shared.boxes.table import Box, make_table, turned_back
+from driveops.ops._shared.ranking import first_hits, row_chunks
 
 
 def roi_members(points: Tensor, boxes: Tensor, grid: list[int], max_points: int) -> tuple[Tensor, Tensor]:

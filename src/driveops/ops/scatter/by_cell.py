@@ -1,21 +1,32 @@
 """Scattering by cell instead of by index."""
 
-import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from driveops.core import checks
+from driveops.core.backends import Backends
+from driveops.core.catalogue import publish
 from driveops.core.data_dependent import DataDependentOperator
-from driveops.core.operator import Operator
-from driveops.ops.cells import check_grid
+from driveops.core.results import result
+from driveops.ops._shared.reduction.grid import NUMBER_CELLS, check_cells, check_rows, to_grid
+from driveops.ops._shared.reduction.op import REDUCE
+from driveops.ops._shared.reduction.plan import REDUCTIONS
 from driveops.ops.scatter import reference
-from driveops.ops.scatter.op import REDUCE
-from driveops.ops.scatter.plan import REDUCTIONS
 
 
-def dynamic_scatter(features: Tensor, cells: Tensor, reduce: str = "mean") -> tuple[Tensor, Tensor, Tensor]:
+@result
+class ReducedVoxels(NamedTuple):
+    """From `dynamic_scatter`. `inverse` is each point's voxel, as in `torch.unique`."""
+
+    features: Tensor
+    cells: Tensor
+    inverse: Tensor
+
+
+def dynamic_scatter(features: Tensor, cells: Tensor, reduce: str = "mean") -> ReducedVoxels:
     """Reduces the features of the points that share a cell. Autocast casts nothing.
 
     Args:
@@ -30,7 +41,7 @@ def dynamic_scatter(features: Tensor, cells: Tensor, reduce: str = "mean") -> tu
     check_rows(features, cells)
     checks.one_of("reduce", reduce, REDUCTIONS)
     distinct, voxel = _GROUP.call(cells)
-    return REDUCE.call(features, voxel, distinct.shape[0], reduce), distinct, voxel
+    return ReducedVoxels(REDUCE.call(features, voxel, distinct.shape[0], reduce), distinct, voxel)
 
 
 def pillars_to_bev(features: Tensor, cells: Tensor, grid_size: Sequence[int], batch_size: int = 1) -> Tensor:
@@ -55,52 +66,17 @@ def pillars_to_bev(features: Tensor, cells: Tensor, grid_size: Sequence[int], ba
     return to_grid(features, places, (checks.integer("batch_size", batch_size, minimum=0), height, width))
 
 
-def to_grid(features: Tensor, cells: Tensor, sizes: Sequence[int]) -> Tensor:
-    """(N, C) features at (N, D) cells, as a (sizes[0], C, *sizes[1:]) tensor whose channels are innermost."""
-    checks.fits_memory("grid_size", math.prod(sizes) * features.shape[1] * features.element_size())
-    checks.fits_memory("grid_size", 8 * math.prod(sizes))
-    rows = REDUCE.call(features, _NUMBER.call(cells, sizes), math.prod(sizes), "sum")
-    return rows.view(*sizes, features.shape[1]).movedim(-1, 1)
-
-
-def check_rows(features: Tensor, cells: Tensor) -> None:
-    checks.tensors(features=features, cells=cells)
-    checks.rank("features", features, 2, "(N, C)")
-    checks.dtype("features", features, checks.FLOATS)
-    _check_cells(cells)
-    checks.shape("cells", cells, (features.shape[0], cells.shape[1]), "(N, D)")
-    checks.same_device("features", features, cells=cells)
-
-
-def _check_cells(cells: Tensor) -> None:
-    if cells.dim() != 2 or cells.shape[1] == 0:
-        raise ValueError(f"cells must have shape (N, D) with D at least 1, got {tuple(cells.shape)}")
-    checks.dtype("cells", cells, checks.INTEGERS)
-
-
 def _allocate_groups(total: int, cells: Tensor) -> tuple[Tensor, Tensor]:
     return cells.new_empty((total, cells.shape[1])), cells.new_empty(cells.shape[0], dtype=torch.int64)
 
 
-def _infer_numbers(cells: Tensor, sizes: list[int]) -> Tensor:
-    _check_cells(cells)
-    checks.shape("cells", cells, (cells.shape[0], len(sizes)), "(N, D)")
-    check_grid("grid_size", sizes)
-    return cells.new_empty(cells.shape[0], dtype=torch.int64)
-
-
 _GROUP = DataDependentOperator(
     "group_cells(Tensor cells) -> (Tensor, Tensor)",
-    package=__package__,
-    check=_check_cells,
+    backends=Backends(__package__, cpu="cpu_cells"),
+    check=check_cells,
     allocate=_allocate_groups,
     reference=reference.group_cells,
     feeds_layers=True,
 )
-_NUMBER = Operator(
-    "number_cells(Tensor cells, SymInt[] sizes) -> Tensor",
-    package=__package__,
-    infer=_infer_numbers,
-    reference=reference.number_cells,
-    differentiable=False,
-)
+publish(dynamic_scatter, main=REDUCE, helpers=(_GROUP,))
+publish(pillars_to_bev, main=REDUCE, helpers=(NUMBER_CELLS,))

@@ -10,7 +10,7 @@ from driveops.core.plan import SERIAL
 from driveops.cpu import keys
 from driveops.cpu.kernel import Scratch, Share, kernel
 from driveops.cpu.vector import Buffer, count_bits
-from driveops.ops.cells import LARGEST_GRID
+from driveops.ops._shared.cells import LARGEST_GRID
 from driveops.ops.scatter import reference
 
 

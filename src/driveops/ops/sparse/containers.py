@@ -15,9 +15,8 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
-from driveops.core import symbols
+from driveops.core import symbols, torch_private
 from driveops.ops.sparse.sites import Origin, Sites
 from driveops.ops.sparse.window import Window
 
@@ -61,9 +60,9 @@ def _make_dataclass(kind: Any) -> None:
 def _register_node(kind: type, names: tuple[str, ...], split: Callable[[Any], Parts], join: Callable[..., Any]) -> None:
     def split_with_names(node: Any) -> tuple[list[Any], Any]:
         children, constants = split(node)
-        return list(zip(map(pytree.GetAttrKey, names), children, strict=False)), constants
+        return list(zip(map(torch_private.attribute_key, names), children, strict=False)), constants
 
-    pytree.register_pytree_node(
+    torch_private.register_node(
         kind,
         split,
         join,

@@ -8,10 +8,8 @@ from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout, reduce
 from driveops.cpu.kernel import Scratch
 from driveops.ops.sparse import cpu_conv, cpu_pool
-from driveops.ops.sparse.cpu_maps import sparse_neighbours, sparse_output_cells, sparse_transpose
+from driveops.ops.sparse.cpu_maps import sparse_transpose
 from driveops.ops.sparse.plan import plan_pooling
-
-__all__ = ["sparse_neighbours", "sparse_output_cells", "sparse_transpose"]
 
 sparse_conv = cpu_conv.convolve
 

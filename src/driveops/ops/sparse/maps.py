@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from driveops.core import checks
+from driveops.core.backends import Backends
 from driveops.core.data_dependent import DataDependentOperator
 from driveops.core.operator import Operator
-from driveops.ops.cells import check_grid
+from driveops.ops._shared.cells import check_grid
 from driveops.ops.sparse import reference
 from driveops.ops.sparse.window import make_window, most_reached, output_grid, read_window
 
@@ -59,7 +60,7 @@ def _infer_transposed(table: Tensor, rows: int) -> Tensor:
 
 OUTPUT_CELLS = DataDependentOperator(
     f"sparse_output_cells(Tensor cells, SymInt[] sizes, {_WINDOW}) -> Tensor",
-    package=__package__,
+    backends=Backends(__package__, cpu="cpu_maps"),
     check=_check_output_cells,
     allocate=lambda total, cells, *_: cells.new_empty((total, 4)),
     reference=reference.sparse_output_cells,
@@ -67,14 +68,14 @@ OUTPUT_CELLS = DataDependentOperator(
 )
 NEIGHBOURS = Operator(
     f"sparse_neighbours(Tensor cells, Tensor out_cells, SymInt[] sizes, {_WINDOW}) -> Tensor",
-    package=__package__,
+    backends=Backends(__package__, cpu="cpu_maps"),
     infer=_infer_neighbours,
     reference=reference.sparse_neighbours,
     differentiable=False,
 )
 TRANSPOSE = Operator(
     "sparse_transpose(Tensor table, SymInt rows) -> Tensor",
-    package=__package__,
+    backends=Backends(__package__, cpu="cpu_maps"),
     infer=_infer_transposed,
     reference=reference.sparse_transpose,
     differentiable=False,

@@ -3,13 +3,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops.core import checks, dynamo, symbols
+from driveops.core import checks, symbols
+from driveops.core.backends import Backends
+from driveops.core.catalogue import publish
 from driveops.core.checks import IntOrInts
 from driveops.core.gradient import define_backward
 from driveops.core.operator import Operator
 from driveops.core.plan import Plan
 from driveops.core.platform import Platform
 from driveops.core.tensors import autocast
+from driveops.core.torch_private import inlined_or_untraced
 from driveops.ops.sparse import maps, reference
 from driveops.ops.sparse.plan import plan_pooling, plan_sites
 from driveops.ops.sparse.sites import Sites
@@ -93,7 +96,7 @@ def _kernel_size(weight: Tensor, bias: Tensor | None) -> tuple[int, ...]:
     return tuple([len(range(size)) for size in weight.shape[:3]])
 
 
-@dynamo.untraced
+@inlined_or_untraced
 def _convolve(x: SparseTensor, weight: Tensor, bias: Tensor | None, sites: Sites, table: Tensor) -> SparseTensor:
     return on_sites(CONVOLUTION.call(x.features, weight.flatten(0, 2), bias, table), sites)
 
@@ -139,7 +142,7 @@ def _autocast(dtype: torch.dtype, *arguments: Any) -> tuple[Any, ...]:
 
 CONVOLUTION = Operator(
     "sparse_conv(Tensor features, Tensor weight, Tensor? bias, Tensor table) -> Tensor",
-    package=__package__,
+    backends=Backends(__package__, cpu="cpu", gpu="gpu"),
     infer=_infer_convolution,
     reference=reference.sparse_conv,
     plan=_plan,
@@ -148,9 +151,14 @@ CONVOLUTION = Operator(
 define_backward(CONVOLUTION, "features", "weight", "bias")
 POOLING = Operator(
     "sparse_max_pool(Tensor features, Tensor table) -> Tensor",
-    package=__package__,
+    backends=Backends(__package__, cpu="cpu"),
     infer=_infer_pooling,
     reference=reference.sparse_max_pool,
     plan=lambda platform, features, table: plan_pooling(table.shape[0], table.shape[1], features.shape[1], platform),
 )
 define_backward(POOLING, "features")
+
+publish(submanifold_conv3d, main=CONVOLUTION, helpers=(maps.NEIGHBOURS,))
+publish(sparse_conv3d, main=CONVOLUTION, helpers=(maps.OUTPUT_CELLS, maps.NEIGHBOURS))
+publish(sparse_inverse_conv3d, main=CONVOLUTION, helpers=(maps.NEIGHBOURS, maps.TRANSPOSE))
+publish(sparse_max_pool3d, main=POOLING, helpers=(maps.OUTPUT_CELLS, maps.NEIGHBOURS))

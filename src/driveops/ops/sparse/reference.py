@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from driveops.core.tensors import compute_dtype
-from driveops.ops.cells import from_keys, outside_error, to_keys
+from driveops.ops._shared.cells import from_keys, outside_error, to_keys
 from driveops.ops.sparse.window import Window, make_window, output_grid
 
 

@@ -1,13 +1,13 @@
 """The active cells that sparse tensors share, and the neighbour tables that have been made for them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from driveops.core import dynamo
 from driveops.core.operator import Operator
-from driveops.core.shortcut import nothing_intercepts
+from driveops.core.torch_private import inlined_or_untraced, nothing_intercepts
 from driveops.ops.sparse import maps
 from driveops.ops.sparse.window import Triple, Window, output_grid
 
@@ -39,7 +39,7 @@ class Sites:
         # Not the `Sites` themselves, which point back here: a cycle would hold their memory until Python collects it.
         self._strided: dict[Window, tuple[Tensor, Tensor, dict[Window, Tensor]]] = {}
 
-    @dynamo.untraced
+    @inlined_or_untraced
     def submanifold(self, window: Window) -> tuple["Sites", Tensor]:
         if window in self._own:
             return self, self._own[window]
@@ -47,7 +47,7 @@ class Sites:
         sites._own[window] = _make(maps.NEIGHBOURS, self.cells, self.cells, self.sizes, *window)
         return sites, sites._own[window]
 
-    @dynamo.untraced
+    @inlined_or_untraced
     def strided(self, window: Window) -> tuple["Sites", Tensor]:
         sizes = (self.sizes[0], *output_grid(self.sizes[1:], window))
         source = self
@@ -60,12 +60,18 @@ class Sites:
         reached._own = own
         return reached, table
 
-    @dynamo.untraced
+    @inlined_or_untraced
     def inverse(self, origin: Origin) -> tuple["Sites", Tensor]:
         before, table = origin.sites, origin.table
         if table is None:
             table = maps.NEIGHBOURS.call(before.cells, self.cells, before.sizes, *origin.window)
         return before, maps.TRANSPOSE.call(table, before.cells.shape[0])
+
+    def moved(self, move: Callable[[Tensor], Tensor]) -> "Sites":
+        """These sites and their origins, with other tensors for their cells and without their tables."""
+        cells = move(self.cells)
+        origin = self.origin and Origin(self.origin.sites.moved(move), self.origin.window, table=None)
+        return Sites(cells, self.sizes, origin)
 
     def _keeper(self) -> "Sites":
         """The sites that keep a new table.

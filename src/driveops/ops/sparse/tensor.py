@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map
 
-from driveops.core import checks, dynamo
-from driveops.ops.recount import with_one_symbol
-from driveops.ops.scatter.by_cell import check_rows, to_grid
+from driveops.core import checks
+from driveops.core.torch_private import inlined_or_untraced
+from driveops.ops._shared.recount import with_one_symbol
+from driveops.ops._shared.reduction.grid import check_rows, to_grid
 from driveops.ops.sparse import containers
 from driveops.ops.sparse.sites import Origin as Origin  # Pickles name these two here.
 from driveops.ops.sparse.sites import Sites as Sites
@@ -58,7 +58,7 @@ class SparseTensor:
     def batch_size(self) -> int:
         return self._sites.sizes[0]
 
-    @dynamo.untraced
+    @inlined_or_untraced
     def with_features(self, features: Tensor) -> "SparseTensor":
         """Other (N, C′) features at the same cells."""
         check_rows(features, self._sites.cells)
@@ -75,11 +75,11 @@ class SparseTensor:
         if features.device == self._sites.cells.device:
             return self if features is self.features else on_sites(features, self._sites)
         placing = {"device": features.device, "non_blocking": kwargs.get("non_blocking", False)}
-        return on_sites(features, tree_map(lambda cells: cells.to(**placing), self._sites))
+        return on_sites(features, self._sites.moved(lambda cells: cells.to(**placing)))
 
     def pin_memory(self) -> "SparseTensor":
         """As `Tensor.pin_memory`. A `DataLoader` calls it."""
-        return tree_map(lambda tensor: tensor.pin_memory(), self)
+        return on_sites(self.features.pin_memory(), self._sites.moved(lambda cells: cells.pin_memory()))
 
     def __repr__(self) -> str:
         return f"SparseTensor({tuple(self.features.shape)} in {self.batch_size} × {self.grid_size})"

@@ -9,13 +9,22 @@ from driveops.cpu import layout
 from driveops.cpu.kernel import Share, inline, kernel
 from driveops.cpu.rows import copy_row
 from driveops.cpu.vector import Buffer, prefetch
-from driveops.ops.voxelize.grid import check_voxel_memory
+from driveops.ops._shared.voxel_grid.cpu import dynamic_voxelize
+from driveops.ops._shared.voxel_grid.grid import check_voxel_memory
 
 _FREE = 2**31 - 1
 _LOOK_AHEAD = 48  # Points
 
 
-def gather_voxels(points: Tensor, point_cells: Tensor, max_points: int, max_voxels: int) -> tuple[Tensor, ...]:
+def hard_voxelize(
+    points: Tensor, voxel_size: list[float], point_range: list[float], max_points: int, max_voxels: int
+) -> tuple[Tensor, ...]:
+    cells = memory.empty(3 * len(points), torch.int32)
+    dynamic_voxelize(cells, points, voxel_size, point_range)
+    return _gather_voxels(points, cells, max_points, max_voxels)
+
+
+def _gather_voxels(points: Tensor, point_cells: Tensor, max_points: int, max_voxels: int) -> tuple[Tensor, ...]:
     count, features = points.shape
     most = min(count, max_voxels)
     slot_bits = max(1, (4 * most).bit_length())

@@ -5,16 +5,18 @@ import torch
 from torch import Tensor
 
 from driveops.core import checks
+from driveops.core.backends import Backends
+from driveops.core.catalogue import publish
 from driveops.core.changing_numbers import allow_changing_numbers
 from driveops.core.data_dependent import DataDependentOperator
-from driveops.core.tensors import savable_result
-from driveops.ops.recount import with_one_symbol
+from driveops.core.results import result
+from driveops.ops._shared.recount import with_one_symbol
+from driveops.ops._shared.voxel_grid.grid import ANY_GRID
+from driveops.ops._shared.voxel_grid.op import check_scan
 from driveops.ops.voxelize import reference
-from driveops.ops.voxelize.grid import ANY_GRID
-from driveops.ops.voxelize.op import check_scan
 
 
-@savable_result
+@result
 class Voxels(NamedTuple):
     """V voxels, in the order in which their first points came.
 
@@ -80,10 +82,12 @@ def _allocate(total: int, points: Tensor, *rest: Any) -> tuple[Tensor, ...]:
 _HARD = DataDependentOperator(
     "hard_voxelize(Tensor points, float[] voxel_size, float[] point_range, int max_points, int max_voxels) "
     "-> (Tensor, Tensor, Tensor)",
-    package=__package__,
+    backends=Backends(__package__, cpu="cpu_hard"),
     check=_check,
     allocate=_allocate,
     reference=reference.hard_voxelize,
     feeds_layers=True,
 )
 allow_changing_numbers(_HARD, **ANY_GRID)
+
+publish(hard_voxelize, main=_HARD)

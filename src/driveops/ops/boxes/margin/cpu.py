@@ -9,11 +9,11 @@ from torch import Tensor
 
 from driveops.cpu.kernel import Scratch, helper, inline
 from driveops.cpu.vector import Buffer, flag_bits, lanes, load, lowest_bit
-from driveops.ops.boxes.cpu_geometry import are_near, load_boxes, repeat_box, shared_area
+from driveops.ops._shared.boxes.cpu_geometry import are_near, load_boxes, repeat_box, shared_area
+from driveops.ops._shared.boxes.table import Box, make_table
 from driveops.ops.boxes.cpu_nms import Table, suppress, value_at
 from driveops.ops.boxes.margin import reference
 from driveops.ops.boxes.margin.reference import SMALLEST_UNION
-from driveops.ops.boxes.table import Box, make_table
 
 _Point = tuple[float, float]
 

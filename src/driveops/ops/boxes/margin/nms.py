@@ -2,9 +2,10 @@ import torch
 from torch import Tensor
 
 from driveops.core import checks
+from driveops.core.backends import Backends
 from driveops.core.data_dependent import DataDependentOperator
+from driveops.ops._shared.boxes.table import check_boxes
 from driveops.ops.boxes.margin import reference
-from driveops.ops.boxes.table import check_boxes
 
 
 def nms_with_margin(boxes: Tensor, iou_threshold: float, margin: float) -> Tensor:
@@ -20,7 +21,7 @@ def _check(boxes: Tensor, iou_threshold: float, margin: float) -> None:
 
 _NMS = DataDependentOperator(
     "nms_with_margin(Tensor boxes, float iou_threshold, float margin) -> Tensor",
-    package=__package__,
+    backends=Backends(__package__, cpu="cpu"),
     check=_check,
     allocate=lambda total, boxes, *_: boxes.new_empty(total, dtype=torch.int64),
     reference=reference.nms_with_margin,

@@ -1,0 +1,1 @@
+"""Boxes as tables, and their geometry in kernels."""

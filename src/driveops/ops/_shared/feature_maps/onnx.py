@@ -1,0 +1,25 @@
+import torch
+from torch import Tensor
+
+from driveops.core.torch_private import assume
+from driveops.ops._shared import bilinear
+
+
+def sample_map(
+    planes: Tensor, shape: Tensor, start: Tensor, locations: Tensor, wanted: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """One GridSample of a map within (N, C, S) planes, at (N, Q, P, 2): (N, C, Q, P) samples, and which are live."""
+    height, width = shape.tolist()
+    assume(height > 0)
+    assume(width > 0)
+    rows = (
+        start
+        + torch.arange(height, device=planes.device)[:, None] * shape[1]
+        + torch.arange(width, device=planes.device)
+    )
+    u, v = locations.unbind(-1)
+    live = bilinear.is_live(v * shape[0] - 0.5, u * shape[1] - 0.5, shape[0], shape[1])
+    live = live if wanted is None else live & wanted
+    grid = torch.where(live[..., None], 2 * locations - 1, -9.0)
+    inputs, size = (planes[:, :, rows], grid), (*planes.shape[:2], *grid.shape[1:3])
+    return torch.onnx.ops.symbolic("GridSample", inputs, {"align_corners": 0}, dtype=planes.dtype, shape=size), live

@@ -1,0 +1,1 @@
+"""Reducing the rows that share an index or a cell."""

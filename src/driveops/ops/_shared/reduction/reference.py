@@ -1,0 +1,48 @@
+import math
+
+import torch
+from torch import Tensor
+
+from driveops.core.tensors import compute_dtype
+from driveops.ops._shared.cells import outside_error, to_keys
+
+
+def scatter_reduce(src: Tensor, index: Tensor, size: int, reduce: str) -> Tensor:
+    values = src.to(compute_dtype(src.dtype))
+    if reduce == "max":
+        winners = scatter_argmax(src, index, size)
+        padded = torch.cat((values, values.new_zeros((1, *src.shape[1:]))))
+        return padded.gather(0, torch.where(winners < 0, len(src), winners))
+    group = _with_spare_group(index, size)
+    sums = values.new_zeros((size + 1, *src.shape[1:])).index_add(0, group, values)[:size]
+    if reduce == "sum":
+        return sums
+    counts = group.new_zeros(size + 1).index_add(0, group, torch.ones_like(group))[:size]
+    return sums / _along_rows(counts.clamp(min=1), sums)
+
+
+def scatter_argmax(src: Tensor, index: Tensor, size: int) -> Tensor:
+    values, shape = src.detach().to(compute_dtype(src.dtype)), (size + 1, *src.shape[1:])
+    group, rows = _along_rows(_with_spare_group(index, size), src), torch.arange(len(src), device=src.device)
+    best = values.new_full(shape, -math.inf).scatter_reduce(0, group, values, "amax")
+    wins = (values == best.gather(0, group)) | values.isnan()
+    first = rows.new_full(shape, len(src)).scatter_reduce(
+        0, group, _along_rows(rows, src).where(wins, len(src)), "amin"
+    )
+    return torch.where(first == len(src), -1, first)[:size]
+
+
+def number_cells(cells: Tensor, sizes: list[int]) -> Tensor:
+    """On a GPU, a cell outside the grid is left for the scatter to skip."""
+    keys = to_keys(cells, sizes)
+    if not cells.is_cuda and (keys == math.prod(sizes)).any():
+        raise outside_error(cells, sizes)
+    return keys
+
+
+def _with_spare_group(index: Tensor, size: int) -> Tensor:
+    return torch.where((index >= 0) & (index < size), index.long(), size)
+
+
+def _along_rows(per_row: Tensor, like: Tensor) -> Tensor:
+    return per_row.view(-1, *[1] * (like.dim() - 1)).expand_as(like)

@@ -1,0 +1,1 @@
+"""The cell of a point in a voxel grid."""

@@ -1,3 +1,0 @@
-from driveops.ops.points.reference import number_points
-
-__all__ = ["number_points"]

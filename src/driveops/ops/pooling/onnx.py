@@ -1,3 +1,0 @@
-from driveops.ops.pooling.reference import max_pool2d
-
-__all__ = ["max_pool2d"]
