@@ -6,6 +6,8 @@ from torch import Tensor, nn
 
 from driveops.core import checks
 from driveops.core.checks import IntOrInts
+from driveops.nn import spconv2
+from driveops.nn.batch_norm import normalize_any_rows
 from driveops.ops.sparse.op import sparse_conv3d, sparse_inverse_conv3d, sparse_max_pool3d, submanifold_conv3d
 from driveops.ops.sparse.tensor import SparseTensor
 from driveops.ops.sparse.window import make_window
@@ -22,10 +24,12 @@ class SparseSequential(nn.Sequential, SparseModule):
 
     def forward(self, input: Any) -> Any:
         for module in self:
-            if isinstance(input, SparseTensor) and not isinstance(module, SparseModule):
-                input = input.with_features(module(input.features))
-            else:
+            if not isinstance(input, SparseTensor) or isinstance(module, SparseModule):
                 input = module(input)
+            elif isinstance(module, nn.BatchNorm1d):
+                input = input.with_features(normalize_any_rows(module, input.features))
+            else:
+                input = input.with_features(module(input.features))
         return input
 
 
@@ -46,9 +50,9 @@ class _SparseConv(SparseModule):
         self.out_channels = checks.integer("out_channels", out_channels, minimum=1)
         self.kernel_size = checks.integers("kernel_size", kernel_size, 3, minimum=1)
         self.weight = nn.Parameter(
-            torch.empty(*self.kernel_size, in_channels, out_channels, device=device, dtype=dtype)
+            torch.empty(*self.kernel_size, self.in_channels, self.out_channels, device=device, dtype=dtype)
         )
-        self.bias = nn.Parameter(torch.empty(out_channels, device=device, dtype=dtype)) if bias else None
+        self.bias = nn.Parameter(torch.empty(self.out_channels, device=device, dtype=dtype)) if bias else None
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -66,13 +70,10 @@ class _SparseConv(SparseModule):
         self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *rest: Any, **named: Any
     ) -> None:
         weight = state_dict.get(prefix + "weight")
-        # Where both layouts have one shape, the version that mmdetection3d records for spconv 2 decides.
-        if (
-            isinstance(weight, Tensor)
-            and weight.shape == self.weight.movedim(4, 0).shape
-            and (weight.shape != self.weight.shape or local_metadata.get("version") == 2)
-        ):
-            state_dict[prefix + "weight"] = weight.movedim(0, 4)
+        version = local_metadata.get("version")
+        if isinstance(weight, Tensor) and spconv2.has_their_layout(weight, self.weight.shape, version):
+            pointwise = spconv2.is_pointwise(self.kernel_size, getattr(self, "stride", ()))
+            state_dict[prefix + "weight"] = spconv2.in_our_layout(weight, pointwise)
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest, **named)
 
 

@@ -7,6 +7,7 @@ from torch import Tensor
 import driveops
 from driveops.compat.shared import focal_loss
 from driveops.compat.shared.names import function_class
+from driveops.compat.shared.outputs import check_output
 from driveops.core import checks
 from driveops.core.tensors import compute_dtype
 
@@ -42,6 +43,7 @@ def npu_unique(input_tensor: Tensor) -> Tensor:
 def scatter_add(src: Tensor, index: Tensor, out: Tensor | None = None, dim: int = 0, dim_size: Any = None) -> Tensor:
     rows, targets, shape = _as_rows(src, index, out, dim, dim_size)
     sums = driveops.scatter_add(rows, targets, math.prod(shape)).view(*shape, *rows.shape[1:])
+    _check_out(out, sums)
     return sums if out is None else _overwrite(out, out.detach() + sums)
 
 
@@ -49,6 +51,7 @@ def scatter_mean(src: Tensor, index: Tensor, out: Tensor | None = None, dim: int
     """`out` joins the sum, but not the count."""
     rows, targets, shape = _as_rows(src, index, out, dim, dim_size)
     means = driveops.scatter_mean(rows, targets, math.prod(shape)).view(*shape, *rows.shape[1:])
+    _check_out(out, means)
     if out is None:
         return means
     counts = targets.bincount(minlength=math.prod(shape)).clamp(min=1).view(*shape, *[1] * (rows.dim() - 1))
@@ -58,6 +61,7 @@ def scatter_mean(src: Tensor, index: Tensor, out: Tensor | None = None, dim: int
 def scatter_max(updates: Tensor, indices: Tensor, out: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """Where no row wins, the argmax is their number."""
     values, winners = driveops.scatter_max(updates, indices.flatten(), None if out is None else len(out))
+    _check_out(out, values)
     wins = (winners >= 0) & (values != -math.inf if out is None else ~(values < out))
     values = values.where(wins, 0) if out is None else _overwrite(out, values.where(wins, out.detach()))
     return values, winners.where(wins, len(updates)).int()
@@ -69,6 +73,11 @@ def graph_softmax(src: Tensor, index: Tensor) -> Tensor:
     return powers / (driveops.gather_points(driveops.scatter_add(powers, group, len(distinct)), group) + 1e-16)
 
 
+def _check_out(out: Tensor | None, values: Tensor) -> None:
+    if out is not None:
+        check_output("out", out.detach(), tuple(values.shape), values.dtype)
+
+
 def _overwrite(out: Tensor, values: Tensor) -> Tensor:
     """An earlier result may come back as `out`, and gets no gradient."""
     return (out.detach() if out.requires_grad else out).copy_(values)
@@ -76,6 +85,8 @@ def _overwrite(out: Tensor, values: Tensor) -> Tensor:
 
 def _as_rows(src: Tensor, index: Tensor, out: Tensor | None, dim: int, size: Any) -> tuple[Tensor, Tensor, list[int]]:
     """The axes that `index` spans are flattened. Gives the rows, their targets, and those axes of the result."""
+    checks.dtype("index", index, checks.INTEGERS)
+    dim = int(dim)
     if index.dim() == 1 and 0 < dim < src.dim():
         index = index.view(*[1] * dim, -1)
     if not -index.dim() <= dim < index.dim() <= src.dim():
@@ -85,8 +96,15 @@ def _as_rows(src: Tensor, index: Tensor, out: Tensor | None, dim: int, size: Any
     dim %= index.dim()
     while index.dim() > dim + 1 and index.shape[-1] == 1:
         index = index.squeeze(-1)
+    for axis, size_along in enumerate(index.shape):
+        if size_along not in (1, src.shape[axis]):
+            raise ValueError(
+                f"index must line up with the first axes of src, {tuple(src.shape)}; got {tuple(index.shape)}"
+            )
     low, high = map(int, index.aminmax()) if index.numel() else (0, -1)
     shape = list(src.shape[: index.dim()])
+    if out is not None:
+        checks.rank("out", out, src.dim(), "of src, but for its size along dim")
     shape[dim] = out.shape[dim] if out is not None else high + 1 if size is None else int(size)
     if low < 0 or high >= shape[dim]:
         raise ValueError(f"index must be from 0 to {shape[dim] - 1}, got {low} to {high}")
