@@ -17,6 +17,7 @@ from driveops.ops.aggregation.op import deformable_aggregation, flatten_feature_
 from driveops.ops.attention.op import deformable_attention
 from driveops.ops.bev.frustum import frustum_cells
 from driveops.ops.bev.op import BevGroups, bev_groups, bev_pool
+from driveops.ops.boxes.margin import nms as _  # noqa: F401 (a saved program may name its operator)
 from driveops.ops.boxes.nms import nms_bev
 from driveops.ops.boxes.overlap import box_iou_3d, box_iou_bev, box_overlap_bev
 from driveops.ops.boxes.points import points_in_boxes, points_in_boxes_mask

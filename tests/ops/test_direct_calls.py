@@ -76,6 +76,7 @@ def test_spoilt_arguments(record):
 
 OTHER_CALLS = {
     "add_relu_": [torch.randn(2, 3), torch.randn(2, 3)],
+    "nms_with_margin": [torch.rand(9, 5) + 0.5, 0.3, 0.01],
     "recount_rows": [torch.randn(2, 3)],
     "unbroadcast": [torch.randn(2, 3, 4), [3, 1]],
 }

@@ -5,10 +5,10 @@ import driveops
 from driveops.compat.shared import boxes as conventions
 from driveops.compat.shared import points as pointnet
 from driveops.compat.shared.graph_break import outside_graphs
-from driveops.compat.shared.margin import overlap_with_margin
 from driveops.compat.shared.outputs import add_to, check_output, fill
 from driveops.core import checks
 from driveops.core.tensors import widest_dtype
+from driveops.ops.boxes.margin.reference import overlap_with_margin
 from driveops.ops.boxes.table import FOOTPRINT, check_boxes
 from driveops.ops.roi.op import MEMBERS
 

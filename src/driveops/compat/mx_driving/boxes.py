@@ -8,9 +8,9 @@ import driveops
 from driveops.compat.shared import boxes as conventions
 from driveops.compat.shared import points as pointnet
 from driveops.compat.shared.graph_break import outside_graphs
-from driveops.compat.shared.margin import overlap_with_margin
 from driveops.compat.shared.names import deprecated, function_class
 from driveops.core import checks
+from driveops.ops.boxes.margin.reference import overlap_with_margin
 from driveops.ops.boxes.table import by_falling_score, check_boxes
 
 _MARGIN = 1e-5
