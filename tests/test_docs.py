@@ -3,7 +3,6 @@ import re
 import pytest
 
 import driveops
-from tests.ops.record import all_records
 from tests.support import ROOT
 from tests.test_public_api import signature
 

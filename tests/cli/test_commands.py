@@ -8,11 +8,8 @@ from PIL import Image
 import driveops
 from driveops.bench import stock
 from driveops.cli.demo.inputs import network_cameras
-from driveops.cli.info import public_operators
-from driveops.core.operator import OPERATORS
 from driveops.data import Camera, Frame, simulate_street
 from driveops.ops._shared.voxel_grid import cpu as voxelize_kernels
-from tests.ops.record import all_records
 from tests.support import run_python
 
 

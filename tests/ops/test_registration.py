@@ -50,7 +50,7 @@ def test_forward_mode(record):
 @each_record
 def test_opcheck(record):
     for operator, arguments in record.operator_calls(record.small(2)):
-        if OPERATORS[operator.__name__.removesuffix('.default')].backward is not None:
+        if OPERATORS[operator.__name__.removesuffix(".default")].backward is not None:
             arguments = [a.requires_grad_() if torch.is_tensor(a) and a.is_floating_point() else a for a in arguments]
         torch.library.opcheck(operator, tuple(arguments))
 

@@ -8,10 +8,10 @@ import driveops
 from driveops.compat.shared import boxes as conventions
 from driveops.compat.shared import points as pointnet
 from driveops.compat.shared.graph_break import outside_graphs
-from driveops.compat.shared.margin import overlap_with_margin
 from driveops.compat.shared.names import deprecated, function_class
 from driveops.core import checks
 from driveops.ops._shared.boxes.table import by_falling_score, check_boxes
+from driveops.ops.boxes.margin.reference import overlap_with_margin
 
 _MARGIN = 1e-5
 
