@@ -5,13 +5,18 @@ PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 # pip compiles no bytecode here, which saves minutes, so Python must be free to keep what it compiles on import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-cpu test-gpu test-compat test-bounds test-huge bench
+.PHONY: demo generated test lint test-cpu test-gpu test-compat test-bounds test-huge bench
 
 demo: .venv/has-package
 	$(BIN)/driveops demo $(FRAME)
 
 test: lint test-cpu test-gpu
 	$(MAKE) test-compat ONLY="not training_step or [PointPillars] or PV-RCNN"
+
+# The manual's tables and the record of the public API.
+generated: .venv/has-dev
+	$(BIN)/python -m tests.test_generated_tables
+	$(BIN)/python -m tests.test_public_api
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

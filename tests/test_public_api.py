@@ -1,10 +1,12 @@
 """What programs call and what their files hold must keep working, so public_api.txt may only grow.
 
-After adding to the API, ``python -m tests.test_public_api > tests/public_api.txt`` writes it again.
+`make generated` adds what is new, and takes nothing away. A signature may gain arguments that have defaults.
 """
 
 import inspect
+import re
 
+import pytest
 import typer
 
 import driveops
@@ -13,6 +15,8 @@ from driveops.core.operator import OPERATORS
 from driveops.core.results import RESULTS
 from tests.support import ROOT, run_python
 
+RECORD = ROOT / "tests/public_api.txt"
+_OPTIONAL = re.compile(r"((\*|\w+=(\([^()]*\)|[^,()]+))(, |$))+")
 LAYERS = {"MultiScaleDeformableAttention": (8, 2, 3, 5), "Conv": (2, 4, 3)}
 
 
@@ -46,8 +50,44 @@ def surface():
     yield from sorted(f"torch.ops.driveops.{operator.schema}" for operator in OPERATORS.values())
 
 
+def is_kept(promise, lines):
+    """The same line, or for a function one whose arguments begin with the same ones and then have defaults."""
+    start = promise.removesuffix(")")
+    separator = "" if start.endswith("(") else ", "
+    additions = [line[len(start + separator) : -1] for line in lines if line.startswith(start + separator)]
+    is_function = promise.startswith("driveops.") and promise.endswith(")")
+    return promise in lines or (is_function and any(_OPTIONAL.fullmatch(each) for each in additions))
+
+
+def broken_promises(recorded, lines):
+    return [promise for promise in recorded if not is_kept(promise, lines)]
+
+
+def record_additions(file, lines):
+    recorded = file.read_text().splitlines()
+    if broken := broken_promises(recorded, lines):
+        raise SystemExit("\n".join(["These were promised, and are gone or changed:", *broken]))
+    file.write_text("".join(f"{line}\n" for line in lines))
+
+
 def test_the_surface_is_the_recorded_one():
-    assert list(surface()) == (ROOT / "tests/public_api.txt").read_text().splitlines()
+    assert list(surface()) == RECORD.read_text().splitlines()
+
+
+def test_all_that_was_released_is_kept():
+    """That file is a copy of the release's record, so editing the present one by hand hides nothing."""
+    assert broken_promises((ROOT / "tests/stored/public_api_1.txt").read_text().splitlines(), list(surface())) == []
+
+
+@pytest.mark.parametrize(
+    "line", ["driveops.g(a, b=1)", "driveops.f(a)", "driveops.f(a, b=2)", "driveops.f(a, b=1, *, c)"]
+)
+def test_writing_the_record_again_takes_nothing_away(tmp_path, line):
+    (file := tmp_path / "record.txt").write_text("driveops.f(a, b=1)\n")
+    with pytest.raises(SystemExit, match="gone or changed"):
+        record_additions(file, [line])
+    record_additions(file, ["driveops.f(a, b=1, *, c=(1, 2), d=None)", "driveops.g()"])
+    assert len(file.read_text().splitlines()) == 2
 
 
 def test_data_loads_on_first_use():
@@ -56,4 +96,4 @@ def test_data_loads_on_first_use():
 
 
 if __name__ == "__main__":
-    print(*surface(), sep="\n")
+    record_additions(RECORD, list(surface()))

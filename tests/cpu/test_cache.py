@@ -1,7 +1,9 @@
 """Each test runs fresh processes over a cache of its own."""
 
+import importlib.metadata
 import shutil
 
+from driveops.cpu import fingerprint, layout
 from tests.support import ROOT, finish, run_python, start_python
 
 PROGRAM = """
@@ -49,6 +51,37 @@ def test_an_upgrade_of_another_familys_helper_is_noticed(tmp_path):
     source, places = tmp_path / "src", {"DRIVEOPS_CACHE_DIR": tmp_path / "cache", "PYTHONPATH": tmp_path / "src"}
     shutil.copytree(ROOT / "src", source, ignore=shutil.ignore_patterns("__pycache__"))
     assert run_python("-c", program, **places) == "1\n"
-    helper = source / "driveops/ops/boxes/cpu_geometry.py"
+    helper = source / "driveops/ops/_shared/boxes/cpu_geometry.py"
     helper.write_text(helper.read_text().replace("return x * box.cos +", "return (x + 9) * box.cos +"))
     assert run_python("-c", program, **places) == "0\n"
+
+
+def test_only_what_a_kernel_reaches_is_in_its_key(tmp_path):
+    program = """
+import sys, torch, driveops
+driveops.add_relu(torch.ones(2), torch.ones(2))
+driveops.scatter_add(torch.ones(2), torch.zeros(2).long())
+"""
+    source, cache = tmp_path / "src", tmp_path / "cache"
+    shutil.copytree(ROOT / "src", source, ignore=shutil.ignore_patterns("__pycache__"))
+
+    def compiled_after_editing(file, old, new):
+        before = set(cache.glob("*"))
+        (edited := source / "driveops" / file).write_text(edited.read_text().replace(old, new))
+        run_python("-c", program, DRIVEOPS_CACHE_DIR=cache, PYTHONPATH=source)
+        return {each.name.partition("-")[0] for each in set(cache.glob("*")) - before}
+
+    assert len(compiled_after_editing("cpu/matmul.py", "", "")) > 2
+    assert compiled_after_editing("cpu/matmul.py", "Matrix", "Grid") == set()
+    constants = ("ops/_shared/reduction/plan.py", '("sum", "mean", "max")', '("sum", "max", "mean")')
+    assert compiled_after_editing(*constants) == {"reduction.cpu.reduce"}
+
+
+def test_numbas_version_is_in_the_key(monkeypatch):
+    keys = set()
+    for version in ("0.1", "0.2"):
+        monkeypatch.setattr(importlib.metadata, "version", {"numba": version}.get)
+        fingerprint._toolchain.cache_clear()
+        keys.add(fingerprint.of_kernel(layout._clear.body, ()))
+    fingerprint._toolchain.cache_clear()
+    assert len(keys) == 2

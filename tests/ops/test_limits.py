@@ -56,3 +56,24 @@ CALLS = [
 def test_refused(cause, call, backend):
     with driveops.backend(backend), pytest.raises(ValueError, match=rf"\b{cause}\b.* GiB; expected at most 16 GiB"):
         call()
+
+
+def test_the_limit_can_be_set(monkeypatch):
+    def scatter():
+        return driveops.scatter_add(torch.ones(1, 256), torch.tensor([2047]))  # 2 MiB
+
+    try:
+        driveops.set_memory_limit(2**-10)
+        with pytest.raises(ValueError, match=r"expected at most 0\.000976562 GiB"):
+            scatter()
+        monkeypatch.setenv("DRIVEOPS_MEMORY_LIMIT", "lots")
+        driveops.set_memory_limit(None)
+        with pytest.raises(ValueError, match="DRIVEOPS_MEMORY_LIMIT must be a positive number of GiB, got 'lots'"):
+            scatter()
+        monkeypatch.setenv("DRIVEOPS_MEMORY_LIMIT", "64")
+        boxes = BOXES[:100_000].to("meta")
+        assert driveops.box_iou_3d(boxes, boxes).shape == (100_000, 100_000)
+        with pytest.raises(ValueError, match="gib must be positive, got 0"):
+            driveops.set_memory_limit(0)
+    finally:
+        driveops.set_memory_limit(None)

@@ -3,11 +3,12 @@ import math
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import driveops
 from driveops.data import read_frame
+from driveops.ops._shared.voxel_grid.grid import _as_f32
 
 OUTSIDE = [-1, -1, -1]
 
@@ -52,3 +53,12 @@ def test_real_scans(real_data, device, backend, data_set, voxel_size, point_rang
     cells = voxelize(read_frame(real_data / data_set).points.to(device), voxel_size, point_range)
     cells = cells[cells[:, 0] >= 0]
     assert (len(cells), len(cells.unique(dim=0))) == (inside, voxels)
+
+
+@given(st.floats(allow_nan=False) | st.floats(width=32).map(lambda each: each * (1 + 2**-24)))
+@example(2.0**128 - 2.0**103)
+@example(2.0**-150)
+@example(1 + 2**-24)
+def test_the_grid_rounds_as_f32_does(value):
+    with np.errstate(over="ignore"):
+        np.testing.assert_equal(abs(_as_f32(value)), abs(float(np.float32(value))))

@@ -1,0 +1,64 @@
+"""The manual's tables that follow from the declarations. `make generated` writes them again."""
+
+import re
+
+import pytest
+
+from driveops.core.catalogue import CATALOGUE
+from tests.support import ROOT
+
+
+def quoted(names):
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def table(header, rows):
+    return "".join(f"| {' | '.join(row)} |\n".replace("|  |", "| |") for row in (header, ["---"] * len(header), *rows))
+
+
+def by_function(describe):
+    """The functions of one family share a row if it says the same of them."""
+    rows = {}
+    for name, entry in CATALOGUE.items():
+        family = entry.function.__module__.split(".")[2]
+        rows.setdefault((family, *describe(entry)), []).append(name)
+    return [(quoted(names), *cells) for (_, *cells), names in sorted(rows.items(), key=lambda row: row[0][0])]
+
+
+def operators():
+    def describe(entry):
+        backends = entry.main.backends
+        has_gradient = any(each.backward for each in (entry.main, *entry.helpers))
+        return "Numba" if backends.cpu else "PyTorch", "Triton" if backends.gpu else "PyTorch", "yes" * has_gradient
+
+    return table(("Operators", "CPU", "GPU", "Gradient"), by_function(describe))
+
+
+def gpu_kernels():
+    def describe(entry):
+        forward = (entry.main, *entry.helpers)
+        steps = {step.name: step for each in forward for step in (each, each.backward) if step is not None}
+        in_triton = [name for name, step in steps.items() if step.backends.gpu]
+        return quoted(in_triton), quoted(name for name in steps if name not in in_triton)
+
+    return table(("Functions", "Steps in Triton", "Steps in plain PyTorch"), by_function(describe))
+
+
+TABLES = {"README.md": operators, "docs/gpu.md": gpu_kernels}
+
+
+def with_fresh_table(page):
+    marked = re.compile(r"(?<=<!-- make generated -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    text, count = marked.subn(lambda _: f"\n{TABLES[page]()}\n", (ROOT / page).read_text())
+    assert count == 1
+    return text
+
+
+@pytest.mark.parametrize("page", TABLES)
+def test_is_up_to_date(page):
+    assert (ROOT / page).read_text() == with_fresh_table(page)
+
+
+if __name__ == "__main__":
+    for page in TABLES:
+        (ROOT / page).write_text(with_fresh_table(page))
