@@ -72,7 +72,7 @@ def cores_for(work: int, platform: Platform) -> int:
 
 
 @cached
-def spread(unit: str, units: int, work_per_unit: int, platform: Platform, multiple: int = 1) -> Plan:
+def streaming_plan(unit: str, units: int, work_per_unit: int, platform: Platform, multiple: int = 1) -> Plan:
     """The plan of a pass that streams through its units and has no use for tiles."""
     shares = even_shares(units, cores_for(units * work_per_unit, platform), multiple)
     return Plan(unit, shares, tile=max(shares, default=1))

@@ -22,7 +22,7 @@ class Cell(NamedTuple):
     across: float
 
 
-class Window(NamedTuple):
+class Region(NamedTuple):
     """A rectangle of pixels; the stops are exclusive."""
 
     top: int
@@ -61,7 +61,7 @@ def corner_weights(cell: Cell, scale: float) -> Weights:
 
 
 @inline
-def corner_rows(image: Buffer, width: int, channels: int, cell: Cell, window: Window, spare: Buffer) -> Corners:
+def corner_rows(image: Buffer, width: int, channels: int, cell: Cell, window: Region, spare: Buffer) -> Corners:
     """The four corners' rows in a (H, W, channels) image; `spare` for a corner outside the window."""
     first = image + (cell.top * width + cell.left) * channels
     below = first + width * channels

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from driveops.core import memory, settings
-from driveops.core.plan import SERIAL, ceil_div, spread
+from driveops.core.plan import SERIAL, ceil_div, streaming_plan
 from driveops.cpu.kernel import Scratch, Share, kernel
 from driveops.cpu.vector import Buffer
 
@@ -26,7 +26,7 @@ def write_keys(keys: Tensor, cells: Tensor, columns: Sequence[int], sizes: Seque
     """Of those columns, most significant first. A cell that is outside gets at least the grid's size."""
     steps = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))] + [0] * (MOST_AXES - len(sizes))
     offsets, outside = _padded([column * cells.stride(1) for column in columns]), max(outside, math.prod(sizes))
-    plan = spread("cell", len(cells), 4, settings.current_platform())
+    plan = streaming_plan("cell", len(cells), 4, settings.current_platform())
     _pack(plan, cells, cells.stride(0), offsets, _padded(sizes), tuple(steps), outside, keys)
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from driveops.core import memory, settings
-from driveops.core.plan import spread
+from driveops.core.plan import streaming_plan
 from driveops.core.tensors import compute_dtype
 from driveops.cpu.kernel import Share, helper, kernel
 from driveops.cpu.rows import copy_row
@@ -24,7 +24,7 @@ def dense(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 
 def zero(tensor: Tensor) -> Tensor:
     """Clears a contiguous tensor, and returns it."""
-    _clear(spread("element", tensor.numel(), 1, settings.current_platform(), _SQUARE), tensor)
+    _clear(streaming_plan("element", tensor.numel(), 1, settings.current_platform(), _SQUARE), tensor)
     return tensor
 
 
@@ -52,7 +52,7 @@ def as_rows(image: Tensor) -> Tensor:
     rows = memory.empty(image.numel(), dtype)
     batch, channels, height, width = image.shape
     if is_rows(image):
-        _convert(spread("element", len(rows), 2, settings.current_platform(), _SQUARE), image, rows)
+        _convert(streaming_plan("element", len(rows), 2, settings.current_platform(), _SQUARE), image, rows)
     elif image.is_contiguous():
         _transpose_images(image, rows, batch, channels, height * width, to_rows=True)
     else:
@@ -71,7 +71,7 @@ def write_rows(rows: Tensor, image: Tensor) -> None:
         return
     batch, channels, height, width = image.shape
     if is_rows(image):
-        _convert(spread("element", len(rows), 2, settings.current_platform(), _SQUARE), rows, image)
+        _convert(streaming_plan("element", len(rows), 2, settings.current_platform(), _SQUARE), rows, image)
     elif image.is_contiguous():
         _transpose_images(rows, image, batch, channels, height * width, to_rows=False)
     else:
@@ -79,7 +79,7 @@ def write_rows(rows: Tensor, image: Tensor) -> None:
 
 
 def _transpose_images(source: Tensor, target: Tensor, batch: int, channels: int, pixels: int, to_rows: bool) -> None:
-    plan = spread("pixel", batch * pixels, 2 * channels, settings.current_platform(), _SQUARE)
+    plan = streaming_plan("pixel", batch * pixels, 2 * channels, settings.current_platform(), _SQUARE)
     _transpose_pixels(plan, source, target, channels, pixels, to_rows)
 
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from driveops.core import memory, settings
-from driveops.core.plan import cached, ceil_div, spread
+from driveops.core.plan import cached, ceil_div, streaming_plan
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import target
 from driveops.cpu.kernel import Scratch, Share, helper, inline, kernel
@@ -74,7 +74,7 @@ def pack_panels(matrices: Tensor) -> Tensor:
     width = target.current().panel_width(dtype)
     rows = sizes[0] * sizes[1] * ceil_div(sizes[4], width) * sizes[3]
     packed = memory.empty(rows * sizes[2] * width, dtype)
-    plan = spread("panel row", rows, 4 * sizes[2] * width, settings.current_platform())
+    plan = streaming_plan("panel row", rows, 4 * sizes[2] * width, settings.current_platform())
     _pack(plan, matrices, sizes, strides, joined, packed)
     return packed
 

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from driveops.core import memory, settings
-from driveops.core.plan import ceil_div, spread
+from driveops.core.plan import ceil_div, streaming_plan
 from driveops.core.tensors import compute_dtype
 from driveops.cpu.kernel import Share, kernel
 from driveops.cpu.rows import add_row, fill_row
@@ -21,7 +21,7 @@ def sum_middle_axis(values: Tensor, outer: int, terms: int, inner: int) -> Tenso
     while True:
         chunks = max(1, ceil_div(terms, _ELEMENTS_PER_CHUNK if inner == 1 else _ROWS_PER_CHUNK))
         sums = memory.empty(outer * chunks * inner, dtype)
-        plan = spread("partial sum", len(sums), terms // chunks + 1, settings.current_platform())
+        plan = streaming_plan("partial sum", len(sums), terms // chunks + 1, settings.current_platform())
         if inner == 1:
             _sum_runs(plan, values, sums, terms, chunks)
         else:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from driveops.core import checks
-from driveops.core.plan import Plan, ceil_div, spread
+from driveops.core.plan import Plan, ceil_div, streaming_plan
 from driveops.core.platform import Platform
 from driveops.core.tensors import compute_dtype
 
@@ -65,4 +65,4 @@ def coordinates(points: Tensor) -> Tensor:
 
 def plan_scans(scans: int, points: int, platform: Platform) -> Plan:
     """For building trees and for sampling, whose steps within a scan depend on one another."""
-    return spread("scan", scans, 128 * ceil_div(points, max(1, scans)), platform)
+    return streaming_plan("scan", scans, 128 * ceil_div(points, max(1, scans)), platform)

@@ -10,7 +10,7 @@ from driveops.core.gradient import unpack
 from driveops.gpu import bilinear, layout
 from driveops.gpu.kernel import kernel, load_f32, program, split
 from driveops.gpu.row_lists import blank_entries, find_lists, sort_by_row
-from driveops.ops._shared.feature_maps.gpu import land
+from driveops.ops._shared.feature_maps.gpu import sample_position
 from driveops.ops.aggregation import gpu_plan
 from driveops.ops.aggregation.sizes import Sizes, measure
 
@@ -191,5 +191,5 @@ def _land(
     visible: tl.tensor,
 ) -> tl.tuple:
     """A view's cell on one level, and that map's first row of all B·S."""
-    cell, start = land(shapes, starts, view % s.cameras * s.levels + level, s.rows, u, v, visible)
+    cell, start = sample_position(shapes, starts, view % s.cameras * s.levels + level, s.rows, u, v, visible)
     return cell, view // s.cameras // s.points // s.anchors * s.rows + start.to(view.dtype)

@@ -8,7 +8,7 @@ from driveops.core.gradient import unpack
 from driveops.gpu import bilinear, layout
 from driveops.gpu.kernel import aligned, kernel, load_f32, program
 from driveops.gpu.row_lists import blank_entries
-from driveops.ops._shared.feature_maps.gpu import land
+from driveops.ops._shared.feature_maps.gpu import sample_position
 from driveops.ops._shared.links.gpu import sum_links
 from driveops.ops.attention import gpu_plan
 from driveops.ops.attention.sizes import Sizes, measure
@@ -144,6 +144,6 @@ def _land(
 ) -> tl.tuple:
     """The samples' cells, their maps' first rows of all B·S, and their weights."""
     u, v = load_f32(locations + 2 * sample, exists), load_f32(locations + 2 * sample + 1, exists)
-    cell, start = land(shapes, starts, level, s.rows, u, v, exists)
+    cell, start = sample_position(shapes, starts, level, s.rows, u, v, exists)
     weight = tl.where(cell.live, load_f32(weights + sample, exists), 0.0)
     return cell, head // s.heads // s.queries * s.rows + start.to(head.dtype), weight

@@ -1,4 +1,4 @@
-from driveops.core.plan import Plan, cores_for, even_shares, spread
+from driveops.core.plan import Plan, cores_for, even_shares, streaming_plan
 from driveops.core.platform import Platform
 from driveops.ops.attention.sizes import Sizes
 
@@ -15,4 +15,4 @@ def plan_queries(s: Sizes, platform: Platform) -> Plan:
 def plan_maps(s: Sizes, overlapping: bool, platform: Platform) -> Plan:
     """The backward pass, in which a core owns whole maps of a head; all of them, if they share rows."""
     work, together = (s.queries * s.points + s.rows) * (s.channels + 16), s.levels if overlapping else 1
-    return spread("(batch, head, level)", s.batch * s.heads * s.levels, work, platform, together)
+    return streaming_plan("(batch, head, level)", s.batch * s.heads * s.levels, work, platform, together)

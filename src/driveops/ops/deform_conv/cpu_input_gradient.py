@@ -14,7 +14,7 @@ from torch import Tensor
 
 from driveops.core import memory
 from driveops.cpu import layout, matmul
-from driveops.cpu.bilinear import Window, corner_rows, corner_weights, derivatives, locate, spread_gradient
+from driveops.cpu.bilinear import Region, corner_rows, corner_weights, derivatives, locate, spread_gradient
 from driveops.cpu.kernel import Scratch, Share, helper, inline, kernel
 from driveops.cpu.matmul import OVERWRITE, Left, Matrix, multiply, scratch_matrix
 from driveops.cpu.rows import copy_row, fill_row
@@ -119,7 +119,7 @@ def _route(
     for unit in range(share.start, share.stop):
         image, within = divmod(unit, regions[0] * regions[1])
         i, j = divmod(within, regions[1])
-        region = Window(
+        region = Region(
             g.height * i // regions[0], g.height * (i + 1) // regions[0],
             g.width * j // regions[1], g.width * (j + 1) // regions[1],
         )  # fmt: skip
@@ -142,7 +142,7 @@ def _route(
 
 @helper
 def _find(
-    g: Geometry, sampler: Sampler, where: tuple[int, int, int], rows: tuple[int, int], region: Window, found: Found
+    g: Geometry, sampler: Sampler, where: tuple[int, int, int], rows: tuple[int, int], region: Region, found: Found
 ) -> int:
     """Lists the live samples that have a corner in the region, and returns how many there are."""
     image, offset_group, tap = where
@@ -170,7 +170,7 @@ def _scatter(
     g: Geometry,
     sampler: Sampler,
     where: tuple[int, int, int],
-    region: Window,
+    region: Region,
     found: Found,
     first_row: int,
     pixels: Buffer,
@@ -182,7 +182,7 @@ def _scatter(
     image, offset_group, tap = where
     plane, width = tap_plane(g, image, offset_group, tap), g.channels // g.offset_groups
     map_start = image * g.height * g.width * g.channels + offset_group * width
-    whole_map = Window(0, g.height, 0, g.width)
+    whole_map = Region(0, g.height, 0, g.width)
     for sample in range(count):
         pixel, grad = pixels[sample], sample_grads.data + sample * sample_grads.pitch
         cell = locate(found.y[pixel - first_row * g.out_width], found.x[pixel - first_row * g.out_width])
@@ -202,7 +202,7 @@ def _scatter(
 
 
 @inline
-def _holds(region: Window, y: int, x: int) -> bool:
+def _holds(region: Region, y: int, x: int) -> bool:
     return region.top <= y < region.bottom and region.left <= x < region.right
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout
-from driveops.cpu.bilinear import Window, blend_row, corner_rows, corner_weights, is_live, locate, zero_row
+from driveops.cpu.bilinear import Region, blend_row, corner_rows, corner_weights, is_live, locate, zero_row
 from driveops.cpu.kernel import helper, inline
 from driveops.cpu.matmul import Matrix
 from driveops.cpu.rows import fill_row
@@ -94,7 +94,7 @@ def sample_tap(
     plane = tap_plane(g, image, channel // (g.channels // g.offset_groups), tap)
     delta_y, delta_x = sampler.offset + 2 * plane, sampler.offset + (2 * plane + g.pixels)
     source = sampler.rows + (image * g.height * g.width * g.channels + channel)
-    whole_map = Window(0, g.height, 0, g.width)
+    whole_map = Region(0, g.height, 0, g.width)
     top, left = tap_origin(g, tap)
     row, column = divmod(first, g.out_width)
     for pixel in range(first, first + count):

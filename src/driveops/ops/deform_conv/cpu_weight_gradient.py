@@ -7,7 +7,7 @@ the order of every sum is the same for any number of cores.
 from torch import Tensor
 
 from driveops.core import memory, settings
-from driveops.core.plan import Plan, ceil_div, round_up, spread
+from driveops.core.plan import Plan, ceil_div, round_up, streaming_plan
 from driveops.cpu import layout, target
 from driveops.cpu.kernel import Scratch, Share, kernel
 from driveops.cpu.matmul import ADD, OVERWRITE, Left, Matrix, multiply, pack_row, scratch_matrix
@@ -31,7 +31,9 @@ def weight_gradient(plan: Plan, g: Geometry, sampler: Sampler, grad_rows: Tensor
     _sum_chunks(plan, g, chunks, sampler, grad_rows, partial, columns, panels)
 
     blocks = g.groups * ceil_div(group_channels, _CHANNELS_AT_A_TIME)
-    joining = spread("channel block", blocks, 2 * chunks * grad_weight.numel() // blocks, settings.current_platform())
+    joining = streaming_plan(
+        "channel block", blocks, 2 * chunks * grad_weight.numel() // blocks, settings.current_platform()
+    )
     with layout.filling(grad_weight) as dense:
         totals = scratch_matrix(min(_CHANNELS_AT_A_TIME, group_channels) * g.taps, outputs, dtype)
         _join_chunks(joining, g, chunks, partial, dense, totals)

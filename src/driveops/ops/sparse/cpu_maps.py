@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from driveops.core import memory, settings
-from driveops.core.plan import SERIAL, spread
+from driveops.core.plan import SERIAL, streaming_plan
 from driveops.cpu import keys
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.vector import Buffer
@@ -24,7 +24,7 @@ def sparse_neighbours(table: Tensor, cells: Tensor, out_cells: Tensor, sizes: li
     check_sorted_sites(cells, sizes, ordered, order)
     # Other output cells come from `sparse_output_cells`, already sorted. Any order is right, but others are slow.
     visits = order if out_cells is cells else torch.arange(len(out_cells), device="cpu")
-    plan = spread("output site", len(table), 4 * table.shape[1], settings.current_platform())
+    plan = streaming_plan("output site", len(table), 4 * table.shape[1], settings.current_platform())
     cursors = Scratch(window.kernel[0] * window.kernel[1], torch.int64)
     _find_neighbours(plan, window, tuple(sizes), ordered, order, len(cells), out_cells, visits, table, cursors)
 
@@ -37,12 +37,12 @@ def sparse_output_cells(cells: Tensor, sizes: list[int], *geometry: list[int]) -
     _reach(SERIAL, window, out_sizes, cells.contiguous(), len(cells), landed, reached, total)
     distinct = keys.sort(reached[: int(total)], math.prod(out_sizes))[0].unique_consecutive()
     out_cells = cells.new_empty((len(distinct), 4))
-    _unpack(spread("site", len(distinct), 64, settings.current_platform()), out_sizes, distinct, out_cells)
+    _unpack(streaming_plan("site", len(distinct), 64, settings.current_platform()), out_sizes, distinct, out_cells)
     return out_cells
 
 
 def sparse_transpose(transposed: Tensor, table: Tensor, rows: int) -> None:
-    plan = spread("output site", len(table), 2 * table.shape[1], settings.current_platform())
+    plan = streaming_plan("output site", len(table), 2 * table.shape[1], settings.current_platform())
     _transpose(plan, table.contiguous(), table.shape[1], rows, transposed.fill_(-1))
 
 

@@ -1,4 +1,4 @@
-from driveops.core.plan import Plan, cores_for, even_shares, spread
+from driveops.core.plan import Plan, cores_for, even_shares, streaming_plan
 from driveops.core.platform import Platform
 
 _PARTIAL_SUMS = 1 << 21  # Elements that the weight gradient's partial sums may have together.
@@ -18,7 +18,7 @@ def plan_weights(sites: int, taps: int, channels: int, outputs: int, platform: P
 
 
 def plan_pooling(sites: int, taps: int, channels: int, platform: Platform) -> Plan:
-    return spread("site", sites, taps * (channels // 2 + 2), platform)
+    return streaming_plan("site", sites, taps * (channels // 2 + 2), platform)
 
 
 def _cores(sites: int, taps: int, channels: int, outputs: int, platform: Platform) -> int:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from driveops.core import memory, settings
-from driveops.core.plan import SERIAL, spread
+from driveops.core.plan import SERIAL, streaming_plan
 from driveops.cpu import layout
 from driveops.cpu.kernel import Share, inline, kernel
 from driveops.cpu.rows import copy_row
@@ -37,7 +37,7 @@ def _gather_voxels(points: Tensor, point_cells: Tensor, max_points: int, max_vox
     total = int(found)
     check_voxel_memory(total, max_points, points)
     voxels = layout.zero(memory.empty(total * max_points * features, points.dtype)).view(total, max_points, features)
-    plan = spread("point", count, features + 8, settings.current_platform())
+    plan = streaming_plan("point", count, features + 8, settings.current_platform())
     _copy_out(plan, points.contiguous(), features, places, voxels)
     return voxels, cells[: 3 * total].view(total, 3).clone(), counts[:total].clone()
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from driveops.cpu import layout
-from driveops.cpu.bilinear import Cell, Corners, Window, corner_rows
+from driveops.cpu.bilinear import Cell, Corners, Region, corner_rows
 from driveops.cpu.kernel import inline
 from driveops.cpu.vector import Buffer, cast
 
@@ -34,7 +34,7 @@ def position(locations: Buffer, index: int, map: Map) -> tuple[float, float]:
 
 @inline
 def map_corners(pyramid: Buffer, pitch: int, map: Map, cell: Cell, spare: Buffer) -> Corners:
-    whole_map = Window(0, map.height, 0, map.width)
+    whole_map = Region(0, map.height, 0, map.width)
     return corner_rows(pyramid + map.first_row * pitch, map.width, pitch, cell, whole_map, spare)
 
 

@@ -5,7 +5,7 @@ from driveops.gpu import bilinear
 
 
 @triton.jit
-def land(
+def sample_position(
     shapes: tl.tensor,
     starts: tl.tensor,
     index: tl.tensor,

@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from driveops.core.plan import Plan, spread
+from driveops.core.plan import Plan, streaming_plan
 from driveops.core.platform import Platform
 
 
@@ -15,8 +15,8 @@ def run_length(links: int, rows: int) -> int:
 
 def plan_sums(links: int, size: int, width: int, platform: Platform) -> Plan:
     """Lists differ greatly in length, so links count as well as rows. A core moves its bounds to whole lists."""
-    return spread("output row or link", size + links if size else 0, width + 8, platform)
+    return streaming_plan("output row or link", size + links if size else 0, width + 8, platform)
 
 
 def plan_products(links: int, width: int, platform: Platform) -> Plan:
-    return spread("link", links, 2 * width + 8, platform)
+    return streaming_plan("link", links, 2 * width + 8, platform)

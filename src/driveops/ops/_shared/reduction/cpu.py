@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from driveops.core import settings
-from driveops.core.plan import round_up, spread
+from driveops.core.plan import round_up, streaming_plan
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
@@ -49,7 +49,7 @@ def scatter_reduce_backward(
     platform, width = settings.current_platform(), math.prod(src.shape[1:])
     with layout.filling(gradients[0]) as grad_src:
         if reduce == "sum":
-            plan = spread("row", len(src), 2 * width + 8, platform)
+            plan = streaming_plan("row", len(src), 2 * width + 8, platform)
             _hand_back(plan, layout.dense(index, torch.int64), size, width, grad.contiguous(), grad_src)
             return
         plan, groups = plan_groups(src.shape, size + 1, platform), _list_groups(src, index, size)
