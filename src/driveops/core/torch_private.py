@@ -89,7 +89,7 @@ any_requires_grad: Callable[..., bool] = _find("_C._any_requires_grad") or _any_
 below_autograd: Any = _find("_C._AutoDispatchBelowAutograd") or contextlib.nullcontext
 
 _set_excluded = _find("_C._SetExcludeDispatchKeyGuard")
-_AUTOGRAD_KEYS = _keys("AutogradFunctionality", "AutogradOther", "AutogradNestedTensor")
+_KEYS_BELOW_AUTOGRAD = _find("_C._after_autograd_keyset")
 
 # What the dispatcher passes for ordinary tensors, when no mode, subclass or lazy view waits below autograd.
 _PLAIN_AT_AUTOGRAD = {_keys(device, f"Autograd{device}").raw_repr() for device in ("CPU", "CUDA")}
@@ -100,7 +100,13 @@ def is_plain_below_autograd(keys: torch.DispatchKeySet) -> bool:
 
 
 def redispatch_below_autograd(overload: Any, keys: torch.DispatchKeySet, arguments: tuple[Any, ...]) -> Any:
-    return overload.redispatch(keys - _AUTOGRAD_KEYS, *arguments)
+    if _KEYS_BELOW_AUTOGRAD is not None:
+        return overload.redispatch(keys & _KEYS_BELOW_AUTOGRAD, *arguments)
+    while True:  # Keys above autograd's may still be in the set.
+        highest = keys.highestPriorityTypeId()
+        keys = keys.remove(highest)
+        if highest.name.startswith("Autograd"):
+            return overload.redispatch(keys, *arguments)
 
 
 @contextlib.contextmanager
