@@ -67,8 +67,9 @@ WAYS = {
     "default": lambda model, _: torch.compile(model, backend="aot_eager"),
     "fullgraph": lambda model, _: torch.compile(model, backend="aot_eager", fullgraph=True),
     "export": exported,
-    "jit.trace": torch.jit.trace,
 }
+if hasattr(torch.jit, "trace"):  # torch 2.16 has none.
+    WAYS["jit.trace"] = torch.jit.trace
 
 
 def step(model, inputs):

@@ -105,6 +105,7 @@ def test_exports(record):
 
 @each_record
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.*deprecated")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no torch.jit.trace")
 def test_a_jit_trace_follows_the_sizes(record):
     arguments = record.small(3)
     if "size" in arguments:
