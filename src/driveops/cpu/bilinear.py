@@ -49,42 +49,53 @@ def is_live(y: float, x: float, height: int, width: int) -> bool:
 
 @inline
 def locate(y: float, x: float) -> Cell:
-    top, left = floor(y), floor(x)
-    return Cell(truncate(top), truncate(left), y - top, x - left)
+    top = floor(y)
+    left = floor(x)
+    return Cell(truncate(top), truncate(left), down=y - top, across=x - left)
 
 
 @inline
 def corner_weights(cell: Cell, scale: float) -> Weights:
+    """The four bilinear weights, times `scale`."""
     one = cast(scale, 1)
-    upper, lower = (one - cell.down) * scale, cell.down * scale
+    upper = (one - cell.down) * scale
+    lower = cell.down * scale
     return upper * (one - cell.across), upper * cell.across, lower * (one - cell.across), lower * cell.across
 
 
 @inline
-def corner_rows(image: Buffer, width: int, channels: int, cell: Cell, window: Region, spare: Buffer) -> Corners:
-    """The four corners' rows in a (H, W, channels) image; `spare` for a corner outside the window."""
+def corner_rows(image: Buffer, width: int, channels: int, cell: Cell, region: Region, spare: Buffer) -> Corners:
+    """The four corners' rows in a (H, W, channels) image; `spare` for a corner outside the region."""
     first = image + (cell.top * width + cell.left) * channels
     below = first + width * channels
-    top, bottom = window.top <= cell.top < window.bottom, window.top <= cell.top + 1 < window.bottom
-    left, right = window.left <= cell.left < window.right, window.left <= cell.left + 1 < window.right
+    has_top = region.top <= cell.top < region.bottom
+    has_bottom = region.top <= cell.top + 1 < region.bottom
+    has_left = region.left <= cell.left < region.right
+    has_right = region.left <= cell.left + 1 < region.right
     return (
-        first if top & left else spare,
-        first + channels if top & right else spare,
-        below if bottom & left else spare,
-        below + channels if bottom & right else spare,
+        first if has_top & has_left else spare,
+        first + channels if has_top & has_right else spare,
+        below if has_bottom & has_left else spare,
+        below + channels if has_bottom & has_right else spare,
     )
 
 
 @inline
 def blend(corners: Corners, weights: Weights, channel: int, count: int) -> Vector:
-    """One vector of the sample's channels."""
+    """One vector of the sample's channels, from `channel` on. At most `count` of them are read."""
     if count >= lanes(corners[0]):
-        a, b = load(corners[0], channel), load(corners[1], channel)
-        c, d = load(corners[2], channel), load(corners[3], channel)
+        top_left = load(corners[0], channel)
+        top_right = load(corners[1], channel)
+        bottom_left = load(corners[2], channel)
+        bottom_right = load(corners[3], channel)
     else:
-        a, b = load(corners[0], channel, count), load(corners[1], channel, count)
-        c, d = load(corners[2], channel, count), load(corners[3], channel, count)
-    return fma(b, weights[1], a * weights[0]) + fma(d, weights[3], c * weights[2])
+        top_left = load(corners[0], channel, count)
+        top_right = load(corners[1], channel, count)
+        bottom_left = load(corners[2], channel, count)
+        bottom_right = load(corners[3], channel, count)
+    upper = fma(top_right, weights[1], top_left * weights[0])
+    lower = fma(bottom_right, weights[3], bottom_left * weights[2])
+    return upper + lower
 
 
 @inline
@@ -100,36 +111,51 @@ def blend_row(corners: Corners, weights: Weights, target: Buffer, width: int) ->
 
 @inline
 def derivatives(corners: Corners, cell: Cell, grad: Buffer, start: int, stop: int) -> tuple[float, Vector, Vector]:
-    """Σ grad·sample over some channels, and, still spread over lanes, its derivatives by y and by x."""
-    a = b = c = d = splat(grad, 0.0)
+    """Σ grad·sample over the channels `start` to `stop` and, still spread over lanes, its derivatives by y and by x."""
+    # A sample is linear in its corners, so Σ grad·corner is taken for each, and only those four sums are interpolated.
+    top_left = top_right = bottom_left = bottom_right = splat(grad, 0.0)
     whole_stop = stop - (stop - start) % lanes(grad)
-    for i in range(start, whole_stop, lanes(grad)):
-        g = load(grad, i)
-        a, b = fma(load(corners[0], i), g, a), fma(load(corners[1], i), g, b)
-        c, d = fma(load(corners[2], i), g, c), fma(load(corners[3], i), g, d)
+    for channel in range(start, whole_stop, lanes(grad)):
+        incoming = load(grad, channel)
+        top_left = fma(load(corners[0], channel), incoming, top_left)
+        top_right = fma(load(corners[1], channel), incoming, top_right)
+        bottom_left = fma(load(corners[2], channel), incoming, bottom_left)
+        bottom_right = fma(load(corners[3], channel), incoming, bottom_right)
     if whole_stop < stop:
-        i, tail = whole_stop, stop - whole_stop
-        g = load(grad, i, tail)
-        a, b = fma(load(corners[0], i, tail), g, a), fma(load(corners[1], i, tail), g, b)
-        c, d = fma(load(corners[2], i, tail), g, c), fma(load(corners[3], i, tail), g, d)
-    up, back = cast(grad, 1) - cell.down, cast(grad, 1) - cell.across
-    upper, lower = fma(b, cell.across, a * back), fma(d, cell.across, c * back)
-    return sum_lanes(fma(lower, cell.down, upper * up)), lower - upper, fma(d - c, cell.down, (b - a) * up)
+        tail = stop - whole_stop
+        incoming = load(grad, whole_stop, tail)
+        top_left = fma(load(corners[0], whole_stop, tail), incoming, top_left)
+        top_right = fma(load(corners[1], whole_stop, tail), incoming, top_right)
+        bottom_left = fma(load(corners[2], whole_stop, tail), incoming, bottom_left)
+        bottom_right = fma(load(corners[3], whole_stop, tail), incoming, bottom_right)
+
+    top_weight = cast(grad, 1) - cell.down
+    left_weight = cast(grad, 1) - cell.across
+    upper = fma(top_right, cell.across, top_left * left_weight)
+    lower = fma(bottom_right, cell.across, bottom_left * left_weight)
+    total = sum_lanes(fma(lower, cell.down, upper * top_weight))
+    by_y = lower - upper
+    by_x = fma(bottom_right - bottom_left, cell.down, (top_right - top_left) * top_weight)
+    return total, by_y, by_x
 
 
 @inline
 def spread_gradient(corners: Corners, weights: Weights, grad: Buffer, width: int) -> None:
     """Adds a sample's gradient to its corners."""
     whole = width - width % lanes(grad)
-    for i in range(0, whole, lanes(grad)):
-        g = load(grad, i)
-        a, b, c, d = load(corners[0], i), load(corners[1], i), load(corners[2], i), load(corners[3], i)
-        store(corners[0], i, fma(g, weights[0], a))
-        store(corners[1], i, fma(g, weights[1], b))
-        store(corners[2], i, fma(g, weights[2], c))
-        store(corners[3], i, fma(g, weights[3], d))
+    for channel in range(0, whole, lanes(grad)):
+        incoming = load(grad, channel)
+        top_left = load(corners[0], channel)
+        top_right = load(corners[1], channel)
+        bottom_left = load(corners[2], channel)
+        bottom_right = load(corners[3], channel)
+        store(corners[0], channel, fma(incoming, weights[0], top_left))
+        store(corners[1], channel, fma(incoming, weights[1], top_right))
+        store(corners[2], channel, fma(incoming, weights[2], bottom_left))
+        store(corners[3], channel, fma(incoming, weights[3], bottom_right))
     if whole < width:
         tail = width - whole
-        g = load(grad, whole, tail)
+        incoming = load(grad, whole, tail)
         for corner in range(4):
-            store(corners[corner], whole, fma(g, weights[corner], load(corners[corner], whole, tail)), tail)
+            total = fma(incoming, weights[corner], load(corners[corner], whole, tail))
+            store(corners[corner], whole, total, tail)

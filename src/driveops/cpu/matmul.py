@@ -19,6 +19,7 @@ from driveops.cpu import target
 from driveops.cpu.kernel import Scratch, Share, helper, inline, kernel
 from driveops.cpu.vector import (
     Buffer,
+    Vector,
     fma,
     lanes,
     load,
@@ -31,10 +32,16 @@ from driveops.cpu.vector import (
 )
 
 ROWS = 6
-_Rows = tuple[int, int, int, int, int, int]
+_Rows = tuple[int, int, int, int, int, int]  # One integer for each of the micro-kernel's rows.
+_Panels = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
+
+_FLOATS_PER_LINE = 16  # Of the cache.
+_PACKING_COST = 4  # Of a strided read, in elements streamed.
 
 # What a product does with the values that are in the target.
-OVERWRITE, CONTINUE, ADD = range(3)
+OVERWRITE = 0
+CONTINUE = 1  # Its sums start from them.
+ADD = 2  # Its sums start from zero, and are added to them at the end.
 
 
 class Left(NamedTuple):
@@ -58,7 +65,10 @@ def scratch_matrix(rows: int, columns: int, dtype: torch.dtype) -> Matrix:
 
     The pitch is an odd number of cache lines: rows a power of two apart would compete for the same few cache sets.
     """
-    pitch = (ceil_div(columns + target.current().panel_width(dtype), 16) | 1) * 16
+    lines = ceil_div(columns + target.current().panel_width(dtype), _FLOATS_PER_LINE)
+    if lines % 2 == 0:
+        lines += 1
+    pitch = lines * _FLOATS_PER_LINE
     return Matrix(Scratch(rows * pitch, dtype), pitch)
 
 
@@ -66,43 +76,61 @@ def pack_panels(matrices: Tensor) -> Tensor:
     """Packs (batch, batch, taps, depth, columns) as (batches, taps, panels, depth, panel width).
 
     With one batch axis fewer, the taps are joined to the depth: (batch, panels, taps·depth, panel width). The last
-    panel is filled out with copies of the last column, whose products land in a tile's padding.
+    panel is filled out with copies of the last column, whose products go to a tile's padding.
     """
-    dtype, sizes, strides = compute_dtype(matrices.dtype), tuple(matrices.shape), matrices.stride()
-    if joined := len(sizes) == 4:
-        sizes, strides = (1, *sizes), (0, *strides)
+    dtype = compute_dtype(matrices.dtype)
+    sizes = tuple(matrices.shape)
+    strides = matrices.stride()
+    taps_join_depth = len(sizes) == 4
+    if taps_join_depth:
+        sizes = (1, *sizes)
+        strides = (0, *strides)
+    outer_batches, inner_batches, taps, depth, columns = sizes
     width = target.current().panel_width(dtype)
-    rows = sizes[0] * sizes[1] * ceil_div(sizes[4], width) * sizes[3]
-    packed = memory.empty(rows * sizes[2] * width, dtype)
-    plan = streaming_plan("panel row", rows, 4 * sizes[2] * width, settings.current_platform())
-    _pack(plan, matrices, sizes, strides, joined, packed)
+    rows = outer_batches * inner_batches * ceil_div(columns, width) * depth
+    packed = memory.empty(rows * taps * width, dtype)
+    plan = streaming_plan("panel row", rows, _PACKING_COST * taps * width, settings.current_platform())
+    _pack(plan, matrices, sizes, strides, taps_join_depth, packed)
     return packed
 
 
 @kernel
 def _pack(
-    share: Share, matrices: Buffer, sizes: tuple[int, ...], strides: tuple[int, ...], joined: int, packed: Buffer
+    share: Share,
+    matrices: Buffer,
+    sizes: tuple[int, ...],
+    strides: tuple[int, ...],
+    taps_join_depth: int,
+    packed: Buffer,
 ) -> None:
+    """Copies panel rows, numbered through (batches, panels, depth), of every tap. `pack_panels` has the shapes."""
     _, inner_batches, taps, depth, columns = sizes
+    outer_stride, inner_stride, tap_stride, depth_stride, column_stride = strides
     width = panel_width(packed)
     panels = (columns + width - 1) // width
-    tap_step, panel_step = (depth, taps * depth) if joined else (panels * depth, depth)
-    position = share.start
-    while position < share.stop:
-        strip, first = divmod(position, depth)
-        stop = min(depth, first + share.stop - position)
-        batch, panel = divmod(strip, panels)
-        matrix = matrices + (batch // inner_batches * strides[0] + batch % inner_batches * strides[1])
-        into = packed + (batch * panels * taps * depth + panel * panel_step) * width
+    if taps_join_depth:
+        rows_per_tap = depth
+        rows_per_panel = taps * depth
+    else:
+        rows_per_tap = panels * depth
+        rows_per_panel = depth
+    unit = share.start
+    while unit < share.stop:  # Once for each panel that the share has rows of.
+        batch_and_panel, first = divmod(unit, depth)
+        stop = min(depth, first + share.stop - unit)
+        batch, panel = divmod(batch_and_panel, panels)
+        outer, inner = divmod(batch, inner_batches)
+        matrix = matrices + (outer * outer_stride + inner * inner_stride)
+        into = packed + (batch * panels * taps * depth + panel * rows_per_panel) * width
         # In a convolution's weights the tap is the contiguous axis, so it goes innermost here.
         for step in range(first, stop):
             for lane in range(0, width, lanes(packed)):
                 column = min(panel * width + lane, columns - 1)
                 for tap in range(taps):
-                    index = tap * strides[2] + step * strides[3] + column * strides[4]
-                    values = load_strided(matrix, index, strides[4], columns - column)
-                    store(into, (tap * tap_step + step) * width + lane, values)
-        position += stop - first
+                    index = tap * tap_stride + step * depth_stride + column * column_stride
+                    values = load_strided(matrix, index, column_stride, columns - column)
+                    store(into, (tap * rows_per_tap + step) * width + lane, values)
+        unit += stop - first
 
 
 @inline
@@ -122,15 +150,18 @@ def multiply(
     """The (rows, depth) × (depth, columns) product. Each row of `sums` needs room for whole panels."""
     width = panel_width(panels)
     # Panels come from beyond the L2 cache, so the blocks of rows each fetch a part of the next one as they go.
-    ahead = (width * ROWS + rows - 1) // max(rows, ROWS)
+    prefetch_step = (width * ROWS + rows - 1) // max(rows, ROWS)
     for panel in range((columns + width - 1) // width):
         current = panels + panel * panel_stride
         for row in range(0, rows, ROWS):
-            block, into = _block(row, rows), Matrix(sums.data + panel * width, sums.pitch)
-            wanted_soon = Matrix(current + (panel_stride + row // ROWS * depth * ahead), ahead)
+            block = _block(row, rows)
+            into = Matrix(sums.data + panel * width, sums.pitch)
+            to_prefetch = Matrix(current + (panel_stride + (row // ROWS) * depth * prefetch_step), prefetch_step)
+            # CONTINUE reads this block's sums at once, too soon for a prefetch to help; it fetches the next block's.
+            rows_ahead = ROWS if mode == CONTINUE else 0
             for below in range(ROWS):
-                prefetch(into.data, (row + below + (ROWS if mode == CONTINUE else 0)) * sums.pitch)
-            _micro_kernel(left, block, current, wanted_soon, into, block, depth, mode)
+                prefetch(into.data, (row + below + rows_ahead) * sums.pitch)
+            _micro_kernel(left, block, current, to_prefetch, into, block, depth, mode)
 
 
 @helper
@@ -145,12 +176,17 @@ def multiply_listed(
     columns: int,
 ) -> None:
     """Adds the product of each listed row of `left` to its listed row of `sums`. Those are distinct."""
-    width, operand = panel_width(panels), Left(left.data, left.pitch, 1)
+    width = panel_width(panels)
+    operand = Left(left.data, row_stride=left.pitch, depth_stride=1)
     for panel in range((columns + width - 1) // width):
-        current, into = panels + panel * depth * width, Matrix(sums.data + panel * width, sums.pitch)
+        current = panels + panel * depth * width
+        into = Matrix(sums.data + panel * width, sums.pitch)
+        no_prefetch = Matrix(current, pitch=0)
         for first in range(0, count, ROWS):
-            sources, targets = _listed(left_rows, _block(first, count)), _listed(sum_rows, _block(first, count))
-            _micro_kernel(operand, sources, current, Matrix(current, 0), into, targets, depth, CONTINUE)
+            block = _block(first, count)
+            sources = _listed(left_rows, block)
+            targets = _listed(sum_rows, block)
+            _micro_kernel(operand, sources, current, no_prefetch, into, targets, depth, CONTINUE)
 
 
 @inline
@@ -178,41 +214,69 @@ def _starts(rows: _Rows, pitch: int) -> _Rows:
 
 
 @inline
+def _load_panels(data: Buffer, starts: _Rows) -> _Panels:
+    return (
+        load_panel(data, starts[0]),
+        load_panel(data, starts[1]),
+        load_panel(data, starts[2]),
+        load_panel(data, starts[3]),
+        load_panel(data, starts[4]),
+        load_panel(data, starts[5]),
+    )
+
+
+@inline
 def _micro_kernel(
     left: Left,
     left_rows: _Rows,
     panel: Buffer,
-    wanted_soon: Matrix,
+    to_prefetch: Matrix,
     sums: Matrix,
     sum_rows: _Rows,
     depth: int,
     mode: int,
 ) -> None:
-    data, target = left.data, sums.data
-    r0, r1, r2, r3, r4, r5 = _starts(left_rows, left.row_stride)
-    a0, a1, a2, a3, a4, a5 = data + r0, data + r1, data + r2, data + r3, data + r4, data + r5
-    t0, t1, t2, t3, t4, t5 = _starts(sum_rows, sums.pitch)
+    """Multiplies ROWS rows of `left` by one (depth, panel width) panel, into ROWS rows of `sums`.
+
+    The rows are written out one by one, so that their totals stay in registers. Each step prefetches the start of one
+    row of `to_prefetch`.
+    """
+    left_starts = _starts(left_rows, left.row_stride)
+    left0 = left.data + left_starts[0]
+    left1 = left.data + left_starts[1]
+    left2 = left.data + left_starts[2]
+    left3 = left.data + left_starts[3]
+    left4 = left.data + left_starts[4]
+    left5 = left.data + left_starts[5]
+    sum_starts = _starts(sum_rows, sums.pitch)
 
     if mode == CONTINUE:
-        s0, s1, s2 = load_panel(target, t0), load_panel(target, t1), load_panel(target, t2)
-        s3, s4, s5 = load_panel(target, t3), load_panel(target, t4), load_panel(target, t5)
+        total0, total1, total2, total3, total4, total5 = _load_panels(sums.data, sum_starts)
     else:
-        s0 = s1 = s2 = s3 = s4 = s5 = zero_panel(target)
+        total0 = total1 = total2 = total3 = total4 = total5 = zero_panel(sums.data)
 
     at = 0
     for step in range(depth):
         right = load_panel(panel, step * panel_width(panel))
-        prefetch(wanted_soon.data, step * wanted_soon.pitch)
-        s0, s1, s2 = fma(right, a0[at], s0), fma(right, a1[at], s1), fma(right, a2[at], s2)
-        s3, s4, s5 = fma(right, a3[at], s3), fma(right, a4[at], s4), fma(right, a5[at], s5)
+        prefetch(to_prefetch.data, step * to_prefetch.pitch)
+        total0 = fma(right, left0[at], total0)
+        total1 = fma(right, left1[at], total1)
+        total2 = fma(right, left2[at], total2)
+        total3 = fma(right, left3[at], total3)
+        total4 = fma(right, left4[at], total4)
+        total5 = fma(right, left5[at], total5)
         at += left.depth_stride
 
     if mode == ADD:
-        s0, s1, s2 = s0 + load_panel(target, t0), s1 + load_panel(target, t1), s2 + load_panel(target, t2)
-        s3, s4, s5 = s3 + load_panel(target, t3), s4 + load_panel(target, t4), s5 + load_panel(target, t5)
-    store(target, t0, s0)
-    store(target, t1, s1)
-    store(target, t2, s2)
-    store(target, t3, s3)
-    store(target, t4, s4)
-    store(target, t5, s5)
+        total0 = total0 + load_panel(sums.data, sum_starts[0])
+        total1 = total1 + load_panel(sums.data, sum_starts[1])
+        total2 = total2 + load_panel(sums.data, sum_starts[2])
+        total3 = total3 + load_panel(sums.data, sum_starts[3])
+        total4 = total4 + load_panel(sums.data, sum_starts[4])
+        total5 = total5 + load_panel(sums.data, sum_starts[5])
+    store(sums.data, sum_starts[0], total0)
+    store(sums.data, sum_starts[1], total1)
+    store(sums.data, sum_starts[2], total2)
+    store(sums.data, sum_starts[3], total3)
+    store(sums.data, sum_starts[4], total4)
+    store(sums.data, sum_starts[5], total5)

@@ -15,20 +15,24 @@ class Cell(NamedTuple):
     """Where a sample lies on a map. A dead one lies nowhere: none of its corners is on the map."""
 
     live: tl.tensor
-    top: tl.tensor
+    top: tl.tensor  # The top-left corner, from (−1, −1) on.
     left: tl.tensor
-    down: tl.tensor
+    down: tl.tensor  # How far past that corner the sample lies.
     across: tl.tensor
-    height: tl.tensor
+    height: tl.tensor  # Of the map.
     width: tl.tensor
 
 
 @triton.jit
 def locate(y: tl.tensor, x: tl.tensor, wanted: tl.tensor, height: tl.tensor, width: tl.tensor) -> Cell:
-    height, width = tl.cast(height, tl.int32), tl.cast(width, tl.int32)
+    """The cells of the samples at (y, x). One is live if it is `wanted`, −1 < y < height and −1 < x < width."""
+    height = tl.cast(height, tl.int32)
+    width = tl.cast(width, tl.int32)
     live = wanted & (y > -1) & (y < height) & (x > -1) & (x < width)
-    y, x = tl.where(live, y, 0.0), tl.where(live, x, 0.0)  # Only a live coordinate is safe to turn into an integer.
-    top, left = tl.floor(y), tl.floor(x)
+    y = tl.where(live, y, 0.0)  # Only a live coordinate is safe to turn into an integer.
+    x = tl.where(live, x, 0.0)
+    top = tl.floor(y)
+    left = tl.floor(x)
     return Cell(live, top.to(tl.int32), left.to(tl.int32), y - top, x - left, height, width)
 
 
@@ -38,7 +42,8 @@ def corner(cell: Cell, first_row: tl.tensor, CORNER: tl.constexpr) -> tl.tuple:
 
     Corners 0 to 3 are the top left, top right, bottom left and bottom right.
     """
-    y, x = cell.top + CORNER // 2, cell.left + CORNER % 2
+    y = cell.top + CORNER // 2
+    x = cell.left + CORNER % 2
     on_map = cell.live & (y >= 0) & (y < cell.height) & (x >= 0) & (x < cell.width)
     vertical = cell.down if CORNER // 2 else 1 - cell.down
     horizontal = cell.across if CORNER % 2 else 1 - cell.across
@@ -47,7 +52,7 @@ def corner(cell: Cell, first_row: tl.tensor, CORNER: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def sample(channels: tl.tensor, wanted: tl.tensor, pitch: tl.tensor, cell: Cell, first_row: tl.tensor) -> tl.tensor:
-    """`channels` points into row 0 of rows that are `pitch` apart."""
+    """The interpolated values, in f32. `channels` points into row 0 of rows that are `pitch` apart."""
     total = 0.0
     for index in tl.static_range(4):
         row, on_map, weight = corner(cell, first_row, index)
@@ -58,13 +63,18 @@ def sample(channels: tl.tensor, wanted: tl.tensor, pitch: tl.tensor, cell: Cell,
 @triton.jit
 def derivatives(channels: tl.tensor, wanted: tl.tensor, pitch: tl.tensor, cell: Cell, first_row: tl.tensor) -> tl.tuple:
     """The sample, and its derivatives by y and by x."""
-    a = _read_corner(channels, wanted, pitch, cell, first_row, 0)
-    b = _read_corner(channels, wanted, pitch, cell, first_row, 1)
-    c = _read_corner(channels, wanted, pitch, cell, first_row, 2)
-    d = _read_corner(channels, wanted, pitch, cell, first_row, 3)
-    up, back = 1 - cell.down, 1 - cell.across
-    upper, lower = a * back + b * cell.across, c * back + d * cell.across
-    return upper * up + lower * cell.down, lower - upper, (b - a) * up + (d - c) * cell.down
+    top_left = _read_corner(channels, wanted, pitch, cell, first_row, CORNER=0)
+    top_right = _read_corner(channels, wanted, pitch, cell, first_row, CORNER=1)
+    bottom_left = _read_corner(channels, wanted, pitch, cell, first_row, CORNER=2)
+    bottom_right = _read_corner(channels, wanted, pitch, cell, first_row, CORNER=3)
+    top_weight = 1 - cell.down
+    left_weight = 1 - cell.across
+    upper = top_left * left_weight + top_right * cell.across
+    lower = bottom_left * left_weight + bottom_right * cell.across
+    value = upper * top_weight + lower * cell.down
+    by_y = lower - upper
+    by_x = (top_right - top_left) * top_weight + (bottom_right - bottom_left) * cell.down
+    return value, by_y, by_x
 
 
 @triton.jit
@@ -88,8 +98,9 @@ def file_corners(
     parts: tl.tensor = 1,
     part: tl.tensor = 0,
 ) -> None:
-    """Fills the entries 4·number to 4·number + 3 of `row_lists.Entries`: the reproducible way to spread a gradient.
+    """Records each corner's row in `keys` and its weight·scale in `factors`: the reproducible way to spread a gradient.
 
+    Sample `number` has the entries 4·number to 4·number + 3 of `row_lists.Entries`, which are later sorted by row.
     If each row is cut into `parts`, the entries name one `part` of it.
     """
     for index in tl.static_range(4):

@@ -5,6 +5,7 @@ from torch import Tensor
 
 
 def is_live(y: Tensor, x: Tensor, height: Tensor | int, width: Tensor | int) -> Tensor:
+    """Whether a sample takes anything from the map. One that does not, or that is at NaN, is dead."""
     return (y > -1) & (y < height) & (x > -1) & (x < width)
 
 
@@ -21,10 +22,14 @@ def sample(
     All arguments after `table` broadcast to the shape of `y`. Dead samples are selected away, not multiplied by zero,
     so that no NaN crosses them in either direction.
     """
-    y, x = torch.where(live, y, 0), torch.where(live, x, 0)
-    top, left = y.detach().floor(), x.detach().floor()
-    down, across = y - top, x - left
-    top, left = top.long(), left.long()
+    y = torch.where(live, y, 0)
+    x = torch.where(live, x, 0)
+    top = y.detach().floor()
+    left = x.detach().floor()
+    down = y - top
+    across = x - left
+    top = top.long()
+    left = left.long()
     result = table.new_zeros(())
     for row, row_weight in ((top, 1 - down), (top + 1, down)):
         for column, column_weight in ((left, 1 - across), (left + 1, across)):

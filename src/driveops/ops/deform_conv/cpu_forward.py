@@ -12,7 +12,7 @@ from driveops.ops.deform_conv.geometry import Geometry
 @kernel
 def convolve(
     share: Share,
-    g: Geometry,
+    sizes: Geometry,
     pixels_per_unit: int,
     run: int,
     sampler: Sampler,
@@ -24,32 +24,36 @@ def convolve(
     sums: Matrix,
 ) -> None:
     """Samples a (tile, run) piece of the column matrix and multiplies it while it is in the cache."""
-    depth, outputs, width = g.taps * g.channels // g.groups, g.out_channels // g.groups, panel_width(panels)
-    group_panels = (outputs + width - 1) // width
+    depth = sizes.taps * sizes.channels // sizes.groups
+    group_outputs = sizes.out_channels // sizes.groups
+    width = panel_width(panels)
+    group_panels = (group_outputs + width - 1) // width
     stop = share.stop * pixels_per_unit
     for first in range(share.start * pixels_per_unit, stop, share.tile):
         count = min(share.tile, stop - first)
-        for group in range(g.groups):
+        for group in range(sizes.groups):
             for row in range(count):
-                copy_row(bias + group * outputs, sums.data + row * sums.pitch, outputs)
+                copy_row(bias + group * group_outputs, sums.data + row * sums.pitch, group_outputs)
             for start in range(0, depth, run):
                 end = min(start + run, depth)
-                sample_columns(g, sampler, first, count, group_span(g, group), start, end, columns)
+                sample_columns(sizes, sampler, first, count, group_span(sizes, group), start, end, columns)
                 weights = panels + (group * group_panels * depth + start) * width
-                samples = Left(columns.data, columns.pitch, 1)
-                multiply(samples, weights, depth * width, sums, count, end - start, outputs, CONTINUE)
-            write_tile(g, sums, first, count, group * outputs, outputs, output, channels_last)
+                samples = Left(columns.data, row_stride=columns.pitch, depth_stride=1)
+                multiply(samples, weights, depth * width, sums, count, end - start, group_outputs, CONTINUE)
+            write_tile(sizes, sums, first, count, group * group_outputs, group_outputs, output, channels_last)
 
 
 @kernel
-def unfold(share: Share, g: Geometry, sampler: Sampler, output: Buffer) -> None:
-    """Fills (N, Ho, kh, Wo, kw, C)."""
-    shared_channels, pitch = g.channels // g.offset_groups, g.kernel_width * g.channels
+def unfold(share: Share, sizes: Geometry, sampler: Sampler, output: Buffer) -> None:
+    """Samples every tap of some output rows straight into `output`, (N, Ho, kh, Wo, kw, C)."""
+    width = sizes.channels // sizes.offset_groups
+    pitch = sizes.kernel_width * sizes.channels  # From one output pixel to the next.
     for unit in range(share.start, share.stop):
-        image, row = divmod(unit, g.out_height)
-        for tap in range(g.taps):
-            i, j = divmod(tap, g.kernel_width)
-            into = output + ((unit * g.kernel_height + i) * g.out_width * pitch + j * g.channels)
-            for channel in range(0, g.channels, shared_channels):
-                first = row * g.out_width
-                sample_tap(g, sampler, image, first, g.out_width, tap, channel, shared_channels, into + channel, pitch)
+        image, row = divmod(unit, sizes.out_height)
+        first = row * sizes.out_width
+        for tap in range(sizes.taps):
+            tap_row, tap_column = divmod(tap, sizes.kernel_width)
+            unfolded_row = unit * sizes.kernel_height + tap_row
+            into = output + (unfolded_row * sizes.out_width * pitch + tap_column * sizes.channels)
+            for channel in range(0, sizes.channels, width):
+                sample_tap(sizes, sampler, image, first, sizes.out_width, tap, channel, width, into + channel, pitch)

@@ -17,32 +17,34 @@ from driveops.ops.deform_conv.cpu_sampling import Sampler, group_span, sample_co
 from driveops.ops.deform_conv.geometry import Geometry
 from driveops.ops.deform_conv.plan import weight_chunks
 
-_BLOCK = 192  # Pixels
+_BLOCK = 192  # Pixels in one matrix product.
 _CHANNELS_AT_A_TIME = 16
 
 
-def weight_gradient(plan: Plan, g: Geometry, sampler: Sampler, grad_rows: Tensor, grad_weight: Tensor) -> None:
-    dtype, chunks = grad_rows.dtype, weight_chunks(g)
-    outputs, group_channels = g.out_channels // g.groups, g.channels // g.groups
-    pitch = round_up(outputs, target.current().panel_width(dtype))
-    partial = Matrix(memory.empty(chunks * g.taps * g.channels * pitch, dtype), pitch)
-    block = min(_BLOCK, g.batch * g.pixels)
-    columns, panels = scratch_matrix(block, plan.tile, dtype), Scratch(block * pitch, dtype)
-    _sum_chunks(plan, g, chunks, sampler, grad_rows, partial, columns, panels)
+def weight_gradient(plan: Plan, sizes: Geometry, sampler: Sampler, grad_rows: Tensor, grad_weight: Tensor) -> None:
+    dtype = grad_rows.dtype
+    chunks = weight_chunks(sizes)
+    group_channels = sizes.channels // sizes.groups
+    group_outputs = sizes.out_channels // sizes.groups
+    pitch = round_up(group_outputs, target.current().panel_width(dtype))
+    partial = Matrix(memory.empty(chunks * sizes.taps * sizes.channels * pitch, dtype), pitch)
+    block = min(_BLOCK, sizes.batch * sizes.pixels)
+    columns = scratch_matrix(block, plan.tile, dtype)
+    panels = Scratch(block * pitch, dtype)
+    _sum_chunks(plan, sizes, chunks, sampler, grad_rows, partial, columns, panels)
 
-    blocks = g.groups * ceil_div(group_channels, _CHANNELS_AT_A_TIME)
-    joining = streaming_plan(
-        "channel block", blocks, 2 * chunks * grad_weight.numel() // blocks, settings.current_platform()
-    )
+    channel_blocks = sizes.groups * ceil_div(group_channels, _CHANNELS_AT_A_TIME)
+    work_per_block = 2 * chunks * grad_weight.numel() // channel_blocks
+    join_plan = streaming_plan("channel block", channel_blocks, work_per_block, settings.current_platform())
     with layout.filling(grad_weight) as dense:
-        totals = scratch_matrix(min(_CHANNELS_AT_A_TIME, group_channels) * g.taps, outputs, dtype)
-        _join_chunks(joining, g, chunks, partial, dense, totals)
+        totals = scratch_matrix(min(_CHANNELS_AT_A_TIME, group_channels) * sizes.taps, group_outputs, dtype)
+        _join_chunks(join_plan, sizes, chunks, partial, dense, totals)
 
 
 @kernel
 def _sum_chunks(
     share: Share,
-    g: Geometry,
+    sizes: Geometry,
     chunks: int,
     sampler: Sampler,
     grad: Buffer,
@@ -50,41 +52,55 @@ def _sum_chunks(
     columns: Matrix,
     panels: Buffer,
 ) -> None:
-    """Fills `partial`, (chunks, groups, K, C/groups) rows of Cout/groups."""
-    depth, outputs, pixels = g.taps * g.channels // g.groups, g.out_channels // g.groups, g.batch * g.pixels
-    position = share.start
-    while position < share.stop:
-        matrix, first_row = divmod(position, depth)
-        chunk, group = divmod(matrix, g.groups)
-        stop_row = min(depth, first_row + share.stop - position)
-        chunk_start, chunk_stop = pixels * chunk // chunks, pixels * (chunk + 1) // chunks
+    """Multiplies each chunk's transposed column matrix by the incoming gradient, (N·Ho·Wo, Cout), a block at a time.
+
+    The products go to `partial`, (chunks, groups, K·C/groups, Cout/groups), whose rows are the plan's units.
+    """
+    depth = sizes.taps * sizes.channels // sizes.groups
+    group_outputs = sizes.out_channels // sizes.groups
+    pixels = sizes.batch * sizes.pixels
+    unit = share.start
+    while unit < share.stop:  # Once for each (chunk, group) matrix that the share has rows of.
+        matrix, first_row = divmod(unit, depth)
+        chunk, group = divmod(matrix, sizes.groups)
+        stop_row = min(depth, first_row + share.stop - unit)
+        chunk_start = pixels * chunk // chunks
+        chunk_stop = pixels * (chunk + 1) // chunks
         for first in range(chunk_start, chunk_stop, _BLOCK):
-            count, mode = min(_BLOCK, chunk_stop - first), OVERWRITE if first == chunk_start else ADD
+            count = min(_BLOCK, chunk_stop - first)
+            mode = OVERWRITE if first == chunk_start else ADD
             for step in range(count):
-                pack_row(grad + ((first + step) * g.out_channels + group * outputs), step, count, outputs, panels)
+                grad_row = grad + ((first + step) * sizes.out_channels + group * group_outputs)
+                pack_row(grad_row, step, count, group_outputs, panels)
             for start in range(first_row, stop_row, share.tile):
                 end = min(start + share.tile, stop_row)
-                sample_columns(g, sampler, first, count, group_span(g, group), start, end, columns)
+                sample_columns(sizes, sampler, first, count, group_span(sizes, group), start, end, columns)
                 sums = Matrix(partial.data + (matrix * depth + start) * partial.pitch, partial.pitch)
-                samples = Left(columns.data, 1, columns.pitch)
-                multiply(samples, panels, count * panel_width(panels), sums, end - start, count, outputs, mode)
-        position += stop_row - first_row
+                transposed = Left(columns.data, row_stride=1, depth_stride=columns.pitch)
+                multiply(transposed, panels, count * panel_width(panels), sums, end - start, count, group_outputs, mode)
+        unit += stop_row - first_row
 
 
 @kernel
-def _join_chunks(share: Share, g: Geometry, chunks: int, partial: Matrix, grad_weight: Buffer, totals: Matrix) -> None:
-    """Adds the chunks, and turns them into torch's (Cout, C/groups, K)."""
-    group_channels, outputs = g.channels // g.groups, g.out_channels // g.groups
+def _join_chunks(
+    share: Share, sizes: Geometry, chunks: int, partial: Matrix, grad_weight: Buffer, totals: Matrix
+) -> None:
+    """Adds up the chunks for a block of channels, and transposes the totals into torch's (Cout, C/groups, K)."""
+    group_channels = sizes.channels // sizes.groups
+    group_outputs = sizes.out_channels // sizes.groups
+    rows_per_chunk = sizes.taps * sizes.channels
     blocks = (group_channels + _CHANNELS_AT_A_TIME - 1) // _CHANNELS_AT_A_TIME
     for unit in range(share.start, share.stop):
-        group, first = unit // blocks, unit % blocks * _CHANNELS_AT_A_TIME
+        group, block = divmod(unit, blocks)
+        first = block * _CHANNELS_AT_A_TIME
         count = min(_CHANNELS_AT_A_TIME, group_channels - first)
-        for tap in range(g.taps):
+        for tap in range(sizes.taps):
             for channel in range(count):
-                row = (group * g.taps + tap) * group_channels + first + channel
-                total = totals.data + (channel * g.taps + tap) * totals.pitch
-                copy_row(partial.data + row * partial.pitch, total, outputs)
+                row = (group * sizes.taps + tap) * group_channels + first + channel
+                total = totals.data + (channel * sizes.taps + tap) * totals.pitch
+                copy_row(partial.data + row * partial.pitch, total, group_outputs)
                 for chunk in range(1, chunks):
-                    add_row(partial.data + (chunk * g.taps * g.channels + row) * partial.pitch, total, outputs)
-        into = grad_weight + (group * outputs * group_channels + first) * g.taps
-        layout.transpose(totals.data, totals.pitch, into, group_channels * g.taps, count * g.taps, outputs)
+                    add_row(partial.data + (chunk * rows_per_chunk + row) * partial.pitch, total, group_outputs)
+        into = grad_weight + (group * group_outputs * group_channels + first) * sizes.taps
+        filter_size = group_channels * sizes.taps
+        layout.transpose(totals.data, totals.pitch, into, filter_size, count * sizes.taps, group_outputs)

@@ -103,19 +103,20 @@ def _measure(
     out_channels: int,
     groups: int,
 ) -> Geometry:
+    kernel_height, kernel_width = kernel
     stride_y, stride_x = checks.integers("stride", stride, 2, minimum=1)
     top, bottom, left, right = checks.integers("padding", padding, 4, minimum=0)
     dilation_y, dilation_x = checks.integers("dilation", dilation, 2, minimum=1)
     batch, channels, height, width = input.shape
-    out_height = (height + top + bottom - dilation_y * (kernel[0] - 1) - 1) // stride_y + 1
-    out_width = (width + left + right - dilation_x * (kernel[1] - 1) - 1) // stride_x + 1
+    out_height = (height + top + bottom - dilation_y * (kernel_height - 1) - 1) // stride_y + 1
+    out_width = (width + left + right - dilation_x * (kernel_width - 1) - 1) // stride_x + 1
     if not (holds(out_height > 0) and holds(out_width > 0)):
         raise ValueError(
-            f"input with padding {tuple(padding)} must be as large as the {kernel[0]}×{kernel[1]} kernel with "
-            f"dilation {tuple(dilation)}, got {height}×{width}"
+            f"input with padding {tuple(padding)} must be as large as the {kernel_height}×{kernel_width} kernel "
+            f"with dilation {tuple(dilation)}, got {height}×{width}"
         )
 
-    taps = kernel[0] * kernel[1]
+    taps = kernel_height * kernel_width
     checks.same_device("input", input, offset=offset, mask=mask)
     checks.rank("offset", offset, 4, "(N, 2·Gd·K, Ho, Wo)")
     checks.dtype("offset", offset, (input.dtype, torch.float32))
@@ -130,6 +131,23 @@ def _measure(
         checks.shape("mask", mask, (batch, offset_groups * taps, out_height, out_width), "(N, Gd·K, Ho, Wo)")
         checks.dtype("mask", mask, (input.dtype, torch.float32))
     return Geometry(
-        batch, channels, height, width, out_height, out_width, kernel[0], kernel[1], stride_y, stride_x, top, left,
-        dilation_y, dilation_x, taps, out_height * out_width, offset_groups, out_channels, groups,
-    )  # fmt: skip
+        batch,
+        channels,
+        height,
+        width,
+        out_height,
+        out_width,
+        kernel_height,
+        kernel_width,
+        stride_y,
+        stride_x,
+        pad_top=top,
+        pad_left=left,
+        dilation_y=dilation_y,
+        dilation_x=dilation_x,
+        taps=taps,
+        pixels=out_height * out_width,
+        offset_groups=offset_groups,
+        out_channels=out_channels,
+        groups=groups,
+    )

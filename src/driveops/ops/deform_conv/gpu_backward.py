@@ -1,7 +1,7 @@
 """The backward kernels.
 
-`grad` is the channels-last incoming gradient. For `deform_unfold`, `filters` is None and `grad` holds the samples'
-gradients themselves.
+`grad` is the incoming gradient as (N·Ho·Wo, Cout), and the other names are as in `gpu_forward`. For `deform_unfold`,
+`filters` is None and `grad` holds the samples' gradients themselves, channels-last.
 """
 
 import triton
@@ -11,12 +11,20 @@ from driveops.gpu import bilinear
 from driveops.gpu.kernel import aligned, kernel, load_f32, program, split
 from driveops.gpu.row_lists import find_lists
 from driveops.ops.deform_conv.geometry import Geometry
-from driveops.ops.deform_conv.gpu_sampling import filter_offsets, is_pixel, land, load_filters, tap_plane, unfolded_row
+from driveops.ops.deform_conv.gpu_sampling import (
+    filter_offsets,
+    is_pixel,
+    load_filters,
+    locate_tap,
+    offset_group_of,
+    tap_plane,
+    unfolded_row,
+)
 
 
 @kernel
 def differentiate_samples(
-    g: Geometry,
+    sizes: Geometry,
     rows: tl.tensor,
     offset: tl.tensor,
     mask: tl.tensor,
@@ -35,57 +43,62 @@ def differentiate_samples(
     OUTPUTS: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
-    """A program owns the offset and mask gradients of one tap of some pixels. Any output may be None.
+    """Computes the gradients of one tap's samples for PIXELS pixels, and from them those of its offsets and masks.
 
-    The input's gradient is either added to `grad_rows`, or filed in `keys` and `factors` for `collect_input`.
+    The input's gradient is either added to `grad_rows`, or left to `collect_input`, for which the samples' corners are
+    recorded in `keys` and `factors`. Any output may be None.
     """
-    rest, tap = split(program(INDEX), g.taps)
-    pixel_block, offset_group = split(rest, g.offset_groups)
+    rest, tap = split(program(INDEX), sizes.taps)
+    pixel_block, offset_group = split(rest, sizes.offset_groups)
     pixel = pixel_block * PIXELS + tl.arange(0, PIXELS)[:, None]
-    cell, first_row, factor = land(g, offset, mask, pixel, offset_group, tap)
-    plane, within = tap_plane(g, pixel, offset_group, tap), pixel % g.pixels
+    cell, first_row, factor = locate_tap(sizes, offset, mask, pixel, offset_group, tap)
+    plane = tap_plane(sizes, pixel, offset_group, tap)
+    in_image = pixel % sizes.pixels
     if keys is not None:
-        first_list = plane.to(keys.dtype.element_ty) * g.height * g.width
-        bilinear.file_corners(keys, factors, plane * g.pixels + within, cell, first_list, factor)
+        first_key = plane.to(keys.dtype.element_ty) * sizes.height * sizes.width
+        bilinear.file_corners(keys, factors, plane * sizes.pixels + in_image, cell, first_key, factor)
 
     by_factor = tl.zeros((PIXELS, 1), tl.float32)
-    by_y, by_x = by_factor, by_factor
-    segments = g.channels // g.offset_groups // SEGMENT
+    by_y = tl.zeros((PIXELS, 1), tl.float32)
+    by_x = tl.zeros((PIXELS, 1), tl.float32)
+    pitch = aligned(sizes.channels, SEGMENT)
+    segments = sizes.channels // sizes.offset_groups // SEGMENT
     for step in range(segments * tl.cdiv(SEGMENT, CHANNELS)):
-        start = (offset_group * segments + step // tl.cdiv(SEGMENT, CHANNELS)) * SEGMENT
-        in_segment = step % tl.cdiv(SEGMENT, CHANNELS) * CHANNELS + tl.arange(0, CHANNELS)[None, :]
-        channel, wanted = start + in_segment, in_segment < SEGMENT
+        segment, channel_block = split(step, tl.cdiv(SEGMENT, CHANNELS))
+        segment_start = (offset_group * segments + segment) * SEGMENT
+        in_segment = channel_block * CHANNELS + tl.arange(0, CHANNELS)[None, :]
+        channel = segment_start + in_segment
+        wanted = in_segment < SEGMENT
         if filters is None:
-            incoming = load_f32(grad + unfolded_row(g, pixel, tap) * g.channels + channel, wanted & cell.live)
+            at = unfolded_row(sizes, pixel, tap) * sizes.channels
+            sample_grad = load_f32(grad + at + channel, wanted & cell.live)
         else:
-            incoming = tl.zeros((PIXELS, CHANNELS), tl.float32)
+            sample_grad = tl.zeros((PIXELS, CHANNELS), tl.float32)
             for first in range(0, GROUP_OUTPUTS, OUTPUTS):
                 output = first + tl.arange(0, OUTPUTS)
-                left = _load_grad(g, grad, pixel, cell.live, start, output[None, :], GROUP_OUTPUTS)
-                right = load_filters(g, filters, tap, start, in_segment, output[:, None], SEGMENT, GROUP_OUTPUTS)
-                incoming = tl.dot(left, right, incoming, input_precision=PRECISION)
-            incoming = tl.where(wanted & cell.live, incoming, 0.0)
+                incoming = _load_grad(sizes, grad, pixel, cell.live, segment_start, output[None, :], GROUP_OUTPUTS)
+                weights = load_filters(
+                    sizes, filters, tap, segment_start, in_segment, output[:, None], SEGMENT, GROUP_OUTPUTS
+                )
+                sample_grad = tl.dot(incoming, weights, sample_grad, input_precision=PRECISION)
+            sample_grad = tl.where(wanted & cell.live, sample_grad, 0.0)
         if grad_rows is not None:
-            bilinear.spread_gradient(
-                grad_rows + channel, wanted, aligned(g.channels, SEGMENT), cell, first_row, incoming * factor
-            )
-        value, slope_y, slope_x = bilinear.derivatives(
-            rows + channel, wanted, aligned(g.channels, SEGMENT), cell, first_row
-        )
-        by_factor += tl.sum(value * incoming, axis=1, keep_dims=True)
-        by_y += tl.sum(slope_y * incoming, axis=1, keep_dims=True)
-        by_x += tl.sum(slope_x * incoming, axis=1, keep_dims=True)
+            bilinear.spread_gradient(grad_rows + channel, wanted, pitch, cell, first_row, sample_grad * factor)
+        value, slope_y, slope_x = bilinear.derivatives(rows + channel, wanted, pitch, cell, first_row)
+        by_factor += tl.sum(value * sample_grad, axis=1, keep_dims=True)
+        by_y += tl.sum(slope_y * sample_grad, axis=1, keep_dims=True)
+        by_x += tl.sum(slope_x * sample_grad, axis=1, keep_dims=True)
 
     if grad_offset is not None:
-        tl.store(grad_offset + 2 * plane * g.pixels + within, by_y * factor, mask=is_pixel(g, pixel))
-        tl.store(grad_offset + (2 * plane + 1) * g.pixels + within, by_x * factor, mask=is_pixel(g, pixel))
+        tl.store(grad_offset + 2 * plane * sizes.pixels + in_image, by_y * factor, mask=is_pixel(sizes, pixel))
+        tl.store(grad_offset + (2 * plane + 1) * sizes.pixels + in_image, by_x * factor, mask=is_pixel(sizes, pixel))
     if grad_mask is not None:
-        tl.store(grad_mask + plane * g.pixels + within, by_factor, mask=is_pixel(g, pixel))
+        tl.store(grad_mask + plane * sizes.pixels + in_image, by_factor, mask=is_pixel(sizes, pixel))
 
 
 @kernel
 def collect_input(
-    g: Geometry,
+    sizes: Geometry,
     order: tl.tensor,
     starts: tl.tensor,
     factors: tl.tensor,
@@ -100,39 +113,49 @@ def collect_input(
     OUTPUTS: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
-    """The reproducible gradient of the input, from a list for each (image, offset group, tap, input pixel).
+    """Sums a (PIXELS, CHANNELS) block of the input's gradient, `grad_rows`, in a fixed order.
 
-    All the samples of one tap share their weights, so a pixel first sums their incoming gradients and multiplies once.
+    `order` and `starts` (see `row_lists`) list, for each (image, offset group, tap, input pixel), the samples that have
+    a corner there. Those share their tap's weights, so a pixel first sums their incoming gradients and multiplies once.
     """
     rest, channel_block = split(program(INDEX), tl.cdiv(SEGMENT, CHANNELS))
-    pixel_block, segment = split(rest, g.channels // SEGMENT)
+    pixel_block, segment = split(rest, sizes.channels // SEGMENT)
     row = pixel_block * PIXELS + tl.arange(0, PIXELS)[:, None]
-    image, within = split(row, g.height * g.width)
-    start, in_segment = segment * SEGMENT, channel_block * CHANNELS + tl.arange(0, CHANNELS)[None, :]
-    channel, wanted = start + in_segment, in_segment < SEGMENT
+    image, in_image = split(row, sizes.height * sizes.width)
+    segment_start = segment * SEGMENT
+    in_segment = channel_block * CHANNELS + tl.arange(0, CHANNELS)[None, :]
+    channel = segment_start + in_segment
+    wanted = in_segment < SEGMENT
     total = tl.zeros((PIXELS, CHANNELS), tl.float32)
-    for tap in range(g.taps):
-        plane = tap_plane(g, image * g.pixels, start // (g.channels // g.offset_groups), tap)
-        first_entry, length, longest = find_lists(starts, plane * g.height * g.width + within, image < g.batch)
+    for tap in range(sizes.taps):
+        plane = tap_plane(sizes, image * sizes.pixels, offset_group_of(sizes, segment_start), tap)
+        key = plane * sizes.height * sizes.width + in_image
+        first_entry, length, longest = find_lists(starts, key, image < sizes.batch)
         if filters is None:
             for step in range(longest):
-                pixel, factor = _read_entry(g, order, factors, first_entry + step, step < length, image)
-                at = unfolded_row(g, pixel, tap) * g.channels + channel
-                total += factor * load_f32(grad + at, wanted & (step < length))
+                listed = step < length
+                pixel, factor = _read_entry(sizes, order, factors, first_entry + step, listed, image)
+                at = unfolded_row(sizes, pixel, tap) * sizes.channels + channel
+                total += factor * load_f32(grad + at, wanted & listed)
         else:
             for first in range(0, GROUP_OUTPUTS, OUTPUTS):
-                output, left = first + tl.arange(0, OUTPUTS), tl.zeros((PIXELS, OUTPUTS), tl.float32)
+                output = first + tl.arange(0, OUTPUTS)
+                incoming = tl.zeros((PIXELS, OUTPUTS), tl.float32)
                 for step in range(longest):
-                    pixel, factor = _read_entry(g, order, factors, first_entry + step, step < length, image)
-                    left += factor * _load_grad(g, grad, pixel, step < length, start, output[None, :], GROUP_OUTPUTS)
-                right = load_filters(g, filters, tap, start, in_segment, output[:, None], SEGMENT, GROUP_OUTPUTS)
-                total = tl.dot(left.to(right.dtype), right, total, input_precision=PRECISION)
-    tl.store(grad_rows + row * g.channels + channel, total, mask=wanted & (image < g.batch))
+                    listed = step < length
+                    pixel, factor = _read_entry(sizes, order, factors, first_entry + step, listed, image)
+                    term = _load_grad(sizes, grad, pixel, listed, segment_start, output[None, :], GROUP_OUTPUTS)
+                    incoming += factor * term
+                weights = load_filters(
+                    sizes, filters, tap, segment_start, in_segment, output[:, None], SEGMENT, GROUP_OUTPUTS
+                )
+                total = tl.dot(incoming.to(weights.dtype), weights, total, input_precision=PRECISION)
+    tl.store(grad_rows + row * sizes.channels + channel, total, mask=wanted & (image < sizes.batch))
 
 
 @kernel
 def sum_weight_chunks(
-    g: Geometry,
+    sizes: Geometry,
     rows: tl.tensor,
     offset: tl.tensor,
     mask: tl.tensor,
@@ -147,28 +170,34 @@ def sum_weight_chunks(
     OUTPUTS: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
-    """Fills (chunks, Cout, K, C/groups). A chunk is every `chunks`-th block of pixels."""
+    """Sums the incoming gradient times one tap's samples over a chunk, which is every `chunks`-th block of pixels.
+
+    The result is an (OUTPUTS, CHANNELS) block of `partial`, (chunks, Cout, K, C/groups).
+    """
     rest, output_block = split(program(INDEX), tl.cdiv(GROUP_OUTPUTS, OUTPUTS))
     rest, channel_block = split(rest, tl.cdiv(SEGMENT, CHANNELS))
-    rest, segment = split(rest, g.channels // SEGMENT)
-    chunk, tap = split(rest, g.taps)
-    start, in_segment = segment * SEGMENT, channel_block * CHANNELS + tl.arange(0, CHANNELS)[None, :]
-    channels, pitch = rows + start + in_segment, aligned(g.channels, SEGMENT)
+    rest, segment = split(rest, sizes.channels // SEGMENT)
+    chunk, tap = split(rest, sizes.taps)
+    segment_start = segment * SEGMENT
+    in_segment = channel_block * CHANNELS + tl.arange(0, CHANNELS)[None, :]
+    channels = rows + segment_start + in_segment
+    pitch = aligned(sizes.channels, SEGMENT)
     output = output_block * OUTPUTS + tl.arange(0, OUTPUTS)
     total = tl.zeros((OUTPUTS, CHANNELS), tl.float32)
-    for step in range(tl.cdiv(tl.cdiv(tl.cast(g.batch, INDEX) * g.pixels, PIXELS) - chunk, chunks)):
+    pixel_blocks = tl.cdiv(tl.cast(sizes.batch, INDEX) * sizes.pixels, PIXELS)
+    for step in range(tl.cdiv(pixel_blocks - chunk, chunks)):
         pixel = (chunk + step * chunks) * PIXELS + tl.arange(0, PIXELS)[:, None]
-        cell, first_row, factor = land(g, offset, mask, pixel, start // (g.channels // g.offset_groups), tap)
+        cell, first_row, factor = locate_tap(sizes, offset, mask, pixel, offset_group_of(sizes, segment_start), tap)
         samples = bilinear.sample(channels, in_segment < SEGMENT, pitch, cell, first_row) * factor
-        incoming = _load_grad(g, grad, pixel, is_pixel(g, pixel), start, output[None, :], GROUP_OUTPUTS)
+        incoming = _load_grad(sizes, grad, pixel, is_pixel(sizes, pixel), segment_start, output[None, :], GROUP_OUTPUTS)
         total = tl.dot(tl.trans(incoming), samples.to(incoming.dtype), total, input_precision=PRECISION)
-    at, wanted = filter_offsets(g, tap, start, in_segment, output[:, None], SEGMENT, GROUP_OUTPUTS)
-    tl.store(partial + chunk * GROUP_OUTPUTS * g.taps * pitch + at, total, mask=wanted)
+    at, wanted = filter_offsets(sizes, tap, segment_start, in_segment, output[:, None], SEGMENT, GROUP_OUTPUTS)
+    tl.store(partial + chunk * GROUP_OUTPUTS * sizes.taps * pitch + at, total, mask=wanted)
 
 
 @triton.jit
 def _load_grad(
-    g: Geometry,
+    sizes: Geometry,
     grad: tl.tensor,
     pixel: tl.tensor,
     wanted: tl.tensor,
@@ -177,14 +206,17 @@ def _load_grad(
     GROUP_OUTPUTS: tl.constexpr,
 ) -> tl.tensor:
     """The incoming gradient of outputs of the group that the input channel `channel` is in."""
-    at = pixel * aligned(g.out_channels, GROUP_OUTPUTS) + channel // (g.channels // g.groups) * GROUP_OUTPUTS + output
+    row_start = pixel * aligned(sizes.out_channels, GROUP_OUTPUTS)
+    group = channel // (sizes.channels // sizes.groups)
+    at = row_start + group * GROUP_OUTPUTS + output
     return tl.load(grad + at, mask=wanted & (output < GROUP_OUTPUTS), other=0.0)
 
 
 @triton.jit
 def _read_entry(
-    g: Geometry, order: tl.tensor, factors: tl.tensor, position: tl.tensor, wanted: tl.tensor, image: tl.tensor
+    sizes: Geometry, order: tl.tensor, factors: tl.tensor, position: tl.tensor, wanted: tl.tensor, image: tl.tensor
 ) -> tl.tuple:
-    """The output pixel that an entry of a list came from, and its factor."""
+    """The output pixel of the corner at `position` in the sorted order, and its bilinear weight times the mask."""
     entry = tl.load(order + position, mask=wanted, other=0).to(image.dtype)
-    return image * g.pixels + entry // 4 % g.pixels, load_f32(factors + entry, wanted)
+    sample = entry // 4  # Each has four corners.
+    return image * sizes.pixels + sample % sizes.pixels, load_f32(factors + entry, wanted)

@@ -1,16 +1,20 @@
-"""The forward kernels. `rows` is the channels-last input, and SEGMENT is `Geometry.segment`."""
+"""The forward kernels.
+
+`rows` is the input as (N·H·W, C), and `filters` the weights as (Cout, K, C/groups). SEGMENT is `Geometry.segment`,
+GROUP_OUTPUTS is Cout/groups, and `gpu_plan` describes the blocks.
+"""
 
 import triton.language as tl
 
 from driveops.gpu import bilinear
 from driveops.gpu.kernel import aligned, kernel, load_f32, program, split
 from driveops.ops.deform_conv.geometry import Geometry
-from driveops.ops.deform_conv.gpu_sampling import is_pixel, land, load_filters, unfolded_place
+from driveops.ops.deform_conv.gpu_sampling import is_pixel, load_filters, locate_tap, offset_group_of, unfolded_position
 
 
 @kernel
 def convolve(
-    g: Geometry,
+    sizes: Geometry,
     rows: tl.tensor,
     offset: tl.tensor,
     mask: tl.tensor,
@@ -26,34 +30,43 @@ def convolve(
     OUTPUTS: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
-    """Samples straight into the left operand of the product. `strides` are the output's: image, channel and pixel."""
+    """Computes a (PIXELS, OUTPUTS) block of the output, sampling straight into the left operand of the product.
+
+    `strides` are the output's, for an image, a channel and a pixel.
+    """
     rest, output_block = split(program(INDEX), tl.cdiv(GROUP_OUTPUTS, OUTPUTS))
-    pixel_block, group = split(rest, g.groups)
+    pixel_block, group = split(rest, sizes.groups)
     pixel = pixel_block * PIXELS + tl.arange(0, PIXELS)[:, None]
-    in_group, lanes = output_block * OUTPUTS + tl.arange(0, OUTPUTS)[None, :], tl.arange(0, CHANNELS)
-    segments = g.channels // g.groups // SEGMENT
+    in_group = output_block * OUTPUTS + tl.arange(0, OUTPUTS)[None, :]
+    lanes = tl.arange(0, CHANNELS)
+    segments = sizes.channels // sizes.groups // SEGMENT
     total = tl.zeros((PIXELS, OUTPUTS), tl.float32)
-    pitch = aligned(g.channels, SEGMENT)
-    for step in range(segments * g.taps):
-        start, tap = (group * segments + step // g.taps) * SEGMENT, step % g.taps
-        cell, first_row, factor = land(g, offset, mask, pixel, start // (g.channels // g.offset_groups), tap)
+    pitch = aligned(sizes.channels, SEGMENT)
+    for step in range(segments * sizes.taps):
+        segment_start = (group * segments + step // sizes.taps) * SEGMENT
+        tap = step % sizes.taps
+        cell, first_row, factor = locate_tap(sizes, offset, mask, pixel, offset_group_of(sizes, segment_start), tap)
         for first in range(0, SEGMENT, CHANNELS):
             in_segment = first + lanes[None, :]
-            samples = bilinear.sample(rows + start + in_segment, in_segment < SEGMENT, pitch, cell, first_row) * factor
-            weights = load_filters(g, filters, tap, start, first + lanes[:, None], in_group, SEGMENT, GROUP_OUTPUTS)
+            channels = rows + segment_start + in_segment
+            samples = bilinear.sample(channels, in_segment < SEGMENT, pitch, cell, first_row) * factor
+            weights = load_filters(
+                sizes, filters, tap, segment_start, first + lanes[:, None], in_group, SEGMENT, GROUP_OUTPUTS
+            )
             total = tl.dot(samples.to(weights.dtype), weights, total, input_precision=PRECISION)
 
-    channel_out = group * GROUP_OUTPUTS + in_group
+    out_channel = group * GROUP_OUTPUTS + in_group
     if bias is not None:
-        total += load_f32(bias + channel_out, in_group < GROUP_OUTPUTS)
-    image, within = split(pixel, g.pixels)
-    at = image * strides[0] + channel_out * strides[1] + within * strides[2]
-    tl.store(output + at, total, mask=is_pixel(g, pixel) & (in_group < GROUP_OUTPUTS))
+        total += load_f32(bias + out_channel, in_group < GROUP_OUTPUTS)
+    image, in_image = split(pixel, sizes.pixels)
+    image_stride, channel_stride, pixel_stride = strides
+    at = image * image_stride + out_channel * channel_stride + in_image * pixel_stride
+    tl.store(output + at, total, mask=is_pixel(sizes, pixel) & (in_group < GROUP_OUTPUTS))
 
 
 @kernel
 def unfold(
-    g: Geometry,
+    sizes: Geometry,
     rows: tl.tensor,
     offset: tl.tensor,
     mask: tl.tensor,
@@ -64,14 +77,17 @@ def unfold(
     CHANNELS: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
-    rest, tap = split(program(INDEX), g.taps)
-    pixel_block, offset_group = split(rest, g.offset_groups)
+    """Samples one tap of PIXELS pixels, for one offset group, into `output`: (N, C, Ho·kh, Wo·kw) with `strides`."""
+    rest, tap = split(program(INDEX), sizes.taps)
+    pixel_block, offset_group = split(rest, sizes.offset_groups)
     pixel = pixel_block * PIXELS + tl.arange(0, PIXELS)[:, None]
-    cell, first_row, factor = land(g, offset, mask, pixel, offset_group, tap)
-    image, y, x = unfolded_place(g, pixel, tap)
-    into = output + image * strides[0] + y * strides[2] + x * strides[3]
+    cell, first_row, factor = locate_tap(sizes, offset, mask, pixel, offset_group, tap)
+    image, y, x = unfolded_position(sizes, pixel, tap)
+    image_stride, channel_stride, row_stride, column_stride = strides
+    into = output + image * image_stride + y * row_stride + x * column_stride
     for first in range(0, SEGMENT, CHANNELS):
-        within = first + tl.arange(0, CHANNELS)[None, :]
-        channel, wanted = offset_group * SEGMENT + within, within < SEGMENT
-        samples = bilinear.sample(rows + channel, wanted, g.channels, cell, first_row) * factor
-        tl.store(into + channel * strides[1], samples, mask=wanted & is_pixel(g, pixel))
+        in_segment = first + tl.arange(0, CHANNELS)[None, :]
+        channel = offset_group * SEGMENT + in_segment
+        wanted = in_segment < SEGMENT
+        samples = bilinear.sample(rows + channel, wanted, sizes.channels, cell, first_row) * factor
+        tl.store(into + channel * channel_stride, samples, mask=wanted & is_pixel(sizes, pixel))

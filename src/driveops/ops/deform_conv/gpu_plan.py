@@ -15,6 +15,8 @@ from driveops.ops.deform_conv.geometry import Geometry
 
 _PIXELS = 64
 _ROOMY = 128 * 1024  # Bytes of shared memory, as data-centre GPUs have.
+_SMALLEST_CHUNK = 256  # Pixels that the weight gradient sums separately.
+_PROGRAMS_PER_CORE = 2  # What the chunks aim for.
 
 
 def deform_conv2d(platform: Platform, input: Tensor, *rest: Any) -> GpuPlan:
@@ -22,56 +24,75 @@ def deform_conv2d(platform: Platform, input: Tensor, *rest: Any) -> GpuPlan:
 
 
 @cached
-def for_outputs(platform: Platform, g: Geometry, itemsize: int) -> GpuPlan:
-    half = itemsize == 2
+def for_outputs(platform: Platform, sizes: Geometry, itemsize: int) -> GpuPlan:
+    """The forward pass."""
+    is_half = itemsize == 2
     # Each block of outputs samples the input again, so these are as wide as the registers allow.
-    outputs = _outputs(g, 256 if half and platform.fast_memory >= _ROOMY else 128)
-    programs = _pixel_blocks(g) * g.groups * ceil_div(g.out_channels // g.groups, outputs)
-    channels = _channels(g, 32 if half else 16)
-    return launch(programs, platform, 8, 2, PIXELS=_PIXELS, CHANNELS=channels, OUTPUTS=outputs)
+    outputs = _outputs(sizes, largest=256 if is_half and platform.fast_memory >= _ROOMY else 128)
+    channels = _channels(sizes, largest=32 if is_half else 16)
+    programs = _pixel_blocks(sizes) * sizes.groups * _output_blocks(sizes, outputs)
+    return _launch_product(programs, platform, _PIXELS, channels, outputs)
 
 
 def deform_unfold(platform: Platform, *arguments: Any) -> GpuPlan:
-    g = geometry.of_unfold(*arguments)
-    programs = _pixel_blocks(g) * g.offset_groups * g.taps
-    return launch(programs, platform, PIXELS=_PIXELS, CHANNELS=block_for(g.segment, 16))
+    sizes = geometry.of_unfold(*arguments)
+    programs = _pixel_blocks(sizes) * sizes.offset_groups * sizes.taps
+    return launch(programs, platform, PIXELS=_PIXELS, CHANNELS=block_for(sizes.segment, largest=16))
 
 
 @cached
-def for_samples(platform: Platform, g: Geometry, itemsize: int) -> GpuPlan:
+def for_samples(platform: Platform, sizes: Geometry, itemsize: int) -> GpuPlan:
     """The pass that gives the offset and mask gradients, and spreads the input's."""
-    return _with_products(platform, g, itemsize, _pixel_blocks(g) * g.offset_groups * g.taps)
+    programs = _pixel_blocks(sizes) * sizes.offset_groups * sizes.taps
+    channels = _channels(sizes, largest=32)
+    return _launch_product(programs, platform, _PIXELS, channels, _backward_outputs(sizes, itemsize))
 
 
 @cached
-def for_input_pixels(platform: Platform, g: Geometry, itemsize: int) -> GpuPlan:
+def for_input_pixels(platform: Platform, sizes: Geometry, itemsize: int) -> GpuPlan:
     """The pass that collects the input's gradient reproducibly."""
-    channel_blocks = g.channels // g.segment * ceil_div(g.segment, _channels(g, 64))
-    programs = ceil_div(g.batch * g.height * g.width, _PIXELS) * channel_blocks
-    return _with_products(platform, g, itemsize, programs, channels=64)
+    channels = _channels(sizes, largest=64)
+    programs = ceil_div(sizes.batch * sizes.height * sizes.width, _PIXELS) * _channel_blocks(sizes, channels)
+    return _launch_product(programs, platform, _PIXELS, channels, _backward_outputs(sizes, itemsize))
 
 
 @cached
-def for_weights(platform: Platform, g: Geometry, itemsize: int) -> tuple[GpuPlan, int]:
+def for_weights(platform: Platform, sizes: Geometry, itemsize: int) -> tuple[GpuPlan, int]:
     """The plan, and how many chunks of pixels it sums separately so as to occupy the GPU."""
-    pixels, channels, outputs = 32 if itemsize == 2 else 16, _channels(g, 64), _outputs(g, 128)
-    blocks = g.channels // g.segment * ceil_div(g.segment, channels) * ceil_div(g.out_channels // g.groups, outputs)
-    chunks = max(1, min(ceil_div(2 * platform.matrix_cores, g.taps * blocks), g.batch * g.pixels // 256))
-    return launch(chunks * g.taps * blocks, platform, 8, 2, PIXELS=pixels, CHANNELS=channels, OUTPUTS=outputs), chunks
+    pixels = 32 if itemsize == 2 else 16
+    channels = _channels(sizes, largest=64)
+    outputs = _outputs(sizes, largest=128)
+    programs_per_chunk = sizes.taps * _channel_blocks(sizes, channels) * _output_blocks(sizes, outputs)
+    enough_chunks = ceil_div(_PROGRAMS_PER_CORE * platform.matrix_cores, programs_per_chunk)
+    chunks = max(1, min(enough_chunks, sizes.batch * sizes.pixels // _SMALLEST_CHUNK))
+    return _launch_product(chunks * programs_per_chunk, platform, pixels, channels, outputs), chunks
 
 
-def _with_products(platform: Platform, g: Geometry, itemsize: int, programs: int, channels: int = 32) -> GpuPlan:
-    outputs = _outputs(g, 64 if itemsize == 2 else 16)
-    return launch(programs, platform, 8, 2, PIXELS=_PIXELS, CHANNELS=_channels(g, channels), OUTPUTS=outputs)
+def _launch_product(programs: int, platform: Platform, pixels: int, channels: int, outputs: int) -> GpuPlan:
+    """For a kernel that has a matrix product in its loop."""
+    return launch(programs, platform, warps=8, stages=2, PIXELS=pixels, CHANNELS=channels, OUTPUTS=outputs)
 
 
-def _pixel_blocks(g: Geometry) -> int:
-    return ceil_div(g.batch * g.pixels, _PIXELS)
+def _backward_outputs(sizes: Geometry, itemsize: int) -> int:
+    return _outputs(sizes, largest=64 if itemsize == 2 else 16)
 
 
-def _channels(g: Geometry, largest: int) -> int:
-    return block_for(g.segment, largest, LEAST_DOT)
+def _channel_blocks(sizes: Geometry, channels: int) -> int:
+    return (sizes.channels // sizes.segment) * ceil_div(sizes.segment, channels)
 
 
-def _outputs(g: Geometry, largest: int) -> int:
-    return block_for(g.out_channels // g.groups, largest, LEAST_DOT)
+def _output_blocks(sizes: Geometry, outputs: int) -> int:
+    """Of one group."""
+    return ceil_div(sizes.out_channels // sizes.groups, outputs)
+
+
+def _pixel_blocks(sizes: Geometry) -> int:
+    return ceil_div(sizes.batch * sizes.pixels, _PIXELS)
+
+
+def _channels(sizes: Geometry, largest: int) -> int:
+    return block_for(sizes.segment, largest, LEAST_DOT)
+
+
+def _outputs(sizes: Geometry, largest: int) -> int:
+    return block_for(sizes.out_channels // sizes.groups, largest, LEAST_DOT)

@@ -14,17 +14,17 @@ def deform_conv2d(
 ) -> Tensor:
     if _requested_opset() < _FIRST_OPSET:
         return reference.deform_conv2d(input, offset, weight, bias, mask, *window)
-    g = geometry.of_convolution(input, offset, weight, bias, mask, *window)
+    sizes = geometry.of_convolution(input, offset, weight, bias, mask, *window)
     stride, (top, bottom, left, right), dilation = window
     attributes = {
         "strides": list(stride),
         "pads": [top, left, bottom, right],
         "dilations": list(dilation),
-        "group": int(g.groups),
-        "offset_group": int(g.offset_groups),
+        "group": int(sizes.groups),
+        "offset_group": int(sizes.offset_groups),
     }
     inputs = (input, weight, offset.to(input.dtype), bias, None if mask is None else mask.to(input.dtype))
-    shape = (g.batch, g.out_channels, g.out_height, g.out_width)
+    shape = (sizes.batch, sizes.out_channels, sizes.out_height, sizes.out_width)
     return torch.onnx.ops.symbolic("DeformConv", inputs, attributes, dtype=input.dtype, shape=shape)  # type: ignore[arg-type]
 
 

@@ -9,12 +9,9 @@ from driveops.core.catalogue import publish
 from driveops.core.checks import IntOrInts
 from driveops.core.gradient import define_backward
 from driveops.core.operator import Operator
-from driveops.core.plan import Plan
-from driveops.core.platform import Platform
 from driveops.core.results import result
 from driveops.core.tensors import autocast, empty_image
-from driveops.ops.deform_conv import geometry, reference
-from driveops.ops.deform_conv.plan import plan_convolution, plan_unfold
+from driveops.ops.deform_conv import geometry, plan, reference
 
 
 @result
@@ -113,16 +110,9 @@ def _infer_convolution(input: Tensor, *rest: Any) -> Tensor:
 
 def _infer_unfold(input: Tensor, *rest: Any) -> Tensor:
     sizes = geometry.of_unfold(input, *rest)
-    height, width = sizes.out_height * sizes.kernel_height, sizes.out_width * sizes.kernel_width
+    height = sizes.out_height * sizes.kernel_height
+    width = sizes.out_width * sizes.kernel_width
     return empty_image(input, (sizes.batch, sizes.channels, height, width))
-
-
-def _plan_convolution(platform: Platform, *arguments: Any) -> Plan:
-    return plan_convolution(geometry.of_convolution(*arguments), platform)
-
-
-def _plan_unfold(platform: Platform, *arguments: Any) -> Plan:
-    return plan_unfold(geometry.of_unfold(*arguments), platform)
 
 
 def _autocast_convolution(
@@ -134,7 +124,8 @@ def _autocast_convolution(
     mask: Tensor | None,
     *rest: Any,
 ) -> tuple[Any, ...]:
-    offset32, mask32 = autocast(offset, torch.float32), autocast(mask, torch.float32)
+    offset32 = autocast(offset, torch.float32)
+    mask32 = autocast(mask, torch.float32)
     return autocast(input, dtype), offset32, autocast(weight, dtype), autocast(bias, dtype), mask32, *rest
 
 
@@ -149,7 +140,7 @@ _CONVOLUTION = Operator(
     backends=Backends(__package__, cpu="cpu", gpu="gpu", onnx="onnx"),
     infer=_infer_convolution,
     reference=reference.deform_conv2d,
-    plan=_plan_convolution,
+    plan=plan.deform_conv2d,
     autocast=_autocast_convolution,
 )
 define_backward(_CONVOLUTION, "input", "offset", "weight", "bias", "mask")
@@ -159,7 +150,7 @@ _UNFOLD = Operator(
     backends=Backends(__package__, cpu="cpu", gpu="gpu", onnx="reference"),
     infer=_infer_unfold,
     reference=reference.deform_unfold,
-    plan=_plan_unfold,
+    plan=plan.deform_unfold,
     autocast=_autocast_unfold,
 )
 define_backward(_UNFOLD, "input", "offset", "mask")

@@ -12,37 +12,46 @@ from driveops.ops.deform_conv.geometry import Geometry
 def deform_conv2d(
     input: Tensor, offset: Tensor, weight: Tensor, bias: Tensor | None, mask: Tensor | None, *window: Any
 ) -> Tensor:
-    g = geometry.of_convolution(input, offset, weight, bias, mask, *window)
-    samples = _sample_taps(g, input, offset, mask).unflatten(-1, (g.groups, weight.shape[1]))
-    filters = weight.to(samples.dtype).unflatten(0, (g.groups, g.out_channels // g.groups))
+    sizes = geometry.of_convolution(input, offset, weight, bias, mask, *window)
+    samples = _sample_taps(sizes, input, offset, mask).unflatten(-1, (sizes.groups, weight.shape[1]))
+    filters = weight.to(samples.dtype).unflatten(0, (sizes.groups, sizes.out_channels // sizes.groups))
+    # Image n, tap (i, j), output pixel (y, x), group g, and its input channel c and output channel o.
     output = torch.einsum("nijyxgc,gocij->ngoyx", samples, filters).flatten(1, 2)
     return output if bias is None else output + bias.to(output.dtype)[:, None, None]
 
 
 def deform_unfold(input: Tensor, offset: Tensor, mask: Tensor | None, *window: Any) -> Tensor:
     samples = _sample_taps(geometry.of_unfold(input, offset, mask, *window), input, offset, mask)
-    return samples.permute(0, 5, 3, 1, 4, 2).flatten(4, 5).flatten(2, 3)
+    unfolded = samples.permute(0, 5, 3, 1, 4, 2)  # (N, C, Ho, kh, Wo, kw)
+    return unfolded.flatten(4, 5).flatten(2, 3)
 
 
-def _sample_taps(g: Geometry, input: Tensor, offset: Tensor, mask: Tensor | None) -> Tensor:
+def _sample_taps(sizes: Geometry, input: Tensor, offset: Tensor, mask: Tensor | None) -> Tensor:
     """(N, kh, kw, Ho, Wo, C) samples in the compute dtype."""
-    dtype, device = compute_dtype(input.dtype), input.device
+    dtype = compute_dtype(input.dtype)
 
     def steps(count: int, step: int) -> Tensor:
-        return torch.arange(count, device=device) * step
+        return torch.arange(count, device=input.device) * step
 
-    tap_shape = (g.batch, g.offset_groups, g.kernel_height, g.kernel_width, g.out_height, g.out_width)
-    deltas = offset.to(dtype).unflatten(1, (g.offset_groups, g.kernel_height, g.kernel_width, 2))
-    rows = steps(g.kernel_height, g.dilation_y)[:, None] + steps(g.out_height, g.stride_y) - g.pad_top
-    columns = steps(g.kernel_width, g.dilation_x)[:, None] + steps(g.out_width, g.stride_x) - g.pad_left
+    taps = (sizes.offset_groups, sizes.kernel_height, sizes.kernel_width)
+    deltas = offset.to(dtype).unflatten(1, (*taps, 2))  # (N, Gd, kh, kw, 2, Ho, Wo)
+    rows = (
+        steps(sizes.kernel_height, sizes.dilation_y)[:, None] + steps(sizes.out_height, sizes.stride_y) - sizes.pad_top
+    )
+    columns = (
+        steps(sizes.kernel_width, sizes.dilation_x)[:, None] + steps(sizes.out_width, sizes.stride_x) - sizes.pad_left
+    )
     y = rows.to(dtype)[:, None, :, None] + deltas[:, :, :, :, 0]
     x = columns.to(dtype)[None, :, None, :] + deltas[:, :, :, :, 1]
 
     # Each offset group of each image is a map of its own.
-    maps = input.to(dtype).unflatten(1, (g.offset_groups, g.channels // g.offset_groups)).permute(0, 1, 3, 4, 2)
-    starts = steps(g.batch * g.offset_groups, g.height * g.width).view(g.batch, g.offset_groups, 1, 1, 1, 1)
-    live = bilinear.is_live(y, x, g.height, g.width)
-    samples = bilinear.sample(bilinear.with_zero_row(maps.flatten(0, 3)), starts, g.height, g.width, y, x, live)
+    by_group = input.to(dtype).unflatten(1, (sizes.offset_groups, sizes.channels // sizes.offset_groups))
+    maps = by_group.permute(0, 1, 3, 4, 2)  # (N, Gd, H, W, C/Gd)
+    table = bilinear.with_zero_row(maps.flatten(0, 3))
+    starts = steps(sizes.batch * sizes.offset_groups, sizes.height * sizes.width)
+    starts = starts.view(sizes.batch, sizes.offset_groups, 1, 1, 1, 1)
+    live = bilinear.is_live(y, x, sizes.height, sizes.width)
+    samples = bilinear.sample(table, starts, sizes.height, sizes.width, y, x, live)
     if mask is not None:
-        samples = samples * torch.where(live, mask.to(dtype).reshape(tap_shape), 0).unsqueeze(-1)
+        samples = samples * torch.where(live, mask.to(dtype).reshape(y.shape), 0).unsqueeze(-1)
     return samples.permute(0, 2, 3, 4, 5, 1, 6).flatten(5, 6)

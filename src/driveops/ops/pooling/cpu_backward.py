@@ -1,42 +1,58 @@
 """The gradient of 3×3 max pooling with stride 2 and padding 1.
 
 Output row y owns input rows 2y and 2y + 1. Each of their pixels collects from the one, two or four windows that cover
-it, so nothing is scattered and nothing is zeroed first. Winners are found again from the input, two rows at a time, as
-tap numbers::
-
-    0 1 2
-    3 4 5
-    6 7 8
+it, so nothing is scattered and nothing is zeroed first. The winners (see `taps`) are found again from the input,
+and kept, as floats, for two output rows at a time: the upper one, y, and the lower one, y + 1.
 """
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from driveops.cpu.kernel import Share, helper, inline, kernel
 from driveops.cpu.rows import fill_row
 from driveops.cpu.vector import Buffer, Vector, interleave, lanes, load, shift_in, splat, store, where
-from driveops.ops.pooling.cpu_window import prefetch_new_rows, split_row, window_rows
+from driveops.ops.pooling import taps
+from driveops.ops.pooling.cpu_window import next_row, prefetch_new_rows, split_row, window_rows
 from driveops.ops.pooling.plan import Sizes
 
-_NO_WINNER = -1.0
+_NO_WINNER = -1.0  # Of a window beyond the edge.
+
+
+class Best(NamedTuple):
+    """The maximum of some taps, and which of them holds it."""
+
+    value: Vector
+    tap: Vector
+
+
+class RowPair(NamedTuple):
+    """The winners and the incoming gradients of two consecutive output rows."""
+
+    upper_winners: Buffer
+    lower_winners: Buffer
+    upper_grad: Buffer
+    lower_grad: Buffer
 
 
 @kernel
-def route_planes(
+def unpool_planes(
     share: Share, sizes: Sizes, x: Buffer, grad: Buffer, grad_x: Buffer, winners: Buffer, pitch: int
 ) -> None:
-    _route(share, sizes, x, grad, grad_x, winners, pitch, _plane_winners, _write_plane_rows)
+    """Fills some rows of `grad_x`, (N·C, H, W). `winners` is scratch, (2, pitch)."""
+    _unpool(share, sizes, x, grad, grad_x, winners, pitch, _plane_winners, _write_plane_rows)
 
 
 @kernel
-def route_pixels(
+def unpool_pixels(
     share: Share, sizes: Sizes, x: Buffer, grad: Buffer, grad_x: Buffer, winners: Buffer, pitch: int
 ) -> None:
-    _route(share, sizes, x, grad, grad_x, winners, pitch, _pixel_winners, _write_pixel_rows)
+    """Fills some rows of `grad_x`, (N, H, W, C). `winners` is scratch, (2, pitch)."""
+    _unpool(share, sizes, x, grad, grad_x, winners, pitch, _pixel_winners, _write_pixel_rows)
 
 
 @inline
-def _route(
+def _unpool(
     share: Share,
     sizes: Sizes,
     x: Buffer,
@@ -47,12 +63,15 @@ def _route(
     find_winners: Callable[..., None],
     write_rows: Callable[..., None],
 ) -> None:
-    in_pitch, out_pitch = sizes.width * sizes.channels, sizes.out_width * sizes.channels
+    """For each output row, finds the winners of the row below it, and writes the two input rows that it owns."""
+    in_pitch = sizes.width * sizes.channels
+    out_pitch = sizes.out_width * sizes.channels
     fill_row(winners, _NO_WINNER, 2 * pitch)
-    upper, lower = winners, winners + pitch
+    upper = winners
+    lower = winners + pitch
     image, y = divmod(share.start, sizes.out_height)
     for row in range(share.start, share.stop):
-        if row == share.start or y == 0:
+        if row == share.start or y == 0:  # Otherwise they are the lower winners of the row before.
             find_winners(x, sizes, image, y, upper)
         is_last = y + 1 == sizes.out_height
         if is_last:
@@ -60,136 +79,148 @@ def _route(
         else:
             find_winners(x, sizes, image, y + 1, lower)
         upper_grad = grad + row * out_pitch
-        lower_grad = upper_grad + (0 if is_last else out_pitch)
+        lower_grad = upper_grad + (0 if is_last else out_pitch)  # Without winners, any readable row will do.
         into = grad_x + (image * sizes.height + 2 * y) * in_pitch
-        write_rows(sizes, upper, lower, upper_grad, lower_grad, into, 2 * y + 1 < sizes.height)
+        two_rows = 2 * y + 1 < sizes.height
+        write_rows(sizes, RowPair(upper, lower, upper_grad, lower_grad), into, two_rows)
         upper, lower = lower, upper
-        image, y = (image + 1, 0) if is_last else (image, y + 1)
+        image, y = next_row(sizes, image, y)
 
 
 @inline
-def _challenge(best: Vector, winner: Vector, value: Vector, tap: Vector | float) -> tuple[Vector, Vector]:
-    beats = (value > best) | (value != value)
-    return where(beats, value, best), where(beats, tap, winner)
+def _better(best: Best, value: Vector, tap: Vector | float) -> Best:
+    """A later tap wins if it is greater, or NaN, which alone differs from itself."""
+    wins = (value > best.value) | (value != value)
+    return Best(where(wins, value, best.value), where(wins, tap, best.tap))
 
 
 @inline
-def _row_winner(
-    left: Vector, centre: Vector, right: Vector, left_tap: Vector, right_tap: float
-) -> tuple[Vector, Vector]:
-    """The best of one window row, and its column: 0, 1 or 2."""
-    best, winner = _challenge(left, left_tap, centre, 1.0)
-    return _challenge(best, winner, right, right_tap)
+def _row_best(left: Vector, centre: Vector, right: Vector, left_tap: Vector, right_tap: float) -> Best:
+    """The best of one window row. Its tap is only the column's number."""
+    best = _better(Best(left, left_tap), centre, taps.CENTRE_COLUMN)
+    return _better(best, right, right_tap)
 
 
 @inline
-def _window_winner(
-    sizes: Sizes, y: int, above: tuple[Vector, Vector], middle: tuple[Vector, Vector], below: tuple[Vector, Vector]
-) -> Vector:
-    """A row beyond the edge is a copy of the middle one, and is numbered as that."""
-    best, winner = _challenge(above[0], above[1] + (0 if y else 3), middle[0], middle[1] + 3)
-    return _challenge(best, winner, below[0], below[1] + (6 if 2 * y + 1 < sizes.height else 3))[1]
+def _window_winner(sizes: Sizes, y: int, above: Best, middle: Best, below: Best) -> Vector:
+    """The winner, from the best of each row. A row beyond the edge repeats the middle one, and is numbered as that."""
+    above_row = taps.TOP_ROW if y > 0 else taps.MIDDLE_ROW
+    below_row = taps.BOTTOM_ROW if 2 * y + 1 < sizes.height else taps.MIDDLE_ROW
+    best = Best(above.value, above.tap + above_row)
+    best = _better(best, middle.value, middle.tap + taps.MIDDLE_ROW)
+    best = _better(best, below.value, below.tap + below_row)
+    return best.tap
 
 
 @helper
 def _plane_winners(x: Buffer, sizes: Sizes, image: int, y: int, winners: Buffer) -> None:
+    """Fills `winners`, (Wo + 1,), for output row `y` of a plane."""
     above, middle, below = window_rows(x, sizes, image, y)
-    right0 = right1 = right2 = splat(x, -math.inf)
+    above_right = middle_right = below_right = splat(x, -math.inf)
     # The first window has no left tap. If all its values are −inf, its centre must win.
-    left_tap = shift_in(splat(x, 1.0), splat(x, 0.0))
+    left_tap = shift_in(splat(x, taps.CENTRE_COLUMN), splat(x, taps.LEFT_COLUMN))
     for column in range(0, sizes.out_width, lanes(x)):
-        left0, centre0, right0 = split_row(above, column, sizes.width, right0)
-        left1, centre1, right1 = split_row(middle, column, sizes.width, right1)
-        left2, centre2, right2 = split_row(below, column, sizes.width, right2)
-        winner = _window_winner(
-            sizes,
-            y,
-            _row_winner(left0, centre0, right0, left_tap, 2.0),
-            _row_winner(left1, centre1, right1, left_tap, 2.0),
-            _row_winner(left2, centre2, right2, left_tap, 2.0),
-        )
-        store(winners, column, winner)
-        left_tap = splat(x, 0.0)
+        above_left, above_centre, above_right = split_row(above, column, sizes.width, above_right)
+        middle_left, middle_centre, middle_right = split_row(middle, column, sizes.width, middle_right)
+        below_left, below_centre, below_right = split_row(below, column, sizes.width, below_right)
+        best_above = _row_best(above_left, above_centre, above_right, left_tap, taps.RIGHT_COLUMN)
+        best_middle = _row_best(middle_left, middle_centre, middle_right, left_tap, taps.RIGHT_COLUMN)
+        best_below = _row_best(below_left, below_centre, below_right, left_tap, taps.RIGHT_COLUMN)
+        store(winners, column, _window_winner(sizes, y, best_above, best_middle, best_below))
+        left_tap = splat(x, taps.LEFT_COLUMN)
     winners[sizes.out_width] = _NO_WINNER
 
 
 @helper
 def _pixel_winners(x: Buffer, sizes: Sizes, image: int, y: int, winners: Buffer) -> None:
+    """Fills `winners`, (Wo, C), for output row `y` of a channels-last image."""
     above, middle, below = window_rows(x, sizes, image, y)
     channels = sizes.channels
     for column in range(sizes.out_width):
         centre = 2 * column * channels
-        # A column beyond the edge is a copy of the centre one, and is numbered as that.
-        left, left_tap = (centre - channels, 0.0) if column else (centre, 1.0)
-        right, right_tap = (centre + channels, 2.0) if 2 * column + 1 < sizes.width else (centre, 1.0)
-        for i in range(0, channels, lanes(x)):
-            prefetch_new_rows(middle, below, centre + 2 * i)
-            columns, taps = (left + i, centre + i, right + i), (splat(x, left_tap), right_tap)
-            winner = _window_winner(
-                sizes,
-                y,
-                _pixel_row_winner(above, columns, taps, channels - i),
-                _pixel_row_winner(middle, columns, taps, channels - i),
-                _pixel_row_winner(below, columns, taps, channels - i),
-            )
-            store(winners, column * channels + i, winner, channels - i)
+        # A column beyond the edge repeats the centre one, and is numbered as that.
+        left = right = centre
+        left_tap = right_tap = float(taps.CENTRE_COLUMN)
+        if column > 0:
+            left = centre - channels
+            left_tap = float(taps.LEFT_COLUMN)
+        if 2 * column + 1 < sizes.width:
+            right = centre + channels
+            right_tap = float(taps.RIGHT_COLUMN)
+        for channel in range(0, channels, lanes(x)):
+            prefetch_new_rows(middle, below, centre + 2 * channel)
+            columns = (left + channel, centre + channel, right + channel)
+            count = channels - channel
+            best_above = _pixel_row_best(above, columns, left_tap, right_tap, count)
+            best_middle = _pixel_row_best(middle, columns, left_tap, right_tap, count)
+            best_below = _pixel_row_best(below, columns, left_tap, right_tap, count)
+            winner = _window_winner(sizes, y, best_above, best_middle, best_below)
+            store(winners, column * channels + channel, winner, count)
 
 
 @inline
-def _pixel_row_winner(
-    row: Buffer, columns: tuple[int, int, int], taps: tuple[Vector, float], count: int
-) -> tuple[Vector, Vector]:
-    left, centre, right = load(row, columns[0], count), load(row, columns[1], count), load(row, columns[2], count)
-    return _row_winner(left, centre, right, taps[0], taps[1])
+def _pixel_row_best(row: Buffer, columns: tuple[int, int, int], left_tap: float, right_tap: float, count: int) -> Best:
+    left = load(row, columns[0], count)
+    centre = load(row, columns[1], count)
+    right = load(row, columns[2], count)
+    return _row_best(left, centre, right, splat(row, left_tap), right_tap)
 
 
 @inline
-def _collect(
-    upper: Buffer, lower: Buffer, upper_grad: Buffer, lower_grad: Buffer, at: int, apart: int, counts: tuple[int, int]
-) -> tuple[Vector, Vector, Vector, Vector]:
-    """Gradients of the 2×2 input pixels that start at a window's centre.
+def _collect(rows: RowPair, at: int, apart: int, count: int, next_count: int) -> tuple[Vector, Vector, Vector, Vector]:
+    """The gradients of the 2×2 input pixels that start at a window's centre, row by row.
 
-    That window is at `at` in the upper row, and the next one `apart` further on. `counts` are their valid lanes.
+    That window is at `at` in the upper row, with `count` valid lanes. The next is `apart` further, with `next_count`.
     """
-    w00, w01, w10, w11 = load(upper, at), load(upper, at + apart), load(lower, at), load(lower, at + apart)
-    g00, g01 = load(upper_grad, at, counts[0]), load(upper_grad, at + apart, counts[1])
-    g10, g11 = load(lower_grad, at, counts[0]), load(lower_grad, at + apart, counts[1])
+    own = (load(rows.upper_winners, at), load(rows.upper_grad, at, count))
+    beside = (load(rows.upper_winners, at + apart), load(rows.upper_grad, at + apart, next_count))
+    below = (load(rows.lower_winners, at), load(rows.lower_grad, at, count))
+    diagonal = (load(rows.lower_winners, at + apart), load(rows.lower_grad, at + apart, next_count))
     return (
-        where(w00 == 4, g00, 0.0),
-        where(w00 == 5, g00, 0.0) + where(w01 == 3, g01, 0.0),
-        where(w00 == 7, g00, 0.0) + where(w10 == 1, g10, 0.0),
-        where(w00 == 8, g00, 0.0) + where(w01 == 6, g01, 0.0) + where(w10 == 2, g10, 0.0) + where(w11 == 0, g11, 0.0),
+        _won(own, taps.CENTRE),
+        _won(own, taps.RIGHT) + _won(beside, taps.LEFT),
+        _won(own, taps.BOTTOM) + _won(below, taps.TOP),
+        _won(own, taps.BOTTOM_RIGHT)
+        + _won(beside, taps.BOTTOM_LEFT)
+        + _won(below, taps.TOP_RIGHT)
+        + _won(diagonal, taps.TOP_LEFT),
     )
 
 
 @inline
-def _write_plane_rows(
-    sizes: Sizes, upper: Buffer, lower: Buffer, upper_grad: Buffer, lower_grad: Buffer, into: Buffer, two_rows: bool
-) -> None:
-    for column in range(0, sizes.out_width, lanes(into)):
-        left = sizes.out_width - column
-        a, b, c, d = _collect(upper, lower, upper_grad, lower_grad, column, 1, (left, left - 1))
-        store(into, 2 * column, interleave(a, b), sizes.width - 2 * column)
-        if two_rows:
-            store(into, sizes.width + 2 * column, interleave(c, d), sizes.width - 2 * column)
+def _won(window: tuple[Vector, Vector], tap: int) -> Vector:
+    """What a window, as (winner, incoming gradient), gives to one of its taps."""
+    winner, grad = window
+    return where(winner == tap, grad, 0.0)
 
 
 @inline
-def _write_pixel_rows(
-    sizes: Sizes, upper: Buffer, lower: Buffer, upper_grad: Buffer, lower_grad: Buffer, into: Buffer, two_rows: bool
-) -> None:
-    channels, pitch = sizes.channels, sizes.width * sizes.channels
+def _write_plane_rows(sizes: Sizes, rows: RowPair, into: Buffer, two_rows: bool) -> None:
+    for column in range(0, sizes.out_width, lanes(into)):
+        count = sizes.out_width - column
+        centre, right, bottom, bottom_right = _collect(rows, column, apart=1, count=count, next_count=count - 1)
+        store(into, 2 * column, interleave(centre, right), sizes.width - 2 * column)
+        if two_rows:
+            store(into, sizes.width + 2 * column, interleave(bottom, bottom_right), sizes.width - 2 * column)
+
+
+@inline
+def _write_pixel_rows(sizes: Sizes, rows: RowPair, into: Buffer, two_rows: bool) -> None:
+    channels = sizes.channels
+    pitch = sizes.width * channels
     for column in range(sizes.out_width):
-        has_next, two_columns = column + 1 < sizes.out_width, 2 * column + 1 < sizes.width
+        has_next = column + 1 < sizes.out_width
+        two_columns = 2 * column + 1 < sizes.width
         pixel = into + 2 * column * channels
-        for i in range(0, channels, lanes(into)):
-            count = channels - i
-            counts = (count, count if has_next else 0)
-            a, b, c, d = _collect(upper, lower, upper_grad, lower_grad, column * channels + i, channels, counts)
-            store(pixel, i, a, count)
+        for channel in range(0, channels, lanes(into)):
+            at = column * channels + channel
+            count = channels - channel
+            next_count = count if has_next else 0
+            centre, right, bottom, bottom_right = _collect(rows, at, channels, count, next_count)
+            store(pixel, channel, centre, count)
             if two_columns:
-                store(pixel, channels + i, b, count)
+                store(pixel, channels + channel, right, count)
             if two_rows:
-                store(pixel, pitch + i, c, count)
+                store(pixel, pitch + channel, bottom, count)
             if two_rows and two_columns:
-                store(pixel, pitch + channels + i, d, count)
+                store(pixel, pitch + channels + channel, bottom_right, count)

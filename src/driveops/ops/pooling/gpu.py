@@ -1,7 +1,8 @@
 """3×3 max pooling with stride 2 and padding 1.
 
-A block is (PLACES, LANES) outputs. In channels-last images a place is a pixel, and lanes are its channels. In planes a
-place is a strip of an output row, and lanes are its pixels. Either way a thread reads whole vectors.
+A block is (PLACES, LANES) outputs. In channels-last images a place is a pixel, and lanes are its channels. In PLANES,
+torch's contiguous layout, a place is a strip of an output row, and lanes are its pixels.
+Either way a thread reads whole vectors.
 """
 
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from torch import Tensor
 from driveops.core.gpu_plan import platform_of
 from driveops.core.tensors import dense_image, is_channels_last
 from driveops.gpu.kernel import aligned, kernel, load_f32, program, split
-from driveops.ops.pooling import gpu_plan
+from driveops.ops.pooling import gpu_plan, taps
 from driveops.ops.pooling.plan import Sizes, measure
 
 
@@ -22,7 +23,8 @@ def max_pool2d(output: Tensor, x: Tensor) -> None:
     channels_last = is_channels_last(x)
     sizes = measure(x.shape, channels_last)
     plan = gpu_plan.for_sizes(platform_of(x.device), sizes, x.itemsize)
-    _pool(plan, sizes, dense_image(x, channels_last), output, None)
+    no_winners = None
+    _pool(plan, sizes, dense_image(x, channels_last), output, no_winners)
 
 
 def max_pool2d_backward(gradients: list[Tensor], grad: Tensor, x: Tensor, needed: list[bool]) -> None:
@@ -32,10 +34,13 @@ def max_pool2d_backward(gradients: list[Tensor], grad: Tensor, x: Tensor, needed
     channels_last = is_channels_last(x)
     sizes = measure(x.shape, channels_last)
     plan = gpu_plan.for_sizes(platform_of(x.device), sizes, x.itemsize)
-    x, grad, grad_x = (dense_image(each, channels_last) for each in (x, grad, gradients[0]))
+    x = dense_image(x, channels_last)
+    grad = dense_image(grad, channels_last)
+    grad_x = dense_image(gradients[0], channels_last)
     winners = torch.empty_like(grad, dtype=torch.int8)
-    _pool(plan, sizes, x, None, winners)
-    _route(plan, sizes, winners, grad, grad_x)
+    no_output = None
+    _pool(plan, sizes, x, no_output, winners)
+    _unpool(plan, sizes, winners, grad, grad_x)
     if grad_x is not gradients[0]:
         gradients[0].copy_(grad_x)
 
@@ -43,20 +48,20 @@ def max_pool2d_backward(gradients: list[Tensor], grad: Tensor, x: Tensor, needed
 class _Block(NamedTuple):
     """Where a program's outputs lie."""
 
-    at: tl.tensor  # Their offsets.
-    wanted: tl.tensor
-    row: tl.tensor  # Of the windows' centres.
-    column: tl.tensor  # Of the outputs.
-    first: tl.tensor  # The offset of the first lane's centre.
-    first_column: tl.tensor
-    exists: tl.tensor  # Whether a place does.
-    width: tl.tensor
+    at: tl.tensor  # Their offsets in the output.
+    wanted: tl.tensor  # Which of them exist.
+    centre_row: tl.tensor  # The input row of their windows' centres.
+    column: tl.tensor  # In the output.
+    centre_at: tl.tensor  # The centres' offsets in the input. In planes, only the first lane's.
+    first_column: tl.tensor  # The first lane's.
+    place_exists: tl.tensor
+    width: tl.tensor  # Those of `Sizes`, in a form that shows their alignment.
     out_width: tl.tensor
 
 
 @kernel
 def _pool(
-    s: Sizes,
+    sizes: Sizes,
     x: tl.tensor,
     output: tl.tensor,
     winners: tl.tensor,
@@ -66,25 +71,30 @@ def _pool(
     PLANES: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
-    """Gives the values, or else the winning taps, from 0 to 8. The first of equals wins, and the last NaN."""
-    b = _locate(s, PLACES, LANES, STEP, PLANES, INDEX)
+    """Stores a block's maxima in `output`, or else its `winners`. The first of equals wins, and the last NaN."""
+    block = _locate(sizes, PLACES, LANES, STEP, PLANES, INDEX)
     best = tl.full((PLACES, LANES), float("-inf"), tl.float32)
-    winner = tl.broadcast_to(tl.where(b.row > 0, 0, 3) + tl.where(b.column > 0, 0, 1), (PLACES, LANES))
-    for down in tl.static_range(3):
-        taps = _read_row(s, b, x, down - 1, PLANES)
-        for across in tl.static_range(3):
+    # If every value is −inf, the first tap that is on the image wins.
+    first_row = tl.where(block.centre_row > 0, taps.TOP_ROW, taps.MIDDLE_ROW)
+    first_column = tl.where(block.column > 0, taps.LEFT_COLUMN, taps.CENTRE_COLUMN)
+    winner = tl.broadcast_to(first_row + first_column, (PLACES, LANES))
+    for tap_row in tl.static_range(3):
+        values = _read_row(sizes, block, x, tap_row - 1, PLANES)
+        for tap_column in tl.static_range(3):
+            value = values[tap_column]
             if winners is not None:
-                winner = tl.where((taps[across] > best) | (taps[across] != taps[across]), 3 * down + across, winner)
-            best = tl.maximum(best, taps[across], propagate_nan=tl.PropagateNan.ALL)
+                wins = (value > best) | (value != value)  # Only NaN differs from itself.
+                winner = tl.where(wins, 3 * tap_row + tap_column, winner)
+            best = tl.maximum(best, value, propagate_nan=tl.PropagateNan.ALL)
     if winners is None:
-        tl.store(output + b.at, best, mask=b.wanted)
+        tl.store(output + block.at, best, mask=block.wanted)
     else:
-        tl.store(winners + b.at, winner, mask=b.wanted)
+        tl.store(winners + block.at, winner, mask=block.wanted)
 
 
 @kernel
-def _route(
-    s: Sizes,
+def _unpool(
+    sizes: Sizes,
     winners: tl.tensor,
     grad: tl.tensor,
     grad_x: tl.tensor,
@@ -95,60 +105,89 @@ def _route(
     INDEX: tl.constexpr,
 ) -> None:
     """An output pixel owns the 2×2 input pixels that start at its centre; they collect from the windows over them."""
-    b = _locate(s, PLACES, LANES, STEP, PLANES, INDEX)
-    tap, right_tap = _read_pair(s, b, winners, 0, PLANES)
-    low_tap, corner_tap = _read_pair(s, b, winners, 1, PLANES)
-    own, right = _read_pair(s, b, grad, 0, PLANES)
-    low, corner = _read_pair(s, b, grad, 1, PLANES)
-    _write_row(s, b, grad_x, 0, _won(tap, 4, own), _won(tap, 5, own) + _won(right_tap, 3, right), PLANES)
-    last = _won(tap, 8, own) + _won(right_tap, 6, right) + _won(low_tap, 2, low) + _won(corner_tap, 0, corner)
-    _write_row(s, b, grad_x, 1, _won(tap, 7, own) + _won(low_tap, 1, low), last, PLANES)
+    block = _locate(sizes, PLACES, LANES, STEP, PLANES, INDEX)
+    own_winner, beside_winner = _read_pair(sizes, block, winners, DOWN=0, PLANES=PLANES)
+    below_winner, diagonal_winner = _read_pair(sizes, block, winners, DOWN=1, PLANES=PLANES)
+    own_grad, beside_grad = _read_pair(sizes, block, grad, DOWN=0, PLANES=PLANES)
+    below_grad, diagonal_grad = _read_pair(sizes, block, grad, DOWN=1, PLANES=PLANES)
+
+    centre = _won(own_winner, taps.CENTRE, own_grad)
+    right = _won(own_winner, taps.RIGHT, own_grad) + _won(beside_winner, taps.LEFT, beside_grad)
+    _write_row(sizes, block, grad_x, centre, right, DOWN=0, PLANES=PLANES)
+
+    bottom_right = (
+        _won(own_winner, taps.BOTTOM_RIGHT, own_grad)
+        + _won(beside_winner, taps.BOTTOM_LEFT, beside_grad)
+        + _won(below_winner, taps.TOP_RIGHT, below_grad)
+        + _won(diagonal_winner, taps.TOP_LEFT, diagonal_grad)
+    )
+    bottom = _won(own_winner, taps.BOTTOM, own_grad) + _won(below_winner, taps.TOP, below_grad)
+    _write_row(sizes, block, grad_x, bottom, bottom_right, DOWN=1, PLANES=PLANES)
 
 
 @triton.jit
 def _won(winner: tl.tensor, TAP: tl.constexpr, grad: tl.tensor) -> tl.tensor:
+    """What a window gives to one of its taps."""
     return tl.where(winner == TAP, grad.to(tl.float32), 0.0)
 
 
 @triton.jit
 def _locate(
-    s: Sizes, PLACES: tl.constexpr, LANES: tl.constexpr, STEP: tl.constexpr, PLANES: tl.constexpr, INDEX: tl.constexpr
+    sizes: Sizes,
+    PLACES: tl.constexpr,
+    LANES: tl.constexpr,
+    STEP: tl.constexpr,
+    PLANES: tl.constexpr,
+    INDEX: tl.constexpr,
 ) -> _Block:
-    """STEP divides the length of the innermost axis."""
-    lane, places = tl.arange(0, LANES)[None, :], tl.arange(0, PLACES)[:, None]
+    """This program's block. STEP divides the length of the input's innermost axis."""
+    lane = tl.arange(0, LANES)[None, :]
+    place = tl.arange(0, PLACES)[:, None]
     if PLANES:
-        width, out_width = aligned(s.width, STEP), aligned(s.out_width, (STEP + 1) // 2)
-        line, strip = split(program(INDEX) * PLACES + places, tl.cdiv(out_width, LANES))
-        image, row = split(line, s.out_height)
-        first_column, exists = strip * LANES, image < s.images
-        column, first = first_column + lane, (image * s.height + 2 * row) * width + 2 * first_column
-        at, wanted = line * out_width + column, exists & (column < out_width)
+        width = aligned(sizes.width, STEP)
+        out_width = aligned(sizes.out_width, (STEP + 1) // 2)
+        image_and_row, strip = split(program(INDEX) * PLACES + place, tl.cdiv(out_width, LANES))
+        image, row = split(image_and_row, sizes.out_height)
+        first_column = strip * LANES
+        place_exists = image < sizes.images
+        column = first_column + lane
+        centre_at = (image * sizes.height + 2 * row) * width + 2 * first_column
+        at = image_and_row * out_width + column
+        wanted = place_exists & (column < out_width)
     else:
-        width, out_width, channels = s.width, s.out_width, aligned(s.channels, STEP)
+        width = sizes.width
+        out_width = sizes.out_width
+        channels = aligned(sizes.channels, STEP)
         pixel_block, channel_block = split(program(INDEX), tl.cdiv(channels, LANES))
-        pixel, channel = pixel_block * PLACES + places, channel_block * LANES + lane
-        line, column = split(pixel, out_width)
-        image, row = split(line, s.out_height)
-        first_column, exists = column, image < s.images
-        first = ((image * s.height + 2 * row) * width + 2 * column) * channels + channel
-        at, wanted = pixel * channels + channel, exists & (channel < channels)
-    return _Block(at, wanted, 2 * row, column, first, first_column, exists, width, out_width)
+        pixel = pixel_block * PLACES + place
+        channel = channel_block * LANES + lane
+        image_and_row, column = split(pixel, out_width)
+        image, row = split(image_and_row, sizes.out_height)
+        first_column = column
+        place_exists = image < sizes.images
+        centre_at = ((image * sizes.height + 2 * row) * width + 2 * column) * channels + channel
+        at = pixel * channels + channel
+        wanted = place_exists & (channel < channels)
+    centre_row = 2 * row
+    return _Block(at, wanted, centre_row, column, centre_at, first_column, place_exists, width, out_width)
 
 
 @triton.jit
-def _read_row(s: Sizes, b: _Block, x: tl.tensor, DOWN: tl.constexpr, PLANES: tl.constexpr) -> tl.tuple:
-    """The left, centre and right taps in one row of the windows; −inf beyond the edges."""
-    on_image = (b.row + DOWN >= 0) & (b.row + DOWN < s.height)
-    start = x + b.first + DOWN * b.width * s.channels
+def _read_row(sizes: Sizes, block: _Block, x: tl.tensor, DOWN: tl.constexpr, PLANES: tl.constexpr) -> tl.tuple:
+    """The left, centre and right taps in the row DOWN below the windows' centres; −inf beyond the edges."""
+    on_image = (block.centre_row + DOWN >= 0) & (block.centre_row + DOWN < sizes.height)
+    start = x + block.centre_at + DOWN * block.width * sizes.channels
     if PLANES:
-        lane = tl.arange(0, 2 * b.at.shape[1])[None, :]
-        both = _load_tap(start + lane, b.exists & on_image & (2 * b.first_column + lane < b.width))
-        centre, right = tl.split(tl.reshape(both, (b.at.shape[0], b.at.shape[1], 2)))
-        left = _shift_right(right, _load_tap(start - 1, b.exists & on_image & (b.first_column > 0)))
+        lane = tl.arange(0, 2 * block.at.shape[1])[None, :]
+        both = _load_tap(start + lane, block.place_exists & on_image & (2 * block.first_column + lane < block.width))
+        centre, right = tl.split(tl.reshape(both, (block.at.shape[0], block.at.shape[1], 2)))
+        # A window's left tap is its left neighbour's right tap, so only the first lane's has to be read.
+        first_left = _load_tap(start - 1, block.place_exists & on_image & (block.first_column > 0))
+        left = _shift_right(right, first_left)
     else:
-        left = _load_tap(start - s.channels, b.wanted & on_image & (b.column > 0))
-        centre = _load_tap(start, b.wanted & on_image)
-        right = _load_tap(start + s.channels, b.wanted & on_image & (2 * b.column + 1 < b.width))
+        left = _load_tap(start - sizes.channels, block.wanted & on_image & (block.column > 0))
+        centre = _load_tap(start, block.wanted & on_image)
+        right = _load_tap(start + sizes.channels, block.wanted & on_image & (2 * block.column + 1 < block.width))
     return left, centre, right
 
 
@@ -158,30 +197,33 @@ def _load_tap(pointers: tl.tensor, wanted: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _read_pair(s: Sizes, b: _Block, outputs: tl.tensor, DOWN: tl.constexpr, PLANES: tl.constexpr) -> tl.tuple:
-    """What the windows DOWN rows below ours have, and their right neighbours; 0 beyond the edges."""
-    wanted, start = b.wanted & (b.row + 2 * DOWN < s.height), outputs + b.at + DOWN * b.out_width * s.channels
-    return load_f32(start, wanted), load_f32(start + s.channels, wanted & (b.column + 1 < b.out_width))
+def _read_pair(sizes: Sizes, block: _Block, outputs: tl.tensor, DOWN: tl.constexpr, PLANES: tl.constexpr) -> tl.tuple:
+    """The entries of `outputs` DOWN rows below the block, and their right neighbours; 0 beyond the edges."""
+    wanted = block.wanted & (block.centre_row + 2 * DOWN < sizes.height)
+    start = outputs + block.at + DOWN * block.out_width * sizes.channels
+    return load_f32(start, wanted), load_f32(start + sizes.channels, wanted & (block.column + 1 < block.out_width))
 
 
 @triton.jit
 def _write_row(
-    s: Sizes,
-    b: _Block,
+    sizes: Sizes,
+    block: _Block,
     grad_x: tl.tensor,
-    DOWN: tl.constexpr,
     centre: tl.tensor,
     right: tl.tensor,
+    DOWN: tl.constexpr,
     PLANES: tl.constexpr,
 ) -> None:
-    on_image, start = b.row + DOWN < s.height, grad_x + b.first + DOWN * b.width * s.channels
+    """Stores the gradients of the pixels DOWN rows below the windows' centres, and of their right neighbours."""
+    on_image = block.centre_row + DOWN < sizes.height
+    start = grad_x + block.centre_at + DOWN * block.width * sizes.channels
     if PLANES:
-        lane = tl.arange(0, 2 * b.at.shape[1])[None, :]
-        wanted = b.exists & on_image & (2 * b.first_column + lane < b.width)
+        lane = tl.arange(0, 2 * block.at.shape[1])[None, :]
+        wanted = block.place_exists & on_image & (2 * block.first_column + lane < block.width)
         tl.store(start + lane, tl.interleave(centre, right), mask=wanted)
     else:
-        tl.store(start, centre, mask=b.wanted & on_image)
-        tl.store(start + s.channels, right, mask=b.wanted & on_image & (2 * b.column + 1 < b.width))
+        tl.store(start, centre, mask=block.wanted & on_image)
+        tl.store(start + sizes.channels, right, mask=block.wanted & on_image & (2 * block.column + 1 < block.width))
 
 
 @triton.jit

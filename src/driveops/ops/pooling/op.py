@@ -7,11 +7,9 @@ from driveops.core.catalogue import publish
 from driveops.core.checks import IntOrInts
 from driveops.core.gradient import define_backward
 from driveops.core.operator import Operator
-from driveops.core.plan import Plan
-from driveops.core.platform import Platform
-from driveops.core.tensors import empty_image, is_channels_last
-from driveops.ops.pooling import reference
-from driveops.ops.pooling.plan import plan_rows, pooled
+from driveops.core.tensors import empty_image
+from driveops.ops.pooling import plan, reference
+from driveops.ops.pooling.plan import pooled
 
 
 def max_pool2d(x: Tensor, kernel_size: IntOrInts = 3, stride: IntOrInts = 2, padding: IntOrInts = 1) -> Tensor:
@@ -57,16 +55,12 @@ def _infer(x: Tensor) -> Tensor:
     return empty_image(x, (batch, channels, pooled(height), pooled(width)))
 
 
-def _plan(platform: Platform, x: Tensor) -> Plan:
-    return plan_rows(x.shape, is_channels_last(x), platform)
-
-
 _FORWARD = Operator(
     "max_pool2d(Tensor x) -> Tensor",
     backends=Backends(__package__, cpu="cpu", gpu="gpu", onnx="reference"),
     infer=_infer,
     reference=reference.max_pool2d,
-    plan=_plan,
+    plan=plan.max_pool2d,
 )
 define_backward(_FORWARD, "x")
 

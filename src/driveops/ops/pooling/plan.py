@@ -1,7 +1,10 @@
 from typing import NamedTuple
 
+from torch import Tensor
+
 from driveops.core.plan import Plan, cached, cores_for, even_shares
 from driveops.core.platform import Platform
+from driveops.core.tensors import is_channels_last
 
 
 class Sizes(NamedTuple):
@@ -18,7 +21,10 @@ class Sizes(NamedTuple):
 @cached
 def measure(shape: tuple[int, ...], channels_last: bool) -> Sizes:
     batch, channels, height, width = shape
-    images, channels = (batch, channels) if channels_last else (batch * channels, 1)
+    images = batch
+    if not channels_last:
+        images *= channels
+        channels = 1
     return Sizes(images, height, width, pooled(height), pooled(width), channels)
 
 
@@ -26,11 +32,14 @@ def pooled(size: int) -> int:
     return (size + 1) // 2
 
 
+def max_pool2d(platform: Platform, x: Tensor) -> Plan:
+    return for_sizes(platform, measure(x.shape, is_channels_last(x)))
+
+
 @cached
-def plan_rows(shape: tuple[int, ...], channels_last: bool, platform: Platform) -> Plan:
-    """A channels-last row holds every channel; otherwise each channel has its own rows."""
-    batch, channels, height, width = shape
-    elements = batch * channels * height * width
-    rows = (batch if channels_last else batch * channels) * pooled(height) if elements else 0
+def for_sizes(platform: Platform, sizes: Sizes) -> Plan:
+    """For both passes. A channels-last row holds every channel; otherwise each channel has its own rows."""
+    elements = sizes.images * sizes.height * sizes.width * sizes.channels
+    rows = sizes.images * sizes.out_height if elements else 0
     cores = platform.vector_cores if platform.rules == "ascend" else cores_for(2 * elements, platform)
     return Plan("output row", even_shares(rows, cores), tile=1)
