@@ -35,12 +35,10 @@ def _sample_taps(sizes: Geometry, input: Tensor, offset: Tensor, mask: Tensor | 
 
     taps = (sizes.offset_groups, sizes.kernel_height, sizes.kernel_width)
     deltas = offset.to(dtype).unflatten(1, (*taps, 2))  # (N, Gd, kh, kw, 2, Ho, Wo)
-    rows = (
-        steps(sizes.kernel_height, sizes.dilation_y)[:, None] + steps(sizes.out_height, sizes.stride_y) - sizes.pad_top
-    )
-    columns = (
-        steps(sizes.kernel_width, sizes.dilation_x)[:, None] + steps(sizes.out_width, sizes.stride_x) - sizes.pad_left
-    )
+    tap_rows = steps(sizes.kernel_height, sizes.dilation_y) - sizes.pad_top
+    tap_columns = steps(sizes.kernel_width, sizes.dilation_x) - sizes.pad_left
+    rows = tap_rows[:, None] + steps(sizes.out_height, sizes.stride_y)  # (kh, Ho), undeformed
+    columns = tap_columns[:, None] + steps(sizes.out_width, sizes.stride_x)  # (kw, Wo)
     y = rows.to(dtype)[:, None, :, None] + deltas[:, :, :, :, 0]
     x = columns.to(dtype)[None, :, None, :] + deltas[:, :, :, :, 1]
 
