@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from driveops.compat import registry
 from driveops.core.catalogue import CATALOGUE
 from tests.support import ROOT
 
@@ -44,7 +45,18 @@ def gpu_kernels():
     return table(("Functions", "Steps in Triton", "Steps in plain PyTorch"), by_function(describe))
 
 
-TABLES = {"README.md": operators, "docs/gpu.md": gpu_kernels}
+def adapter_names():
+    rows = []
+    for adapter in map(registry.load, registry.NAMES):
+        for module, names in adapter.names().items():
+            for status, members in (("supplied", names.supplied), ("raises", names.raising)):
+                if members:
+                    in_order = sorted(members, key=lambda name: (name.lower(), name))
+                    rows.append((f'`"{adapter.name}"`', f"`{module}`", status, quoted(in_order)))
+    return table(("Adapter", "Module", "Status", "Names"), rows)
+
+
+TABLES = {"README.md": operators, "docs/gpu.md": gpu_kernels, "docs/migration.md": adapter_names}
 
 
 def with_fresh_table(page):

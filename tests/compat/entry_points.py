@@ -1,6 +1,5 @@
 """A valid call of every entry point of mmcv's and Sparse4D's extensions."""
 
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import torch
@@ -23,9 +22,7 @@ class Call(NamedTuple):
 
 
 def entry_points():
-    extension = SimpleNamespace()
-    sparse4d.supplier("deformable_aggregation_ext")(extension)
-    return mmcv.entry_points() | vars(extension)
+    return mmcv.entry_points() | sparse4d.ENTRY_POINTS
 
 
 def call(*arguments, **named):

@@ -1,13 +1,11 @@
 import importlib
-import re
 import warnings
 
 import pytest
 
 import driveops
-from driveops.compat import mmcv
 from driveops.compat.mx_driving import layout
-from tests.support import ROOT, run_python, start_python
+from tests.support import run_python, start_python
 
 WORKER_SCRIPT = """
 import multiprocessing, os, sys
@@ -82,15 +80,3 @@ def test_every_module_of_mx_driving_has_its_names(mx):
         for call in (getattr(mx, name), getattr(mx, name).apply):
             with pytest.raises(NotImplementedError, match=f"mx_driving.{name}$"):
                 call(1, 2)
-
-
-def documented(library, status):
-    (row,) = re.findall(rf"^\| `{library}` \| {status} \|(.*)", (ROOT / "docs/migration.md").read_text(), re.MULTILINE)
-    return set(re.findall(r"`(\w+)`", row))
-
-
-def test_the_table_of_names():
-    names = {name for members in layout.modules().values() for name in members}
-    assert documented("mx_driving", "supplied") == names - layout.MISSING
-    assert documented("mx_driving", "raises") == layout.MISSING
-    assert documented("mmcv._ext", "supplied") == set(mmcv.entry_points())

@@ -1,24 +1,15 @@
 """Sparse4D's compiled extension, in whichever package its repository's Python looks for it."""
 
-from collections.abc import Callable
 from types import ModuleType
 
 from torch import Tensor
 
 import driveops
+from driveops.compat.adapter import Adapter, Names
 from driveops.compat.shared.names import gradients
 from driveops.compat.shared.outputs import add_to
 
-PATCHES: dict[str, Callable[[ModuleType], None]] = {}
-
-
-def owns(name: str) -> bool:
-    return name.rpartition(".")[2] == "deformable_aggregation_ext"
-
-
-def supplier(name: str) -> Callable[[ModuleType], None] | None:
-    functions = {"deformable_aggregation_forward": _forward, "deformable_aggregation_backward": _backward}
-    return (lambda module: vars(module).update(functions)) if owns(name) else None
+_EXTENSION = "deformable_aggregation_ext"
 
 
 def _forward(*arguments: Tensor) -> Tensor:
@@ -30,3 +21,17 @@ def _backward(*arguments: Tensor) -> None:
     found = gradients("deformable_aggregation", arguments[5], *arguments[:5], needed=[True] * 3)
     features, locations, weights = zip(arguments[6:], found, strict=True)
     add_to(grad_mc_ms_feat=features, grad_sampling_location=locations, grad_weights=weights)
+
+
+def _fill(module: ModuleType) -> None:
+    vars(module).update(ENTRY_POINTS)
+
+
+ENTRY_POINTS = {"deformable_aggregation_forward": _forward, "deformable_aggregation_backward": _backward}
+ADAPTER = Adapter(
+    name="sparse4d",
+    by_default=True,
+    owns=(f"*.{_EXTENSION}",),
+    fills={f"*.{_EXTENSION}": _fill},
+    names=lambda: {_EXTENSION: Names(supplied=ENTRY_POINTS)},
+)

@@ -15,7 +15,7 @@ from torch.autograd import gradcheck
 from torch.nn import functional
 
 import driveops
-from tests.compat.test_install import documented
+from driveops.compat import registry
 from tests.ops.attention.records import attention
 from tests.support import assert_close, assert_equal
 
@@ -26,7 +26,7 @@ def with_gradients(function, *inputs):
     return [output, *torch.autograd.grad(output, inputs, torch.linspace(-1, 1, output.numel()).view_as(output))]
 
 
-def test_the_table_has_every_name_that_mmcv_asks_for():
+def test_the_record_has_every_name_that_mmcv_asks_for():
     trees = [ast.parse(path.read_text()) for path in Path(ops.__file__).parent.glob("*.py")]
     calls = [
         node
@@ -35,7 +35,8 @@ def test_the_table_has_every_name_that_mmcv_asks_for():
         if getattr(getattr(node, "func", None), "attr", "") == "load_ext"
     ]
     asked = {name for call in calls for name in ast.literal_eval(call.args[1])}
-    assert asked - documented("mmcv._ext", "supplied") == documented("mmcv._ext", "raises")
+    names = registry.load("mmcv").names()["mmcv._ext"]
+    assert asked - set(names.supplied) == set(names.raising)
     with pytest.raises(NotImplementedError, match=r"mmcv\._ext\.box_iou_quadri"):
         ops.box_iou_quadri(torch.ones(1, 8), torch.ones(1, 8))
 

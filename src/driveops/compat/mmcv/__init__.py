@@ -6,20 +6,14 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from driveops.compat.adapter import Adapter, Names
 from driveops.compat.mmcv import kitti
-from driveops.compat.mmcv.wrappers import PATCHES as PATCHES
+from driveops.compat.mmcv.unsupplied import UNSUPPLIED
+from driveops.compat.mmcv.wrappers import PATCHES
 from driveops.compat.shared.names import missing
 
 EXTENSION = "mmcv._ext"
 _PARTS = ("ext_boxes", "ext_deform_conv", "ext_images", "ext_points", "ext_sparse", "ext_voxels")
-
-
-def owns(name: str) -> bool:
-    return name == EXTENSION
-
-
-def supplier(name: str) -> Callable[[ModuleType], None] | None:
-    return {EXTENSION: _fill_extension, kitti.MODULE: kitti.fill}.get(name)
 
 
 def entry_points() -> dict[str, Callable[..., Any]]:
@@ -30,8 +24,20 @@ def entry_points() -> dict[str, Callable[..., Any]]:
 
 def _fill_extension(module: ModuleType) -> None:
     def any_other(name: str) -> type:
+        """Not only those of `UNSUPPLIED`, since another version of mmcv may ask for more."""
         if name.startswith("_"):
             raise AttributeError(name)
         return missing(EXTENSION, name)
 
     vars(module).update(entry_points(), __getattr__=any_other)
+
+
+ADAPTER = Adapter(
+    name="mmcv",
+    by_default=True,
+    owns=(EXTENSION,),
+    fills={EXTENSION: _fill_extension, kitti.MODULE: kitti.fill},
+    patches=PATCHES,
+    extension=EXTENSION,
+    names=lambda: {EXTENSION: Names(supplied=entry_points(), raising=UNSUPPLIED)},
+)

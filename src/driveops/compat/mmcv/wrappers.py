@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 from torch import Tensor
 
 import driveops
+from driveops.compat.adapter import Edit
 from driveops.compat.mmcv import sampling, sparse_maps
 from driveops.compat.shared import points, sparse, spconv2
 from driveops.compat.shared.attention import attend_packed
@@ -58,7 +58,7 @@ def _sampling(module: Any) -> None:
     _set_forward(module.FurthestPointSampling, sampling.furthest_point_sample)
 
 
-PATCHES: dict[str, Callable[[ModuleType], None]] = {
+PATCHES: dict[str, Edit] = {
     "mmcv.ops.diff_iou_rotated": _differentiable_iou,
     "mmcv.ops.furthest_point_sample": _sampling,
     "mmcv.ops.knn": lambda module: _set_forward(module.KNN, points.knn),

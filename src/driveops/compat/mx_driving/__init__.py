@@ -3,24 +3,15 @@
 import importlib
 import inspect
 import warnings
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from driveops.compat.adapter import Adapter, Names
 from driveops.compat.mx_driving import layout
 from driveops.compat.shared.names import missing
 
-PATCHES: dict[str, Callable[[ModuleType], None]] = {}
 _PARTS = ("boxes", "camera", "dense", "points", "sparse", "voxels")
 _MODULES = layout.modules()
-
-
-def owns(name: str) -> bool:
-    return name.partition(".")[0] == "mx_driving"
-
-
-def supplier(name: str) -> Callable[[ModuleType], None] | None:
-    return _fill if name in _MODULES else None
 
 
 def find(name: str) -> Any:
@@ -40,3 +31,17 @@ def _fill(module: ModuleType) -> None:
     vars(module).update({name: find(name) for name in names}, __all__=list(names), __getattr__=submodule)
     if module.__name__.removeprefix("mx_driving.") in layout.LEGACY:
         warnings.warn(f"{module.__name__} is deprecated; its names are in mx_driving", DeprecationWarning, stacklevel=2)
+
+
+def _names() -> dict[str, Names]:
+    everything = {name for names in _MODULES.values() for name in names}
+    return {"mx_driving": Names(supplied=everything - layout.MISSING, raising=layout.MISSING)}
+
+
+ADAPTER = Adapter(
+    name="mx_driving",
+    by_default=True,
+    owns=("mx_driving",),
+    fills=dict.fromkeys(_MODULES, _fill),
+    names=_names,
+)
