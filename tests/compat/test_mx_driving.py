@@ -298,3 +298,13 @@ def test_focal_loss(mx):
     assert_close(
         mx.sigmoid_focal_loss(logits, target, weight=weight), (each * tensor([[2.0], [4], [1], [-1]])).sum() / 4
     )
+
+
+@pytest.mark.parametrize("columns", [0, 5, 6])
+def test_boxes_with_too_few_columns(mx, columns):
+    boxes = torch.ones(2, columns)
+    points = torch.ones(4, 3)
+    with pytest.raises(ValueError, match=rf"boxes must have shape \(…, 7\), got \(1, 2, {columns}\)"):
+        mx.points_in_boxes_all(boxes[None], points[None])
+    with pytest.raises(ValueError, match=rf"rois must have shape \(…, 7\), got \(2, {columns}\)"):
+        mx.roiaware_pool3d(boxes, points, points, 2, 4, 0)

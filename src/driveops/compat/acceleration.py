@@ -33,7 +33,8 @@ def accelerate(model: nn.Module) -> dict[str, str]:
         kind: type = type(module)
         found = _replacement(kind)
         if found and "forward" not in vars(module) and (not isinstance(module, nn.MaxPool2d) or _is_stem_pool(module)):
-            module.__class__, changed[name] = _subclass(kind), found[0]
+            module.__class__ = _subclass(kind)
+            changed[name] = found[0]
     return changed
 
 
@@ -48,7 +49,8 @@ def _replacement(kind: type) -> tuple[str, Forward] | None:
         return "deformable_attention", _attend
     if "multi_scale_deformable_attention" in owner.forward.__code__.co_names and ".mask2former." in name:
         # Its own code, looking up that one name elsewhere.
-        own, names = owner.forward, owner.forward.__globals__ | {"multi_scale_deformable_attention": attend_packed}
+        own = owner.forward
+        names = own.__globals__ | {"multi_scale_deformable_attention": attend_packed}
         return "deformable_attention", types.FunctionType(
             own.__code__, names, own.__name__, own.__defaults__, own.__closure__
         )

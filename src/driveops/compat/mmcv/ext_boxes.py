@@ -4,13 +4,13 @@ from torch import Tensor
 import driveops
 from driveops.compat.shared import boxes as conventions
 from driveops.compat.shared import points as pointnet
-from driveops.compat.shared.graph_break import outside_graphs
 from driveops.compat.shared.outputs import add_to, check_output, fill
 from driveops.core import checks
 from driveops.core.tensors import widest_dtype
 from driveops.ops._shared.boxes.table import FOOTPRINT, check_boxes
+from driveops.ops._shared.graph_break import outside_graphs
 from driveops.ops.boxes.margin.reference import overlap_with_margin
-from driveops.ops.roi.op import MEMBERS
+from driveops.ops.roi import member_lists
 
 
 def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, ious: Tensor, mode_flag: int, aligned: bool) -> None:
@@ -91,20 +91,16 @@ def roiaware_pool3d_forward(
     check_output("argmax", argmax, tuple(pooled.shape), torch.int32)
     check_output("members", members, (*grids, slots), torch.int32)
 
-    points, cells = MEMBERS.call(pts, conventions.centred(rois), list(grids[1:]), slots - 1)
-    occupied, cell, counts = cells.unique(return_inverse=True, return_counts=True)
-    rows = driveops.gather_points(features.detach(), points)
-    places = _unravelled(occupied, grids)
-    if pool_method == 0:
-        values, winners = driveops.scatter_max(rows, cell, len(occupied))
-        argmax.fill_(-1)[places] = points[winners].to(argmax.dtype)
-    else:
-        values = driveops.scatter_mean(rows, cell, len(occupied))
-    pooled[places] = values.to(pooled.dtype)
-    members[..., 0][places] = counts.to(members.dtype)
-    ordered, order = cells.sort(stable=True)
-    turns = torch.arange(len(cells), device=cells.device) - torch.searchsorted(ordered, ordered)
-    members[(*_unravelled(ordered, grids), 1 + turns)] = points[order].to(members.dtype)
+    reduce = "max" if pool_method == 0 else "mean"
+    found = member_lists.pool(pts, features, conventions.centred(rois, "rois"), list(grids[1:]), reduce, slots - 1)
+    occupied = _unravelled(found.cells, grids)
+    pooled[occupied] = found.values.to(pooled.dtype)
+    if found.winners is not None:
+        argmax.fill_(-1)
+        argmax[occupied] = found.winners.to(argmax.dtype)
+    members[..., 0][occupied] = found.counts.to(members.dtype)
+    listed = found.members
+    members[(*_unravelled(listed.cells, grids), 1 + listed.slots)] = listed.points.to(members.dtype)
 
 
 @outside_graphs
@@ -120,13 +116,10 @@ def roiaware_pool3d_backward(
     occupied = members[..., 0].nonzero(as_tuple=True)
     grad = grad_out[occupied]
     if pool_method == 0:
-        winners = argmax[occupied].long()
-        places = torch.where(winners >= 0, winners * channels + torch.arange(channels, device=grad.device), -1)
-        sums = driveops.scatter_add(grad.flatten(), places.flatten(), count * channels).view(count, channels)
+        sums = member_lists.max_gradient(grad, argmax[occupied], count)
     else:
-        lists = members[occupied]
-        cell, slot = (torch.arange(lists.shape[1] - 1, device=grad.device) < lists[:, :1]).nonzero(as_tuple=True)
-        sums = driveops.scatter_add((grad / lists[:, :1])[cell], lists[cell, slot + 1], count)
+        rows = members[occupied]
+        sums = member_lists.mean_gradient(grad, counts=rows[:, 0], lists=rows[:, 1:], points=count)
     add_to(grad_in=(grad_in, sums))
 
 

@@ -11,7 +11,7 @@ from driveops.compat.shared import points as pointnet
 from driveops.compat.shared.names import gradients_by_autograd
 from driveops.compat.shared.outputs import add_to, fill
 from driveops.core import checks
-from driveops.ops._shared.links.op import SUM_LINKS
+from driveops.ops.points.gathering_backward import features_gradient
 from driveops.ops.points.neighbours import query_shell
 
 
@@ -101,7 +101,7 @@ def three_interpolate_backward(
     grad: Tensor, indices: Tensor, weight: Tensor, grad_features: Tensor, *_: int, **__: int
 ) -> None:
     checks.shape("grad", grad, (*grad_features.shape[:2], *indices.shape[1:-1]), "(B, C, M)")
-    _spread(grad, indices, weight.detach().flatten().to(grad.dtype), grad_features)
+    _spread(grad, indices, weight, grad_features)
 
 
 def assign_score_withk_forward(
@@ -131,12 +131,9 @@ def assign_score_withk_backward(
 def _spread(grad: Tensor, indices: Tensor, weights: Tensor | None, grad_features: Tensor) -> None:
     """Adds a (B, C, …) gradient to the (B, C, N) features that were read at `indices`."""
     checks.rank("grad_features", grad_features, 3, "(B, C, N)")
-    batch, channels, count = grad_features.shape
+    batch, _, points = grad_features.shape
     checks.shape("indices", indices, (batch, *indices.shape[1:]), "(B, …)")
-    index, firsts = indices.flatten(1), torch.arange(batch, device=grad.device)[:, None] * count
-    rows = torch.where((index >= 0) & (index < count), index + firsts, -1).flatten()
-    sums = SUM_LINKS.call(grad.movedim(1, -1).flatten(0, -2), weights, None, rows, None, None, batch * count)
-    add_to(grad_features=(grad_features, sums.view(batch, count, channels).mT))
+    add_to(grad_features=(grad_features, features_gradient(grad.movedim(1, -1), indices, weights, points).mT))
 
 
 def _scans(counts: Tensor, row_counts: Tensor, rows: int) -> tuple[Tensor, Tensor]:

@@ -6,12 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops.compat.mmcv.sparse_maps import window_of, with_own_rows
+from driveops.compat.mmcv.sparse_maps import window_of
 from driveops.compat.shared.names import gradients
 from driveops.compat.shared.sparse import make_map
 from driveops.core import checks
 from driveops.ops.sparse import maps
+from driveops.ops.sparse.irregular_tables import with_own_rows
 from driveops.ops.sparse.op import CONVOLUTION, POOLING
+from driveops.ops.sparse.tied_maxima import gradient_to_every_maximum
 
 
 def get_indice_pairs_3d_forward(
@@ -69,17 +71,7 @@ def indice_maxpool_forward(features: Tensor, indice_pairs: Tensor, counts: Tenso
 def indice_maxpool_backward(
     features: Tensor, output: Tensor, grad: Tensor, indice_pairs: Tensor, counts: Tensor
 ) -> Tensor:
-    """Every input that equals the maximum gets all of its gradient."""
-    checks.rank("features", features, 2, "(N, C)")
-    for name, tensor in (("output", output), ("grad", grad)):
-        checks.shape(name, tensor, (len(grad), features.shape[1]), "(M, C)")
-    table = _table(indice_pairs, len(grad))
-    total = torch.zeros_like(features)
-    outputs = torch.nn.functional.pad(output, (0, 0, 0, 1), value=math.nan)  # Site −1 equals nothing.
-    if len(grad):
-        for sites in maps.TRANSPOSE.call(table, len(features)).unbind(1):
-            total += torch.where(features == outputs[sites], grad[sites], 0)
-    return total
+    return gradient_to_every_maximum(features, output, grad, _table(indice_pairs, len(grad)))
 
 
 def _by_tap(filters: Tensor, features: Tensor, table: Tensor) -> Tensor:

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.compat.shared.graph_break import outside_graphs
 from driveops.compat.shared.names import gradients
 from driveops.compat.shared.outputs import fill
+from driveops.ops._shared.graph_break import outside_graphs
 
 
 def dynamic_voxelize_forward(points: Tensor, voxel_size: Any, coors_range: Any, coors: Tensor, NDim: int = 3) -> None:

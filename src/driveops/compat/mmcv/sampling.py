@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from driveops.compat.shared import points as pointnet
-from driveops.compat.shared.graph_break import outside_graphs
 from driveops.core import checks
+from driveops.ops._shared.graph_break import outside_graphs
 
 _MOST_THREAD_BITS = 10
 

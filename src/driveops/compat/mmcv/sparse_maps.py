@@ -3,12 +3,10 @@
 import math
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from driveops.compat.shared import sparse
-from driveops.compat.shared.graph_break import outside_graphs
 from driveops.compat.shared.spconv2 import trained_with_spconv2
+from driveops.ops._shared.graph_break import outside_graphs
+from driveops.ops.sparse.irregular_tables import with_own_rows
 from driveops.ops.sparse.window import Window, centred_window, make_window, output_grid
 
 
@@ -17,12 +15,6 @@ def window_of(kernel_size: Any, stride: Any, padding: Any, dilation: Any, subm: 
     if not subm:
         return make_window(kernel_size, stride, padding, dilation)
     return make_window(kernel_size, 1, centred_window(kernel_size, 1).padding, dilation)
-
-
-def with_own_rows(table: Tensor) -> Tensor:
-    """A submanifold layer takes the tap with the most pairs for the centre, and reads each row itself there."""
-    sites, taps = (torch.arange(size, dtype=table.dtype, device=table.device) for size in table.shape)
-    return torch.where(taps == (table >= 0).sum(dim=0).argmax(), sites[:, None], table)
 
 
 @outside_graphs

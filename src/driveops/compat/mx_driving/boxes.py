@@ -7,10 +7,10 @@ from torch import Tensor, nn
 import driveops
 from driveops.compat.shared import boxes as conventions
 from driveops.compat.shared import points as pointnet
-from driveops.compat.shared.graph_break import outside_graphs
 from driveops.compat.shared.names import deprecated, function_class
 from driveops.core import checks
 from driveops.ops._shared.boxes.table import by_falling_score, check_boxes
+from driveops.ops._shared.graph_break import outside_graphs
 from driveops.ops.boxes.margin.reference import overlap_with_margin
 
 _MARGIN = 1e-5
@@ -109,7 +109,7 @@ def roiaware_pool3d(
     checks.one_of("mode", str(checks.integer("mode", mode, 0)), ("0", "1"))
     most = checks.integer("max_pts_per_voxel", max_pts_per_voxel, 1) - 1
     return driveops.roi_aware_pool3d(
-        pts, pts_feature, conventions.centred(rois), out_size, "mean" if mode else "max", most
+        pts, pts_feature, conventions.centred(rois, "rois"), out_size, "mean" if mode else "max", most
     )
 
 

@@ -9,12 +9,10 @@ import driveops
 from driveops.compat.shared.attention import attend
 from driveops.compat.shared.names import deprecated, function_class
 from driveops.core import checks
-from driveops.core.tensors import compute_dtype
-from driveops.ops._shared.feature_maps import tables
+from driveops.ops.attention.nearest import rows_read
+from driveops.ops.bev.intervals import points_of_intervals
 from driveops.ops.bev.op import group_numbered
-
-_BYTES_PER_POINT = 64  # Its interval, its place, its three ranks and its links, as int64.
-_FURTHEST_POSITION = 2**24  # In a sampling grid, whose map reaches from −1 to 1.
+from driveops.ops.grid_sample.guarded import grid_sample
 
 
 def deformable_aggregation(
@@ -62,17 +60,17 @@ def modulated_deform_conv2d(
     )
     channels = 2 * deformable_groups * weight.shape[2] * weight.shape[3]
     checks.shape("offset", offset, (x.shape[0], channels, *offset.shape[2:]), "(N, 2·Gd·K, Ho, Wo)")
-    strides, margins, steps = (
-        checks.integers(*each)
-        for each in (("stride", stride, 2, 1), ("padding", padding, 2, 0), ("dilation", dilation, 2, 1))
-    )
-    paddings, surplus = [], []
-    for size, wanted, taps, s, p, d in zip(
-        x.shape[2:], offset.shape[2:], weight.shape[2:], strides, margins, steps, strict=True
-    ):
-        lacking = (wanted - 1) * s + d * (taps - 1) + 1 - size - p
-        paddings += [p, max(lacking, 0)]
-        surplus.append(max(-lacking, 0) // s)
+    strides = checks.integers("stride", stride, 2, minimum=1)
+    margins = checks.integers("padding", padding, 2, minimum=0)
+    steps = checks.integers("dilation", dilation, 2, minimum=1)
+    paddings = []
+    surplus = []  # Along each axis, the outputs that the formula gives beyond those of `offset`.
+    for axis in range(2):
+        window = steps[axis] * (weight.shape[2 + axis] - 1) + 1
+        reach = (offset.shape[2 + axis] - 1) * strides[axis] + window
+        lacking = reach - margins[axis] - x.shape[2 + axis]
+        paddings += [margins[axis], max(lacking, 0)]
+        surplus.append(max(-lacking, 0) // strides[axis])
 
     def widened(tensor: Any) -> Any:
         return functional.pad(tensor, (0, surplus[1], 0, surplus[0])) if tensor is not None and any(surplus) else tensor
@@ -107,22 +105,8 @@ def geometric_kernel_attention(
     sampling_locations: Tensor,
     attention_weights: Tensor,
 ) -> Tensor:
-    checks.rank("value", value, 4, "(B, S, M, D)")
-    checks.rank("sampling_locations", sampling_locations, 6, "(B, Q, M, L, P, 2)")
-    heads = value.shape[2]
-    batch, queries, _, levels, points, _ = sampling_locations.shape
-    checks.shape(
-        "sampling_locations", sampling_locations, (batch, queries, heads, levels, points, 2), "(B, Q, M, L, P, 2)"
-    )
-    checks.shape("spatial_shapes", spatial_shapes, (levels, 2), "(L, 2)")
-    checks.shape("level_start_index", level_start_index, (levels,), "(L,)")
-    tables.validate(value, spatial_shapes, level_start_index)
-    sides = spatial_shapes.flip(1)[:, None].long()
-    places = sampling_locations.detach().nan_to_num(0).clamp(min=0).minimum(sides - 1).long().minimum(sides - 1)
-    rows = level_start_index[:, None] + places[..., 1] * sides[..., 0] + places[..., 0]
-    index = rows * heads + torch.arange(heads, device=value.device)[:, None, None]
-    index = index.where((sides > 0).all(dim=-1), -1)  # An empty map has no border to read.
-    return driveops.interpolate_points(value.flatten(1, 2), index.flatten(3), attention_weights.flatten(3)).flatten(2)
+    index = rows_read(value, spatial_shapes, level_start_index, sampling_locations)
+    return driveops.interpolate_points(value.flatten(1, 2), index, attention_weights.flatten(3)).flatten(2)
 
 
 def bev_pool(feat: Tensor, geom_feat: Tensor, B: Any, D: Any, H: Any, W: Any) -> Tensor:
@@ -142,21 +126,9 @@ def bev_pool_v2(
     interval_starts: Tensor,
     interval_lengths: Tensor,
 ) -> Tensor:
-    """Each point of an interval goes to the cell of the interval's first. Of two with one cell, the later stays."""
     _check_ranks(ranks_depth, ranks_feat, ranks_bev)
-    for name, tensor in (("interval_starts", interval_starts), ("interval_lengths", interval_lengths)):
-        checks.shape(name, tensor, (interval_starts.numel(),), "(I,)")
-    starts = interval_starts.long()
-    exists = (starts >= 0) & (starts < len(ranks_bev))
-    starts = starts[exists]
-    lengths = interval_lengths[exists].long().minimum(len(ranks_bev) - starts).clamp(min=0)
-    cells, order = ranks_bev[starts].sort(stable=True)
-    lengths[order[:-1][cells[:-1] == cells[1:]]] = 0
-    checks.fits_memory("interval_lengths", _BYTES_PER_POINT * int(lengths.sum()))
-    interval = torch.repeat_interleave(lengths)
-    points = torch.arange(len(interval), device=starts.device) + (starts + lengths - lengths.cumsum(0))[interval]
-    ranks = (ranks_depth[points], ranks_feat[points], ranks_bev[starts[interval]])
-    return bev_pool_v3(depth.float(), feat.float(), *ranks, bev_feat_shape)
+    points, cells = points_of_intervals(ranks_bev, interval_starts, interval_lengths)
+    return bev_pool_v3(depth.float(), feat.float(), ranks_depth[points], ranks_feat[points], cells, bev_feat_shape)
 
 
 def bev_pool_v3(
@@ -183,7 +155,8 @@ def _check_ranks(ranks_depth: Tensor, ranks_feat: Tensor, ranks_bev: Tensor) -> 
 
 
 def npu_voxel_pooling_train(geom_xyz: Tensor, input_features: Tensor, voxel_num: Any) -> Tensor:
-    (width, depth, height), (x, y, z) = map(int, voxel_num), geom_xyz.flatten(1, -2).unbind(-1)
+    width, depth, height = map(int, voxel_num)
+    x, y, z = geom_xyz.flatten(1, -2).unbind(-1)
     batch = torch.arange(len(z), dtype=z.dtype, device=z.device)[:, None].expand_as(z)
     cells = torch.stack((batch, x, y, ((z < 0) | (z >= height)).to(z.dtype)), dim=-1)
     return driveops.bev_pool(input_features, driveops.bev_groups(cells, (width, depth, 1), len(z))).squeeze(2)
@@ -196,27 +169,13 @@ def grid_sampler2d_v2(
     padding_mode: str = "zeros",
     align_corners: bool = False,
 ) -> Tensor:
-    return _grid_sample(input_tensor, grid_tensor, mode, padding_mode, align_corners)
+    return grid_sample(input_tensor, grid_tensor, mode, padding_mode, align_corners)
 
 
 def grid_sampler3d_v1(
     features: Tensor, grid: Tensor, interpolation: str = "bilinear", padding: str = "zeros", align: bool = True
 ) -> Tensor:
-    return _grid_sample(features, grid, interpolation, padding, align)
-
-
-def _grid_sample(maps: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool) -> Tensor:
-    """torch's backward pass writes stray memory for a position that is NaN, or that overflows into one."""
-    if 0 in maps.shape[2:]:  # As one pixel of zeros.
-        maps = maps.sum(dim=tuple(range(2, maps.dim())), keepdim=True)
-    dtype = compute_dtype(maps.dtype) if torch.is_autocast_enabled(maps.device.type) else maps.dtype
-    maps, grid = (each.to(compute_dtype(each.dtype)) for each in (maps, grid))
-    if grid.is_cpu and grid.numel() and all(each.abs() <= _FURTHEST_POSITION for each in grid.detach().aminmax()):
-        return functional.grid_sample(maps, grid, mode, padding_mode, align_corners).to(dtype)
-    is_nan = grid.isnan().any(dim=-1, keepdim=True)
-    grid = grid.masked_fill(is_nan, 0).clamp(-_FURTHEST_POSITION, _FURTHEST_POSITION)
-    samples = functional.grid_sample(maps, grid, mode, padding_mode, align_corners)
-    return samples.masked_fill(is_nan.movedim(-1, 1), 0).to(dtype)
+    return grid_sample(features, grid, interpolation, padding, align)
 
 
 def _cast(tensor: Any, dtype: torch.dtype) -> Any:

@@ -3,11 +3,11 @@ from torch import Tensor
 
 import driveops
 from driveops.compat.shared import points as pointnet
-from driveops.compat.shared.graph_break import outside_graphs
 from driveops.compat.shared.names import deprecated, function_class
 from driveops.core import checks
 from driveops.ops._shared import scans
-from driveops.ops._shared.ranking import first_hits, row_chunks
+from driveops.ops._shared.graph_break import outside_graphs
+from driveops.ops.points.any_dimension import radius_query_in_any_dimension
 from driveops.ops.points.half_sampling import furthest_point_sample_in_half
 
 _sample_in_half = outside_graphs(furthest_point_sample_in_half)
@@ -38,16 +38,7 @@ def _radius_in_any_space(x: Tensor, y: Tensor, counts: Tensor, query_counts: Ten
     scans.validate_counts("the steps of ptr_x", x, counts)
     scans.validate_counts("the steps of ptr_y", y, query_counts)
     checks.fits_memory("max_num_neighbors", 16 * len(y) * min(most, max(counts.tolist(), default=0)))
-    starts = scans.bounds(x, counts).tolist()
-    y_starts = scans.bounds(y, query_counts).tolist()
-    edges = [x.new_empty((2, 0), dtype=torch.int64)]
-    for first, stop, y_first, y_stop in zip(starts, starts[1:], y_starts, y_starts[1:], strict=False):
-        scan = x[first:stop]
-        for rows in row_chunks(y_first, y_stop, scan.numel()):
-            found = first_hits((y[rows, None] - scan).square().sum(dim=2) < r * r, min(most, len(scan)))
-            query, slot = (found >= 0).nonzero().unbind(1)
-            edges.append(torch.stack((query + rows.start, found[query, slot] + first)))
-    return torch.cat(edges, dim=1).int()
+    return radius_query_in_any_dimension(x, y, r, most, counts, query_counts).int()
 
 
 furthest_point_sample_with_dist = pointnet.furthest_point_sample_with_dist

@@ -12,6 +12,7 @@ import driveops
 from driveops.compat.mx_driving import sparse_maps
 from driveops.compat.shared import sparse, spconv2
 from driveops.core import checks
+from driveops.nn.folding import fold_batch_norm_
 from driveops.ops.sparse.window import make_window
 
 
@@ -27,7 +28,9 @@ class SparseConvTensor:
     ) -> None:
         self.features = features
         self.indices = indices if indices.dtype is torch.int32 else sparse.narrowed(indices)
-        self.spatial_shape, self.batch_size, self.grid = spatial_shape, batch_size, grid
+        self.spatial_shape = spatial_shape
+        self.batch_size = batch_size
+        self.grid = grid
         self.indice_dict: dict[Any, Any] = {}
 
     @property
@@ -91,20 +94,15 @@ class SparseSequential(nn.Sequential, SparseModule):
                 input.features = module(input.features)
         return input
 
-    @torch.no_grad()
     def fused(self) -> "SparseSequential":
         """With each batch norm that follows a convolution merged into a copy of it."""
         merged: list[Any] = []
         for module in self:
-            if not (merged and isinstance(merged[-1], SparseConvolution) and isinstance(module, nn.BatchNorm1d)):
+            if merged and isinstance(merged[-1], SparseConvolution) and isinstance(module, nn.BatchNorm1d):
+                merged[-1] = copy.deepcopy(merged[-1])
+                fold_batch_norm_(merged[-1], module)
+            else:
                 merged.append(module)
-                continue
-            norm: Any = module
-            layer = merged[-1] = copy.deepcopy(merged[-1])
-            gain, shift = (norm.weight, norm.bias) if norm.affine else (1, 0)
-            gain = gain / (norm.running_var + norm.eps).sqrt()
-            layer.weight.mul_(gain)
-            layer.bias = nn.Parameter(((0 if layer.bias is None else layer.bias) - norm.running_mean) * gain + shift)
         return SparseSequential(OrderedDict((str(place), module) for place, module in enumerate(merged)))
 
 
@@ -138,9 +136,16 @@ class SparseConvolution(SparseModule):
         window = make_window(kernel_size, stride, padding, dilation)
         self.kernel_size, self.stride, self.padding, self.dilation = map(list, window)
         self.output_padding = list(checks.integers("output_padding", output_padding, 3, 0))
-        self.ndim, self.in_channels, self.out_channels, self.groups = ndim, in_channels, out_channels, groups
-        self.subm, self.transposed, self.inverse, self.fused_bn = subm, transposed, inverse, fused_bn
-        self.indice_key, self.mode = indice_key, mode
+        self.ndim = ndim
+        self.in_channels = in_channels
+        self.out_channels = out_channels
+        self.groups = groups
+        self.subm = subm
+        self.transposed = transposed
+        self.inverse = inverse
+        self.fused_bn = fused_bn
+        self.indice_key = indice_key
+        self.mode = mode
         self.weight = nn.Parameter(torch.empty(*self.kernel_size, in_channels, out_channels))
         self.bias = nn.Parameter(torch.empty(out_channels)) if bias else None
         self.reset_parameters()

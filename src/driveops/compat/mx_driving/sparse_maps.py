@@ -3,13 +3,12 @@
 import math
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from driveops.compat.shared import sparse
-from driveops.compat.shared.graph_break import outside_graphs
 from driveops.compat.shared.spconv2 import trained_with_spconv2
-from driveops.ops.sparse import maps
+from driveops.ops._shared.graph_break import outside_graphs
+from driveops.ops.sparse import irregular_tables
 from driveops.ops.sparse.window import Window, centred_window, make_window, output_grid
 
 
@@ -50,30 +49,14 @@ def _submanifold_route(layer: Any, input: Any) -> sparse.Route:
     found, is_borrowed = sparse.find_map(layer, input, window, _make_submanifold_map, can_borrow)
     is_symmetric = not is_borrowed and taps % 2 == 1 and window == centred_window(kernel, 1)
     shape = sparse.grid_sizes(input.spatial_shape, input.batch_size)[1:]
-    return sparse.Route(found.table if is_symmetric else _mirrored(found.table[:, :taps]), input.indices, list(shape))
+    # mx_driving looks up only the taps after the middle one.
+    table = found.table if is_symmetric else irregular_tables.mirrored(found.table[:, :taps])
+    return sparse.Route(table, input.indices, list(shape))
 
 
 def _make_submanifold_map(indices: Tensor, shape: Any, batch_size: Any, window: Window, subm: bool) -> sparse.Map:
     """mx_driving lays the cells out in a flat, padded grid, where one that is pushed off a row starts the next."""
     found = sparse.make_map(indices, shape, batch_size, window, subm)
-    margins = centred_window(window.kernel, 1).padding
-    if window.padding == margins:
+    if window.padding == centred_window(window.kernel, 1).padding:
         return found
-    sides = [size + 2 * margin for size, margin in zip(found.shape, margins, strict=True)]
-    placed = found.indices + found.indices.new_tensor((0, *window.padding))
-    for axis in (3, 2, 1):
-        placed[:, axis - 1] += placed[:, axis] // sides[axis - 1]
-        placed[:, axis] %= sides[axis - 1]
-    sizes = (int(batch_size) + 1, *sides)
-    from_corner = window._replace(padding=(0, 0, 0))
-    return found._replace(table=maps.NEIGHBOURS.call(placed, found.indices, sizes, *from_corner))
-
-
-def _mirrored(table: Tensor) -> Tensor:
-    """Only the taps after the middle one are looked up. Each pair serves the opposite tap too, the other way round."""
-    sites, taps = table.shape
-    later = table[:, taps // 2 + 1 :]
-    earlier = maps.TRANSPOSE.call(later, sites).flip(1)
-    unused = table.new_full((sites, 1 - taps % 2), -1)
-    own = torch.arange(sites, dtype=table.dtype, device=table.device)[:, None]
-    return torch.cat((earlier, unused, own, later), dim=1)
+    return found._replace(table=irregular_tables.pushed(found.indices, sparse.grid_sizes(shape, batch_size), window))

@@ -8,6 +8,7 @@ import driveops
 from driveops.compat.shared.names import deprecated, function_class
 from driveops.core import checks
 from driveops.core.tensors import compute_dtype
+from driveops.ops.voxelize.runs import find_runs
 
 _KEY_LIMITS = (2048, 2048, 256)  # mx_driving packs a cell into 11, 11 and 8 bits.
 
@@ -23,7 +24,8 @@ def voxelization(
 ) -> Any:
     if max_points == -1 or max_voxels == -1:
         driveops.voxel_grid_size(voxel_size, coors_range)  # Checks them.
-        sizes, limits = checks.floats("voxel_size", voxel_size, 3), checks.floats("coors_range", coors_range, 6)
+        sizes = checks.floats("voxel_size", voxel_size, 3)
+        limits = checks.floats("coors_range", coors_range, 6)
         # Here mx_driving rounds half a cell to even.
         ends = [
             low + max(1, round((high - low) / size)) * size
@@ -65,9 +67,12 @@ class Voxelization(nn.Module):
         layout: str = "XYZ",
     ) -> None:
         super().__init__()
-        self.voxel_size, self.point_cloud_range, self.max_num_points = voxel_size, point_cloud_range, max_num_points
+        self.voxel_size = voxel_size
+        self.point_cloud_range = point_cloud_range
+        self.max_num_points = max_num_points
         self.max_voxels = checks.integers("max_voxels", max_voxels, 2, minimum=-1)
-        self.deterministic, self.layout = deterministic, layout
+        self.deterministic = deterministic
+        self.layout = layout
 
     def forward(self, points: Tensor) -> Any:
         limits = (self.max_num_points, self.max_voxels[0 if self.training else 1])
@@ -88,9 +93,8 @@ def dynamic_scatter(feats: Tensor, coors: Tensor, reduce_type: str = "max") -> t
 
 def unique_voxel(voxels: Tensor) -> tuple[Any, ...]:
     """An f32 tensor holds the keys' bits."""
-    keys, order = (voxels.view(torch.int32) if voxels.dtype is torch.float32 else voxels).sort(stable=True)
-    starts = ((keys >= 0) & (keys != nn.functional.pad(keys, (1, 0), value=-1)[:-1])).nonzero()[:, 0]
-    return len(starts), keys[starts].int(), starts.int(), order.int(), order[starts].int()
+    keys, starts, order = find_runs(voxels.view(torch.int32) if voxels.dtype is torch.float32 else voxels)
+    return len(starts), keys.int(), starts.int(), order.int(), order[starts].int()
 
 
 npu_dynamic_scatter = deprecated("npu_dynamic_scatter", dynamic_scatter)

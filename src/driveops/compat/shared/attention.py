@@ -8,7 +8,8 @@ from driveops.ops.attention.op import deformable_attention
 
 def attend(value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
     """For any mixture of float dtypes. Levels beyond those of the tables are not used."""
-    dtype, levels = torch.promote_types(value.dtype, torch.float32), shapes.shape[0]
+    dtype = torch.promote_types(value.dtype, torch.float32)
+    levels = shapes.shape[0]
     sampling = [(each if each.dtype is value.dtype else each.to(dtype)) for each in (locations, weights)]
     if locations.dim() == 6 and locations.shape[3] > levels:
         sampling = [each[:, :, :, :levels] for each in sampling]

@@ -2,14 +2,19 @@ import torch
 from torch import Tensor
 
 import driveops
+from driveops.core import checks
 from driveops.ops._shared.boxes.table import FOOTPRINT
+from driveops.ops.boxes.foreground import box_iof_bev
 from driveops.ops.boxes.margin import nms as margin_nms
 
 NMS3D_MARGIN = 1e-2
 
 
-def centred(boxes: Tensor) -> Tensor:
+def centred(boxes: Tensor, name: str = "boxes") -> Tensor:
     """From boxes whose z is their bottom, and whose sides do not hold the points on them."""
+    checks.tensors(**{name: boxes})
+    if boxes.dim() == 0 or boxes.shape[-1] < 7:
+        raise ValueError(f"{name} must have shape (…, 7), got {tuple(boxes.shape)}")
     boxes = with_open_sides(boxes)
     boxes[..., 2] += boxes[..., 5] / 2
     return boxes
@@ -23,7 +28,8 @@ def with_open_sides(boxes: Tensor) -> Tensor:
 
 def from_corners(boxes: Tensor) -> Tensor:
     """(x1, y1, x2, y2, angle) to (x, y, dx, dy, angle). The sizes keep their sign."""
-    low, high = boxes[..., :2], boxes[..., 2:4]
+    low = boxes[..., :2]
+    high = boxes[..., 2:4]
     return torch.cat(((low + high) / 2, high - low, boxes[..., 4:]), dim=-1)
 
 
@@ -35,13 +41,7 @@ def ratio(a: Tensor, b: Tensor, of_union: bool, aligned: bool) -> Tensor:
     """The shared area of five-column boxes over that of their union, or else over that of the first."""
     if of_union:
         return driveops.box_iou_bev(a, b.to(a.dtype), aligned=aligned)
-    shared = (
-        driveops.box_overlap_bev(a.float(), b.float(), aligned=aligned)
-        if a.itemsize == 2
-        else driveops.box_overlap_bev(a, b.to(a.dtype), aligned=aligned)
-    )
-    area = a[..., 2].to(shared.dtype) * a[..., 3]
-    return torch.where(shared > 0, shared / (area if aligned else area[:, None]), 0).to(a.dtype)
+    return box_iof_bev(a, b, aligned)
 
 
 def nms_with_margin(boxes: Tensor, threshold: float) -> Tensor:

@@ -7,6 +7,7 @@ import driveops
 from driveops.compat.shared.boxes import with_open_sides
 from driveops.core import checks
 from driveops.ops._shared.boxes.table import check_boxes
+from driveops.ops.points.assign_score import assign_score
 from driveops.ops.roi.op import FIRST_POINTS
 
 _FURTHEST_NEIGHBOUR = 1e5
@@ -45,18 +46,7 @@ def assign_score_withk(
     scores: Tensor, point_features: Tensor, center_features: Tensor, knn_idx: Tensor, aggregate: str = "sum"
 ) -> Tensor:
     checks.one_of("aggregate", aggregate, ("sum",))
-    checks.rank("point_features", point_features, 4, "(B, N, M, O)")
-    checks.shape("center_features", center_features, tuple(point_features.shape), "(B, N, M, O)")
-    points, matrices = point_features.shape[1:3]
-    exists = (knn_idx >= 0) & (knn_idx < points)
-    exists, matrix = (exists & exists[..., :1])[..., None], torch.arange(matrices, device=scores.device)
-    own, centre = (
-        driveops.interpolate_points(
-            features.flatten(1, 2), torch.where(exists, index[..., None] * matrices + matrix, -1), scores
-        )
-        for features, index in ((point_features, knn_idx), (center_features, knn_idx[..., :1]))
-    )
-    return _fresh((own - centre).movedim(-1, 1))
+    return _fresh(assign_score(scores, point_features, center_features, knn_idx).movedim(-1, 1))
 
 
 @torch.no_grad()

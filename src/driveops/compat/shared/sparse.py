@@ -1,4 +1,7 @@
-"""What mmcv's and mx_driving's sparse layers have in common: the maps that travel in a tensor's `indice_dict`."""
+"""What mmcv's and mx_driving's sparse layers have in common: the maps that travel in a tensor's `indice_dict`.
+
+`Sites` makes every map. What is here only gives one a name, and finds it again by the libraries' rules.
+"""
 
 import math
 import warnings
@@ -12,7 +15,8 @@ from torch import Tensor
 from driveops.core import checks
 from driveops.ops.sparse import maps
 from driveops.ops.sparse.op import CONVOLUTION
-from driveops.ops.sparse.window import Window, output_grid
+from driveops.ops.sparse.sites import Sites
+from driveops.ops.sparse.window import Window
 
 _WARNED = "driveops warned of a shared key"  # An entry of `indice_dict`, which reaches the layers that follow.
 _WARNED_LAYERS: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -56,12 +60,9 @@ def narrowed(indices: Tensor) -> Tensor:
 
 
 def make_map(indices: Tensor, shape: Any, batch_size: Any, window: Window, subm: bool) -> Map:
-    sizes = grid_sizes(shape, batch_size)
-    cells = narrowed(indices)
-    out_cells = cells if subm else maps.OUTPUT_CELLS.call(cells, sizes, *window)
-    out_shape = sizes[1:] if subm else output_grid(sizes[1:], window)
-    table = maps.NEIGHBOURS.call(cells, out_cells, sizes, *window)
-    return Map(window, subm, cells, list(sizes[1:]), out_cells, list(out_shape), table)
+    sites = Sites(narrowed(indices), grid_sizes(shape, batch_size))
+    reached, table = sites.submanifold(window) if subm else sites.strided(window)
+    return Map(window, subm, sites.cells, list(sites.sizes[1:]), reached.cells, list(reached.sizes[1:]), table)
 
 
 def keep(input: Any, key: Any, found: Map) -> Map:

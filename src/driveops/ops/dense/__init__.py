@@ -1,0 +1,1 @@
+"""Small operators on dense tensors, for which plain PyTorch is enough."""

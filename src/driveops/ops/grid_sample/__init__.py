@@ -1,0 +1,1 @@
+"""Sampling maps and volumes at a grid of positions."""

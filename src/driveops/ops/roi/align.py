@@ -1,0 +1,58 @@
+"""torchvision's RoI align, behind the checks that keep it within its memory."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from driveops.core import checks
+from driveops.core.tensors import compute_dtype
+from driveops.ops._shared.graph_break import outside_graphs
+
+_FURTHEST_CORNER = 2**24
+_MOST_SAMPLES = 2**26
+
+
+def roi_align(
+    input: Tensor, rois: Tensor, output_size: tuple[int, int], spatial_scale: float, sampling_ratio: int, aligned: bool
+) -> Tensor:
+    """As torchvision's, from (N, C, H, W) and (K, 5) rows (image, x1, y1, x2, y2) to (K, C, …output_size)."""
+    import torchvision.ops
+
+    checks.rank("input", input, 4, "(N, C, H, W)")
+    checks.dtype("input", input, checks.FLOATS)
+    checks.shape("rois", rois, (*rois.shape[:1], 5), "(K, 5)")
+    bins = checks.integers("output_size", output_size, 2, minimum=1)
+    sampling_ratio = max(0, checks.integer("sampling_ratio", sampling_ratio, minimum=-checks.LARGEST_INT))
+    shape = (len(rois), input.shape[1], *bins)
+    for name, count in (("input", input.numel()), ("the output", math.prod(shape))):
+        if count > checks.LARGEST_INT:  # torchvision counts them in 32 bits.
+            raise ValueError(f"{name} must have at most {checks.LARGEST_INT:,} elements, got {count:,}")
+    dtype = compute_dtype(input.dtype)  # In a half type, corners would overflow after they were checked.
+    rois = rois.to(dtype)
+    _check_rois(rois, len(input), bins, spatial_scale, sampling_ratio)
+    if input.numel() == 0:  # torchvision would read the map's last pixel. This is a sum of none, with a gradient.
+        return input.sum().expand(shape)
+    pooled = torchvision.ops.roi_align(input.to(dtype), rois, bins, spatial_scale, sampling_ratio, aligned)
+    return pooled.to(input.dtype)
+
+
+@outside_graphs
+def _check_rois(rois: Tensor, images: int, bins: tuple[int, ...], scale: float, sampling_ratio: int) -> None:
+    """torchvision reads whichever image a RoI names, makes integers of its corners, and tabulates all its samples."""
+    if len(rois) == 0:
+        return
+    corners = rois[:, 1:].float() * scale
+    sides = (corners[:, 2:] - corners[:, :2]).abs()
+    # With no ratio, a bin has a sample for each of its pixels, rounded up.
+    adaptive_samples = (sides + sides.new_tensor(bins[::-1])).prod(dim=1)
+    extremes = torch.stack((*rois[:, 0].float().aminmax(), corners.abs().max(), adaptive_samples.max()))
+    first, last, reach, samples = extremes.tolist()  # Together, so that a GPU waits once.
+    if not 0 <= first <= last < images:
+        raise ValueError(f"rois must name images from 0 to {images - 1}, got {first:g} to {last:g}")
+    if not reach < _FURTHEST_CORNER:
+        raise ValueError(f"rois must lie within {_FURTHEST_CORNER:,} pixels of the feature map's corner, got {reach:g}")
+    if sampling_ratio > 0:
+        samples = bins[0] * bins[1] * sampling_ratio**2
+    if samples > _MOST_SAMPLES:
+        raise ValueError(f"rois must each have at most {_MOST_SAMPLES:,} samples, got {samples:,.0f}")

@@ -1,0 +1,23 @@
+"""Another gradient for sparse max pooling. `sparse_max_pool3d` gives it to the first of equals alone."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from driveops.core import checks
+from driveops.ops.sparse import maps
+
+
+def gradient_to_every_maximum(features: Tensor, output: Tensor, grad: Tensor, table: Tensor) -> Tensor:
+    """That of the (N, C) features: each that equals an (M, C) output in whose window it lies gets all of its `grad`."""
+    checks.rank("features", features, 2, "(N, C)")
+    for name, tensor in (("output", output), ("grad", grad)):
+        checks.shape(name, tensor, (len(grad), features.shape[1]), "(M, C)")
+    total = torch.zeros_like(features)
+    if len(grad) == 0:
+        return total
+    outputs = torch.nn.functional.pad(output, (0, 0, 0, 1), value=math.nan)  # Site −1 equals nothing.
+    for sites in maps.TRANSPOSE.call(table, len(features)).unbind(1):
+        total += torch.where(features == outputs[sites], grad[sites], 0)
+    return total
