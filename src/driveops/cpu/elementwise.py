@@ -1,6 +1,7 @@
 """One pass over two broadcast tensors of any strides."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,8 +13,16 @@ from driveops.cpu.vector import Buffer, Vector, lanes, load, load_strided, splat
 
 Combine = Callable[[Vector, Vector], Vector]
 
-# An axis is a row of four integers: its size, then the strides of the output and the two operands.
-_Axis = tuple[int, int, int, int]
+
+class _Axis(NamedTuple):
+    size: int
+    output_stride: int
+    a_stride: int
+    b_stride: int
+
+
+_AXIS_FIELDS = len(_Axis._fields)
+_UNIT_AXIS = (1, 1, 1, 1)
 
 
 def combine(function: Combine, plan: Plan, output: Tensor, a: Tensor, b: Tensor) -> None:
@@ -22,12 +31,14 @@ def combine(function: Combine, plan: Plan, output: Tensor, a: Tensor, b: Tensor)
         _combine_flat(plan, function, output, a, b)
         return
     axes = merged_axes(output, a.expand_as(output), b.expand_as(output))
-    axes += [(1, 1, 1, 1)] * (2 - len(axes))
-    if axes[0][1:] == (1, 1, 1) and axes[0][0] == output.numel():
+    axes += [_UNIT_AXIS] * (2 - len(axes))  # The strided kernel needs columns and rows.
+    columns = _Axis(*axes[0])
+    if columns.size == output.numel() and columns.output_stride == columns.a_stride == columns.b_stride == 1:
         _combine_flat(plan, function, output, a, b)
-    elif axes[0][1] == 1:
+    elif columns.output_stride == 1:
+        rows = _Axis(*axes[1])
         outer = torch.tensor(axes[2:], dtype=torch.int64, device="cpu")
-        _combine_strided(plan, function, output, a, b, axes[0], axes[1], outer, len(outer))
+        _combine_strided(plan, function, output, a, b, columns, rows, outer, len(outer))
     else:  # An output with gaps between all its elements: vectors cannot be stored there.
         dense = torch.empty_like(output)
         combine(function, plan, dense, a, b)
@@ -36,6 +47,7 @@ def combine(function: Combine, plan: Plan, output: Tensor, a: Tensor, b: Tensor)
 
 @kernel
 def _combine_flat(share: Share, function: Combine, output: Buffer, a: Buffer, b: Buffer) -> None:
+    """Combines three tensors that lie alike in memory, without gaps: whole vectors, then each tile's tail."""
     for start in range(share.start, share.stop, share.tile):
         stop = min(start + share.tile, share.stop)
         whole_stop = stop - (stop - start) % lanes(output)
@@ -57,26 +69,40 @@ def _combine_strided(
     outer: Buffer,
     outer_axes: int,
 ) -> None:
+    """Combines the tensors row by row. A plane is their two innermost axes, of which the output's columns are dense.
+
+    `outer` holds an `_Axis` for each of the other axes, innermost first. A share may begin and end within a row.
+    """
     position = share.start
     while position < share.stop:
-        plane, within = divmod(position, rows[0] * columns[0])
-        output_at, a_at, b_at = 0, 0, 0
-        for axis in range(outer_axes):
-            plane, index = divmod(plane, outer[4 * axis])
-            output_at += index * outer[4 * axis + 1]
-            a_at += index * outer[4 * axis + 2]
-            b_at += index * outer[4 * axis + 3]
-        row, first = divmod(within, columns[0])
-        while row < rows[0] and position < share.stop:
-            stop = min(columns[0], first + share.stop - position)
-            output_row = output + (output_at + row * rows[1])
-            a_row, b_row = a + (a_at + row * rows[2]), b + (b_at + row * rows[3])
-            for i in range(first, stop, lanes(output)):
-                left = stop - i
-                result = function(_load_along(a_row, i, columns[2], left), _load_along(b_row, i, columns[3], left))
-                store(output_row, i, result, left)
-            position += stop - first
-            row, first = row + 1, 0
+        plane, within_plane = divmod(position, rows.size * columns.size)
+        output_offset = a_offset = b_offset = 0
+        for number in range(outer_axes):
+            axis = _read_axis(outer, number)
+            plane, index = divmod(plane, axis.size)
+            output_offset += index * axis.output_stride
+            a_offset += index * axis.a_stride
+            b_offset += index * axis.b_stride
+        row, first_column = divmod(within_plane, columns.size)
+        while row < rows.size and position < share.stop:
+            stop = min(columns.size, first_column + share.stop - position)
+            output_row = output + (output_offset + row * rows.output_stride)
+            a_row = a + (a_offset + row * rows.a_stride)
+            b_row = b + (b_offset + row * rows.b_stride)
+            for column in range(first_column, stop, lanes(output)):
+                remaining = stop - column
+                a_values = _load_along(a_row, column, columns.a_stride, remaining)
+                b_values = _load_along(b_row, column, columns.b_stride, remaining)
+                store(output_row, column, function(a_values, b_values), remaining)
+            position += stop - first_column
+            row += 1
+            first_column = 0
+
+
+@inline
+def _read_axis(axes: Buffer, number: int) -> _Axis:
+    fields = axes + number * _AXIS_FIELDS
+    return _Axis(fields[0], fields[1], fields[2], fields[3])
 
 
 @inline

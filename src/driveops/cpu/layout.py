@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from driveops.core import memory, settings
-from driveops.core.plan import streaming_plan
+from driveops.core.plan import Plan, streaming_plan
 from driveops.core.tensors import compute_dtype
 from driveops.cpu.kernel import Share, helper, kernel
 from driveops.cpu.rows import copy_row
@@ -15,6 +15,7 @@ from driveops.cpu.vector import Buffer, clear, lanes, load_strided, store, trans
 
 # Squares of this side use whole cache lines of both the source and the target.
 _SQUARE = 32
+_PIXELS_AT_A_TIME = 4 * _SQUARE
 
 
 def dense(tensor: Tensor, dtype: torch.dtype) -> Tensor:
@@ -24,7 +25,7 @@ def dense(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 
 def zero(tensor: Tensor) -> Tensor:
     """Clears a contiguous tensor, and returns it."""
-    _clear(streaming_plan("element", tensor.numel(), 1, settings.current_platform(), _SQUARE), tensor)
+    _clear(_plan("element", tensor.numel(), work_per_unit=1), tensor)
     return tensor
 
 
@@ -52,7 +53,7 @@ def as_rows(image: Tensor) -> Tensor:
     rows = memory.empty(image.numel(), dtype)
     batch, channels, height, width = image.shape
     if is_rows(image):
-        _convert(streaming_plan("element", len(rows), 2, settings.current_platform(), _SQUARE), image, rows)
+        _convert(_plan("element", len(rows), work_per_unit=2), image, rows)
     elif image.is_contiguous():
         _transpose_images(image, rows, batch, channels, height * width, to_rows=True)
     else:
@@ -67,19 +68,24 @@ def rows_for(image: Tensor) -> Tensor:
 
 
 def write_rows(rows: Tensor, image: Tensor) -> None:
+    """Sets an (N, C, H, W) image from the rows that `rows_for` gave."""
     if rows is image:
         return
     batch, channels, height, width = image.shape
     if is_rows(image):
-        _convert(streaming_plan("element", len(rows), 2, settings.current_platform(), _SQUARE), rows, image)
+        _convert(_plan("element", len(rows), work_per_unit=2), rows, image)
     elif image.is_contiguous():
         _transpose_images(rows, image, batch, channels, height * width, to_rows=False)
     else:
         image.copy_(rows.view(batch, height, width, channels).permute(0, 3, 1, 2))
 
 
+def _plan(unit: str, units: int, work_per_unit: int) -> Plan:
+    return streaming_plan(unit, units, work_per_unit, settings.current_platform(), _SQUARE)
+
+
 def _transpose_images(source: Tensor, target: Tensor, batch: int, channels: int, pixels: int, to_rows: bool) -> None:
-    plan = streaming_plan("pixel", batch * pixels, 2 * channels, settings.current_platform(), _SQUARE)
+    plan = _plan("pixel", batch * pixels, work_per_unit=2 * channels)
     _transpose_pixels(plan, source, target, channels, pixels, to_rows)
 
 
@@ -95,15 +101,17 @@ def _convert(share: Share, source: Buffer, target: Buffer) -> None:
 
 @kernel
 def _transpose_pixels(share: Share, source: Buffer, target: Buffer, channels: int, pixels: int, to_rows: int) -> None:
+    """Copies (N, channels, pixels) planes to (N, pixels, channels) rows, or back."""
     position = share.start
     while position < share.stop:
         image, pixel = divmod(position, pixels)
-        count = min(share.stop - position, pixels - pixel, 4 * _SQUARE)
-        in_planes, in_rows = image * channels * pixels + pixel, position * channels
+        count = min(share.stop - position, pixels - pixel, _PIXELS_AT_A_TIME)
+        in_planes = image * channels * pixels + pixel
+        in_rows = position * channels
         if to_rows:
-            transpose(source + in_planes, pixels, target + in_rows, channels, channels, count)
+            transpose(source + in_planes, pixels, target + in_rows, channels, rows=channels, columns=count)
         else:
-            transpose(source + in_rows, channels, target + in_planes, pixels, count, channels)
+            transpose(source + in_rows, channels, target + in_planes, pixels, rows=count, columns=channels)
         position += count
 
 
@@ -111,7 +119,7 @@ def _transpose_pixels(share: Share, source: Buffer, target: Buffer, channels: in
 def transpose(source: Buffer, source_stride: int, target: Buffer, target_stride: int, rows: int, columns: int) -> None:
     """Writes a (rows, columns) matrix as (columns, rows)."""
     side = lanes(source)
-    if rows < side or columns < side:
+    if rows < side or columns < side:  # Too thin for a block: gather each column.
         for column in range(columns):
             for row in range(0, rows, side):
                 values = load_strided(source, row * source_stride + column, source_stride, rows - row)
@@ -122,6 +130,8 @@ def transpose(source: Buffer, source_stride: int, target: Buffer, target_stride:
             for row in range(top, min(top + _SQUARE, rows), side):
                 for column in range(left, min(left + _SQUARE, columns), side):
                     # The last block steps back over its neighbour, which spares the edges a path of their own.
-                    y, x = min(row, rows - side), min(column, columns - side)
-                    block, into = source + (y * source_stride + x), target + (x * target_stride + y)
+                    y = min(row, rows - side)
+                    x = min(column, columns - side)
+                    block = source + (y * source_stride + x)
+                    into = target + (x * target_stride + y)
                     transpose_block(block, source_stride, into, target_stride)

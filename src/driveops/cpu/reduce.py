@@ -21,18 +21,21 @@ def sum_middle_axis(values: Tensor, outer: int, terms: int, inner: int) -> Tenso
     while True:
         chunks = max(1, ceil_div(terms, _ELEMENTS_PER_CHUNK if inner == 1 else _ROWS_PER_CHUNK))
         sums = memory.empty(outer * chunks * inner, dtype)
-        plan = streaming_plan("partial sum", len(sums), terms // chunks + 1, settings.current_platform())
+        work_per_sum = terms // chunks + 1
+        plan = streaming_plan("partial sum", len(sums), work_per_sum, settings.current_platform())
         if inner == 1:
             _sum_runs(plan, values, sums, terms, chunks)
         else:
             _sum_rows(plan, values, sums, terms, chunks, inner)
         if chunks == 1:
             return sums
-        values, terms = sums, chunks
+        values = sums  # The next round sums these partial sums.
+        terms = chunks
 
 
 @kernel
 def _sum_runs(share: Share, values: Buffer, sums: Buffer, terms: int, chunks: int) -> None:
+    """Sums each chunk of the last axis: from (outer, terms) values to (outer, chunks) sums."""
     for unit in range(share.start, share.stop):
         outer, chunk = divmod(unit, chunks)
         stop = min(terms, (chunk + 1) * _ELEMENTS_PER_CHUNK)
@@ -44,6 +47,7 @@ def _sum_runs(share: Share, values: Buffer, sums: Buffer, terms: int, chunks: in
 
 @kernel
 def _sum_rows(share: Share, values: Buffer, sums: Buffer, terms: int, chunks: int, inner: int) -> None:
+    """Sums each chunk of the middle axis: from (outer, terms, inner) values to (outer, chunks, inner) sums."""
     position = share.start
     while position < share.stop:
         row, column = divmod(position, inner)

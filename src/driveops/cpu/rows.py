@@ -1,7 +1,9 @@
 """Small loops over a row of elements."""
 
 from driveops.cpu.kernel import inline
-from driveops.cpu.vector import Buffer, Vector, lanes, load, splat, store, where
+from driveops.cpu.vector import Buffer, Vector, lanes, load, prefetch, splat, store, where
+
+_CACHE_LINE = 16  # In f32 elements.
 
 
 @inline
@@ -21,6 +23,13 @@ def copy_row(source: Buffer, target: Buffer, width: int) -> None:
 def add_row(source: Buffer, target: Buffer, width: int) -> None:
     for i in range(0, width, lanes(source)):
         store(target, i, load(target, i, width - i) + load(source, i, width - i), width - i)
+
+
+@inline
+def prefetch_row(row: Buffer, width: int) -> None:
+    """The row may lie anywhere, also outside its buffer."""
+    for i in range(0, width, _CACHE_LINE):
+        prefetch(row, i)
 
 
 @inline

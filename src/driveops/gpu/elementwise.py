@@ -13,10 +13,14 @@ from driveops.gpu.kernel import kernel, load_f32, program, split
 def combine(function: Any, plan: GpuPlan, output: Tensor, a: Tensor, b: Tensor) -> None:
     """``output = function(a, b)``, for a Triton function of f32 blocks. `a` may be the output."""
     if a.shape == b.shape and output.is_contiguous() and a.is_contiguous() and b.is_contiguous():
-        _combine(plan, output, a, b, output.numel(), (1,), (1,), (1,), (1,), FUNCTION=function, AXES=1)
-        return
-    axes = merged_axes(output, a.expand_as(output), b.expand_as(output)) or [(1, 1, 1, 1)]
-    _combine(plan, output, a, b, output.numel(), *zip(*axes, strict=True), FUNCTION=function, AXES=len(axes))
+        sizes = output_strides = a_strides = b_strides = (1,)  # One dense axis. The outermost size is never read.
+    else:
+        axes = merged_axes(output, a.expand_as(output), b.expand_as(output)) or [(1, 1, 1, 1)]
+        sizes, output_strides, a_strides, b_strides = zip(*axes, strict=True)
+    elements = output.numel()
+    _combine(
+        plan, output, a, b, elements, sizes, output_strides, a_strides, b_strides, FUNCTION=function, AXES=len(sizes)
+    )
 
 
 @kernel
@@ -34,7 +38,10 @@ def _combine(
     ELEMENTS: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
-    """Axes are innermost first. Dense tensors have one, whose strides Triton turns into constants."""
+    """Combines ELEMENTS elements, each found in the three tensors from its index along every axis.
+
+    Axes are innermost first. Dense tensors have one, whose strides Triton turns into constants.
+    """
     rest = program(INDEX) * ELEMENTS + tl.arange(0, ELEMENTS)
     wanted = rest < elements
     for axis in tl.static_range(AXES):
@@ -42,5 +49,7 @@ def _combine(
             index = rest
         else:
             rest, index = split(rest, sizes[axis])
-        output, a, b = output + index * output_strides[axis], a + index * a_strides[axis], b + index * b_strides[axis]
+        output += index * output_strides[axis]
+        a += index * a_strides[axis]
+        b += index * b_strides[axis]
     tl.store(output, FUNCTION(load_f32(a, wanted), load_f32(b, wanted)), mask=wanted)

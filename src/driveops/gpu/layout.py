@@ -12,6 +12,8 @@ from driveops.core.gpu_plan import GpuPlan, alignment, block_for, launch, platfo
 from driveops.core.plan import ceil_div
 from driveops.gpu.kernel import aligned, kernel, load_f32, program, split
 
+_BLOCK_ELEMENTS = 2048  # Of one program of the transposition.
+
 
 def as_rows(image: Tensor) -> Tensor:
     """A tensor whose memory holds the (N, C, H, W) image as (N·H·W, C) rows."""
@@ -19,7 +21,7 @@ def as_rows(image: Tensor) -> Tensor:
         return image.contiguous(memory_format=torch.channels_last)
     batch, channels, height, width = image.shape
     rows = torch.empty_like(image, memory_format=torch.channels_last)
-    _transpose(image, rows, 1, batch, channels, height * width)
+    _transpose(image, rows, chunks=1, matrices=batch, rows=channels, columns=height * width)
     return rows
 
 
@@ -27,7 +29,7 @@ def write_rows(rows: Tensor, image: Tensor) -> None:
     """Sets an (N, C, H, W) image to the sum of contiguous (chunks, N, H, W, C) rows."""
     chunks, batch, height, width, channels = rows.shape
     if image.is_contiguous():
-        _transpose(rows, image, chunks, batch, height * width, channels)
+        _transpose(rows, image, chunks, matrices=batch, rows=height * width, columns=channels)
     else:
         image.copy_((rows[0] if chunks == 1 else rows.sum(dim=0)).permute(0, 3, 1, 2))
 
@@ -66,13 +68,14 @@ def _transpose(source: Tensor, target: Tensor, chunks: int, matrices: int, rows:
 
 @functools.lru_cache(maxsize=256)
 def _plan(device: torch.device, matrices: int, rows: int, columns: int) -> GpuPlan:
-    wide = block_for(columns, 2048 // block_for(rows, 32))
-    tall = block_for(rows, 2048 // wide)
+    """A block is 32 × 64, or longer one way where the matrix is short the other way."""
+    block_columns = block_for(columns, largest=_BLOCK_ELEMENTS // block_for(rows, largest=32))
+    block_rows = block_for(rows, largest=_BLOCK_ELEMENTS // block_columns)
     return launch(
-        matrices * ceil_div(rows, tall) * ceil_div(columns, wide),
+        matrices * ceil_div(rows, block_rows) * ceil_div(columns, block_columns),
         platform_of(device),
-        ROWS=tall,
-        COLUMNS=wide,
+        ROWS=block_rows,
+        COLUMNS=block_columns,
         ROW_STEP=alignment(rows),
         COLUMN_STEP=alignment(columns),
     )
@@ -92,15 +95,16 @@ def _sum_transposed(
     COLUMN_STEP: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
-    """From (chunks, matrices, rows, columns) to (matrices, columns, rows)."""
-    rows, columns = aligned(rows, ROW_STEP), aligned(columns, COLUMN_STEP)
-    rest, column_block = split(program(INDEX), tl.cdiv(columns, COLUMNS))
-    matrix, row_block = split(rest, tl.cdiv(rows, ROWS))
+    """Sums a block of (chunks, matrices, rows, columns) over the chunks, and writes it to (matrices, columns, rows)."""
+    rows = aligned(rows, ROW_STEP)
+    columns = aligned(columns, COLUMN_STEP)
+    matrix_and_rows, column_block = split(program(INDEX), tl.cdiv(columns, COLUMNS))
+    matrix, row_block = split(matrix_and_rows, tl.cdiv(rows, ROWS))
     row = row_block * ROWS + tl.arange(0, ROWS)[:, None]
     column = column_block * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    wanted, total = (row < rows) & (column < columns), tl.zeros((ROWS, COLUMNS), tl.float32)
+    wanted = (row < rows) & (column < columns)
+    total = tl.zeros((ROWS, COLUMNS), tl.float32)
     for chunk in range(chunks):
-        total += load_f32(
-            source + ((tl.cast(chunk, INDEX) * matrices + matrix) * rows + row) * columns + column, wanted
-        )
+        source_matrix = tl.cast(chunk, INDEX) * matrices + matrix
+        total += load_f32(source + (source_matrix * rows + row) * columns + column, wanted)
     tl.store(target + (matrix * columns + column) * rows + row, total, mask=wanted)

@@ -11,12 +11,16 @@ from driveops.cpu import target, vector
 from driveops.cpu.compiler.conversions import narrow, widen
 from driveops.cpu.compiler.types import I8, I32, I64, BufferType, Emitter, VectorType, primitive, suffix
 
+_ANY_ALIGNMENT = I32(1)
+
 
 class _Memory:
     """A buffer value, at the place where code is being emitted."""
 
     def __init__(self, emit: Emitter, kind: BufferType, value: Any) -> None:
-        self.emit, self.builder, self.kind = emit, emit.builder, kind
+        self.emit = emit
+        self.builder = emit.builder
+        self.kind = kind
         self.data, self.lowest, self.end = (emit.builder.extract_value(value, field) for field in range(3))
 
     def unchecked_address(self, index: Any) -> Any:
@@ -45,9 +49,10 @@ class _Memory:
         stored = ir.VectorType(self.kind.stored, lanes)
 
         def masked() -> Any:
-            pointer, flags = self.address(index, count, lanes), _first_lanes(self.emit, count, lanes)
+            pointer = self.address(index, count, lanes)
+            flags = _first_lanes(self.emit, count, lanes)
             name = f"llvm.masked.load.{suffix(stored)}.p0"
-            return self.emit.intrinsic(name, stored, pointer, I32(1), flags, stored(None))
+            return self.emit.intrinsic(name, stored, pointer, _ANY_ALIGNMENT, flags, stored(None))
 
         if target.current().has("avx512bw"):
             return masked()
@@ -60,18 +65,21 @@ class _Memory:
     def write_some(self, index: Any, stored: Any, count: Any, lanes: int) -> None:
         """Writes the first `count` lanes, 0 ≤ count < lanes."""
         if target.current().has("avx512bw"):  # AVX has masked stores too, but AMD's take dozens of cycles.
-            pointer, flags = self.address(index, count, lanes), _first_lanes(self.emit, count, lanes)
+            pointer = self.address(index, count, lanes)
+            flags = _first_lanes(self.emit, count, lanes)
             name = f"llvm.masked.store.{suffix(stored.type)}.p0"
-            self.emit.intrinsic(name, ir.VoidType(), stored, pointer, I32(1), flags)
+            self.emit.intrinsic(name, ir.VoidType(), stored, pointer, _ANY_ALIGNMENT, flags)
             return
         # One plain store for each set bit of the count, largest first.
-        builder, piece = self.builder, 1 << (lanes - 1).bit_length() - 1
+        builder = self.builder
+        piece = 1 << ((lanes - 1).bit_length() - 1)  # The largest power of two below `lanes`.
         while piece:
             wanted = builder.icmp_signed("!=", builder.and_(count, I64(piece)), I64(0))
             with builder.if_then(wanted):
                 self.write(index, self.emit.shuffle(stored, stored, range(piece)), piece)
             index = builder.add(index, builder.and_(count, I64(piece)))
-            stored = builder.select(wanted, self.emit.shuffle(stored, stored, range(piece, piece + lanes)), stored)
+            unwritten = self.emit.shuffle(stored, stored, range(piece, piece + lanes))
+            stored = builder.select(wanted, unwritten, stored)
             piece //= 2
 
     def _read_by_loop(self, index: Any, count: Any, lanes: int) -> Any:
@@ -87,6 +95,7 @@ class _Memory:
 
 
 def _first_lanes(emit: Emitter, count: Any, lanes: int) -> Any:
+    """Flags that are set in the first `count` lanes."""
     positions = ir.VectorType(I32, lanes)(list(range(lanes)))
     return emit.builder.icmp_signed("<", positions, emit.repeat(emit.builder.trunc(count, I32), lanes))
 
@@ -98,7 +107,8 @@ def _at_least_zero(builder: Any, count: Any) -> Any:
 @primitive(operator.add, (BufferType, types.Integer))
 def _advance(buffer: BufferType, _: Any) -> Any:
     def code(emit: Emitter, value: Any, elements: Any) -> Any:
-        builder, memory = emit.builder, _Memory(emit, buffer, value)
+        builder = emit.builder
+        memory = _Memory(emit, buffer, value)
         data = builder.bitcast(memory.unchecked_address(elements), memory.data.type)
         fields = (data, builder.sub(memory.lowest, elements), builder.sub(memory.end, elements))
         return cgutils.pack_struct(builder, fields)
@@ -122,7 +132,9 @@ def _set(buffer: BufferType, _: Any, number: Any) -> Any:
 @primitive(vector.load)
 def _load(buffer: BufferType, _index: Any, _count: Any = None, fill_type: Any = None) -> Any:
     def code(emit: Emitter, value: Any, index: Any, count: Any = None, fill: Any = None) -> Any:
-        builder, memory, lanes = emit.builder, _Memory(emit, buffer, value), buffer.lanes
+        builder = emit.builder
+        memory = _Memory(emit, buffer, value)
+        lanes = buffer.lanes
 
         def whole() -> Any:
             return widen(emit, buffer, memory.read(index, lanes))
@@ -141,7 +153,9 @@ def _load(buffer: BufferType, _index: Any, _count: Any = None, fill_type: Any = 
 @primitive(vector.store)
 def _store(buffer: BufferType, _index: Any, kind: VectorType, _count: Any = None) -> Any:
     def code(emit: Emitter, value: Any, index: Any, contents: Any, count: Any = None) -> None:
-        builder, memory, stored = emit.builder, _Memory(emit, buffer, value), narrow(emit, buffer, contents)
+        builder = emit.builder
+        memory = _Memory(emit, buffer, value)
+        stored = narrow(emit, buffer, contents)
         if count is None:
             memory.write(index, stored, kind.lanes)
         else:
@@ -165,7 +179,8 @@ def _load_panel(buffer: BufferType, _: Any) -> Any:
 @primitive(vector.load_strided)
 def _load_strided(buffer: BufferType, *_: Any) -> Any:
     def code(emit: Emitter, value: Any, index: Any, stride: Any, count: Any) -> Any:
-        builder, memory = emit.builder, _Memory(emit, buffer, value)
+        builder = emit.builder
+        memory = _Memory(emit, buffer, value)
 
         def gather(positions: list[Any]) -> Any:
             gathered = ir.VectorType(buffer.stored, buffer.lanes)(ir.Undefined)
@@ -187,44 +202,70 @@ def _load_strided(buffer: BufferType, *_: Any) -> Any:
 
 @primitive(vector.load_triples)
 def _load_triples(buffer: BufferType, *_: Any) -> Any:
-    triple, lanes = types.UniTuple(buffer.vector, 3), buffer.lanes
+    triple = types.UniTuple(buffer.vector, 3)
+    lanes = buffer.lanes
 
     def code(emit: Emitter, value: Any, index: Any, stride: Any) -> Any:
-        builder, memory = emit.builder, _Memory(emit, buffer, value)
+        builder = emit.builder
+        memory = _Memory(emit, buffer, value)
         rows = [memory.read(builder.add(index, builder.mul(I64(lane), stride)), 4) for lane in range(lanes)]
-        rows = [widen(emit, buffer, row) for row in rows] * (1 if lanes >= 4 else 2)
-        # Four vectors with a row in each 128-bit part, since shuffles within such parts are the cheap ones.
-        parts = [rows[first::4] for first in range(4)]
-        while len(parts[0]) > 1:
-            parts = [[emit.join(*pair) for pair in zip(part[::2], part[1::2], strict=True)] for part in parts]
-        (a,), (b,), (c,), (d,) = parts
-        side = a.type.count
-
-        def mix(first: Any, second: Any, *picks: int) -> Any:
-            """In each part, picks 0 to 3 are from `first` and 4 to 7 from `second`."""
-            return emit.shuffle(first, second, [at + p % 4 + p // 4 * side for at in range(0, side, 4) for p in picks])
-
-        low, high = [(mix(a, b, *picks), mix(c, d, *picks)) for picks in ((0, 4, 1, 5), (2, 6, 3, 7))]
-        columns = (mix(*low, 0, 1, 4, 5), mix(*low, 2, 3, 6, 7), mix(*high, 0, 1, 4, 5))
+        rows = [widen(emit, buffer, row) for row in rows]
+        if lanes < 4:  # The transposition takes four rows.
+            rows *= 2
+        columns = _first_three_columns(emit, rows)
         return emit.context.make_tuple(builder, triple, [emit.shuffle(each, each, range(lanes)) for each in columns])
 
     return triple, code
 
 
+def _first_three_columns(emit: Emitter, rows: list[Any]) -> tuple[Any, Any, Any]:
+    """From rows of (x, y, z, w), a multiple of four of them, a vector of every x, one of every y and one of every z.
+
+    Shuffles within groups of four lanes are the cheap ones. So the rows are laid into four vectors, a row to each
+    group, and all the 4 × 4 squares that this makes are transposed at once.
+    """
+
+    def concatenate(vectors: list[Any]) -> Any:
+        while len(vectors) > 1:
+            vectors = [emit.join(*pair) for pair in zip(vectors[::2], vectors[1::2], strict=True)]
+        return vectors[0]
+
+    def shuffle_groups(first: Any, second: Any, picks: tuple[int, ...]) -> Any:
+        """In each group, picks 0 to 3 are from `first` and 4 to 7 from `second`."""
+        lanes = first.type.count
+        offsets = [pick if pick < 4 else lanes + pick - 4 for pick in picks]
+        return emit.shuffle(first, second, [group + offset for group in range(0, lanes, 4) for offset in offsets])
+
+    row0, row1, row2, row3 = (concatenate(rows[first::4]) for first in range(4))
+    xy01 = shuffle_groups(row0, row1, (0, 4, 1, 5))  # x0 x1 y0 y1
+    xy23 = shuffle_groups(row2, row3, (0, 4, 1, 5))
+    zw01 = shuffle_groups(row0, row1, (2, 6, 3, 7))  # z0 z1 w0 w1
+    zw23 = shuffle_groups(row2, row3, (2, 6, 3, 7))
+    x = shuffle_groups(xy01, xy23, (0, 1, 4, 5))
+    y = shuffle_groups(xy01, xy23, (2, 3, 6, 7))
+    z = shuffle_groups(zw01, zw23, (0, 1, 4, 5))
+    return x, y, z
+
+
 @primitive(vector.transpose_block)
 def _transpose_block(source: BufferType, _source_stride: Any, into: BufferType, _target_stride: Any) -> Any:
     def code(emit: Emitter, source_value: Any, source_stride: Any, into_value: Any, into_stride: Any) -> None:
-        builder, side = emit.builder, source.lanes
-        reader, writer = _Memory(emit, source, source_value), _Memory(emit, into, into_value)
+        builder = emit.builder
+        side = source.lanes
+        reader = _Memory(emit, source, source_value)
+        writer = _Memory(emit, into, into_value)
         rows = [widen(emit, source, reader.read(builder.mul(I64(row), source_stride), side)) for row in range(side)]
-        # Swap the off-diagonal halves of ever smaller squares.
+        # Swap the off-diagonal halves of ever smaller squares. `n & half` tells whether row or lane n is in its
+        # square's second half, and a shuffle numbers the lower row's lanes from `side` on.
         half = side // 2
         while half:
             upper = [side + lane - half if lane & half else lane for lane in range(side)]
             lower = [side + lane if lane & half else lane + half for lane in range(side)]
-            for row in (row for row in range(side) if not row & half):
+            upper_rows = [row for row in range(side) if not row & half]
+            for row in upper_rows:
                 pair = rows[row], rows[row + half]
-                rows[row], rows[row + half] = emit.shuffle(*pair, upper), emit.shuffle(*pair, lower)
+                rows[row] = emit.shuffle(*pair, upper)
+                rows[row + half] = emit.shuffle(*pair, lower)
             half //= 2
         for row in range(side):
             writer.write(builder.mul(I64(row), into_stride), narrow(emit, into, rows[row]), side)
@@ -246,7 +287,9 @@ def _clear(buffer: BufferType, _: Any) -> Any:
 def _prefetch(buffer: BufferType, _: Any) -> Any:
     def code(emit: Emitter, value: Any, index: Any) -> None:
         pointer = emit.builder.bitcast(_Memory(emit, buffer, value).unchecked_address(index), I8.as_pointer())
-        for_reading, into_every_cache, of_data = I32(0), I32(3), I32(1)
+        for_reading = I32(0)
+        into_every_cache = I32(3)
+        of_data = I32(1)
         call = emit.intrinsic("llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, into_every_cache, of_data)
         # Keeps LLVM from unrolling the loop. Unrolled, the micro-kernel's row pointers no longer fit the registers.
         call.attributes.add("convergent")

@@ -33,14 +33,16 @@ def _define_operator(function: Any) -> None:
     @primitive(function, (VectorType, VectorType), (VectorType, types.Number))
     def define(left: VectorType, right: Any) -> Any:
         def code(emit: Emitter, a: Any, b: Any) -> Any:
-            builder, b = emit.builder, emit.cast(b, right, left)
+            builder = emit.builder
+            b = emit.cast(b, right, left)
             if function in _INSTRUCTIONS:
                 return getattr(builder, _INSTRUCTIONS[function])(a, b)
             # As in Python, NaN is unequal to everything and fails every other comparison.
             compare = builder.fcmp_unordered if function is operator.ne else builder.fcmp_ordered
             return compare(_COMPARISONS[function], a, b)
 
-        return left if function in _INSTRUCTIONS else VectorType(types.boolean, left.lanes), code
+        result = left if function in _INSTRUCTIONS else VectorType(types.boolean, left.lanes)
+        return result, code
 
 
 for _function in (*_INSTRUCTIONS, *_COMPARISONS):
@@ -115,6 +117,8 @@ def _where(_: VectorType, first: Any, second: Any) -> Any:
 
 
 def _define_reduction(function: Any, join: Any) -> None:
+    """Joins a vector's two halves, again and again, until one lane is left."""
+
     @primitive(function)
     def define(kind: VectorType) -> Any:
         def code(emit: Emitter, value: Any) -> Any:
@@ -137,7 +141,8 @@ def _flag_bits(kind: VectorType) -> Any:
 
 @primitive(vector.lowest_bit)
 def _lowest_bit(_: Any) -> Any:
-    return types.int64, lambda emit, bits: emit.builder.cttz(bits, I1(0))
+    zero_is_undefined = I1(0)
+    return types.int64, lambda emit, bits: emit.builder.cttz(bits, zero_is_undefined)
 
 
 @primitive(vector.count_bits)
@@ -158,13 +163,15 @@ def _deinterleave(kind: VectorType, _: VectorType) -> Any:
 
 @primitive(vector.interleave)
 def _interleave(*kinds: VectorType) -> Any:
-    lanes, ways = kinds[0].lanes, len(kinds)
+    lanes = kinds[0].lanes
+    ways = len(kinds)
 
     def code(emit: Emitter, *values: Any) -> Any:
         # A shuffle takes two operands of one size, so join pairs until two are left.
         parts = list(values)
         while len(parts) > 2:
-            parts += parts[-1:] * (len(parts) % 2)
+            if len(parts) % 2:
+                parts.append(parts[-1])
             parts = [emit.join(a, b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
         return emit.shuffle(parts[0], parts[1], (way * lanes + lane for lane in range(lanes) for way in range(ways)))
 

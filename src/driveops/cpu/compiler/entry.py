@@ -60,10 +60,15 @@ def _numba_type(item: Any) -> Any:
 
 
 def _members(contents: int | tuple[Any, ...]) -> tuple[Any, ...]:
+    """The items of a tuple. The signature gives one that holds only integers by its length."""
     return (int,) * contents if isinstance(contents, int) else contents
 
 
 def _entry_module(compiled: Any, signature: tuple[Any, ...], entry_name: str) -> Any:
+    """``void entry(first_share, stop_share, frame)``, which calls the body for each of those shares.
+
+    The frame is 64-bit words: a status that is set on an error, the plan's bounds and tile, then the arguments.
+    """
     context = compiled.target_context
     module = context.create_module(entry_name)
     entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64, I64, I64.as_pointer()]), entry_name)
@@ -81,17 +86,21 @@ def _entry_module(compiled: Any, signature: tuple[Any, ...], entry_name: str) ->
             return next_word() if item is int else builder.bitcast(next_word(), F64)
         kind = _numba_type(item)
         if isinstance(kind, BufferType):
-            address, size = next_word(), next_word()
-            if isinstance(item, tuple):
-                address = builder.add(address, builder.mul(core, next_word()))
+            address = next_word()
+            size = next_word()
+            if isinstance(item, tuple):  # Scratch, of which each core has its own.
+                pitch = next_word()
+                address = builder.add(address, builder.mul(core, pitch))
             return cgutils.pack_struct(builder, [builder.inttoptr(address, I8.as_pointer()), I64(0), size])
         if isinstance(item, tuple):
             return context.make_tuple(builder, kind, [read(member, core) for member in _members(item[1])])
-        return context.get_constant_null(kind)
+        return context.get_constant_null(kind)  # A function or None, whose type says all.
 
-    bounds, tile = builder.inttoptr(next_word(), I64.as_pointer()), next_word()
+    bounds = builder.inttoptr(next_word(), I64.as_pointer())
+    tile = next_word()
     with cgutils.for_range_slice(builder, first_share, stop_share, I64(1)) as (core, _):
-        start, stop = (builder.load(builder.gep(bounds, [builder.add(core, I64(step))])) for step in (0, 1))
+        start = builder.load(builder.gep(bounds, [core]))
+        stop = builder.load(builder.gep(bounds, [builder.add(core, I64(1))]))
         share = context.make_tuple(builder, compiled.signature.args[0], [start, stop, tile])
         arguments = [share, *(read(item, core) for item in signature)]
         body = context.declare_function(module, compiled.fndesc)

@@ -27,7 +27,7 @@ _ELEMENTS = {
 
 
 class BufferType(types.Type):
-    """A pointer, and the range of indices that are valid from it."""
+    """A pointer, and the range of indices that are valid from it: from `lowest`, up to but without `end`."""
 
     def __init__(self, dtype: torch.dtype) -> None:
         self.dtype = dtype
@@ -46,7 +46,8 @@ class BufferType(types.Type):
 
 class VectorType(types.Type):
     def __init__(self, element: Any, lanes: int) -> None:
-        self.element, self.lanes = element, lanes
+        self.element = element
+        self.lanes = lanes
         super().__init__(f"Vector[{element} x {lanes}]")
 
     @property
@@ -71,7 +72,8 @@ class Emitter:
     """Numba's context and LLVM's builder at the place where a primitive is used."""
 
     def __init__(self, context: Any, builder: Any) -> None:
-        self.context, self.builder = context, builder
+        self.context = context
+        self.builder = builder
 
     def intrinsic(self, name: str, result: Any, *arguments: Any) -> Any:
         module = self.builder.module
@@ -91,10 +93,12 @@ class Emitter:
         return self.shuffle(vector, vector, [0] * lanes)
 
     def shuffle(self, first: Any, second: Any, lanes: Any) -> Any:
+        """Picks those lanes of the two vectors laid end to end."""
         order = list(lanes)
         return self.builder.shuffle_vector(first, second, ir.VectorType(I32, len(order))(order))
 
     def join(self, first: Any, second: Any) -> Any:
+        """The two vectors laid end to end."""
         return self.shuffle(first, second, range(2 * first.type.count))
 
     def choose(self, condition: Any, usually: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
@@ -104,9 +108,10 @@ class Emitter:
             for branch, emit in zip(branches, (usually, otherwise), strict=True):
                 with branch:
                     arms.append((emit(), self.builder.block))
-        if arms[0][0] is None:
+        usual_value, _ = arms[0]
+        if usual_value is None:
             return None
-        result = self.builder.phi(arms[0][0].type)
+        result = self.builder.phi(usual_value.type)
         for value, block in arms:
             result.add_incoming(value, block)
         return result
@@ -122,7 +127,7 @@ def suffix(llvm_type: Any) -> str:
 def primitive(declaration: Any, *patterns: tuple[Any, ...]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Implements `declaration`, for all arguments or for those that match one of the patterns of type classes.
 
-    The decorated function takes the argument types. It returns the result type and ``emit(emitter, *values)``.
+    The decorated function takes the argument types. It returns the result type and ``code(emitter, *values)``.
     Integer arguments arrive as i64.
     """
 
@@ -139,10 +144,14 @@ def primitive(declaration: Any, *patterns: tuple[Any, ...]) -> Callable[[Callabl
                 plain = [
                     types.int64 if isinstance(each, types.Integer) else types.unliteral(each) for each in arguments
                 ]
-                return signature(define(*plain)[0], *plain) if not keywords and matches(plain) else None
+                if keywords or not matches(plain):
+                    return None
+                result_type, _ = define(*plain)
+                return signature(result_type, *plain)
 
         def lower(context: Any, builder: Any, call: Any, values: list[Any]) -> Any:
-            result = define(*call.args)[1](Emitter(context, builder), *values)
+            _, code = define(*call.args)
+            result = code(Emitter(context, builder), *values)
             return context.get_dummy_value() if result is None else result
 
         infer_global(declaration)(Template)

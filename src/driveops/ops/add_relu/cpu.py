@@ -28,13 +28,20 @@ def unbroadcast(total: Tensor, grad: Tensor, shape: list[int]) -> None:
     """Sums each run of broadcast axes in turn, walking `grad` in its memory order."""
     kept = total.view([1] * (grad.dim() - len(shape)) + list(shape))
     order = sorted(range(grad.dim()), key=grad.stride, reverse=True)
-    sums, kept = grad.permute(order).contiguous(), kept.permute(order)
+    sums = grad.permute(order).contiguous()
+    kept = kept.permute(order)
+
+    # Neighbouring axes that are all summed, or all kept, act as one.
     axes = [(size, kept_size == 1) for size, kept_size in zip(sums.shape, kept.shape, strict=True) if size != 1]
-    runs = [(summed, math.prod(size for size, _ in run)) for summed, run in itertools.groupby(axes, lambda a: a[1])]
+    runs = itertools.groupby(axes, key=lambda axis: axis[1])
+    merged = [(math.prod(size for size, _ in run), is_summed) for is_summed, run in runs]
+
     inner = 1
-    for position, (summed, size) in reversed(list(enumerate(runs))):
-        if summed:
-            sums = reduce.sum_middle_axis(sums, math.prod(outer for _, outer in runs[:position]), size, inner)
+    while merged:
+        size, is_summed = merged.pop()
+        if is_summed:
+            outer = math.prod(outer_size for outer_size, _ in merged)
+            sums = reduce.sum_middle_axis(sums, outer, size, inner)
         else:
             inner *= size
     kept.copy_(sums.view(kept.shape))

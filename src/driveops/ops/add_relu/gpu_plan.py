@@ -1,9 +1,11 @@
 import torch
 from torch import Tensor
 
-from driveops.core.gpu_plan import GpuPlan, launch
+from driveops.core.gpu_plan import THREADS, GpuPlan, launch
 from driveops.core.plan import ceil_div
 from driveops.core.platform import Platform
+
+_BYTES_PER_THREAD = 32  # Two 16-byte loads.
 
 
 def add_relu(platform: Platform, x: Tensor, y: Tensor) -> GpuPlan:
@@ -11,5 +13,5 @@ def add_relu(platform: Platform, x: Tensor, y: Tensor) -> GpuPlan:
 
 
 def for_elements(platform: Platform, output: Tensor) -> GpuPlan:
-    block = 4096 // output.itemsize  # Two 16-byte loads a thread.
+    block = THREADS * _BYTES_PER_THREAD // output.itemsize
     return launch(ceil_div(output.numel(), block), platform, ELEMENTS=block)

@@ -8,11 +8,8 @@ from driveops.core.backends import Backends
 from driveops.core.catalogue import publish
 from driveops.core.in_place import InPlaceOperator
 from driveops.core.operator import Operator, is_transformed
-from driveops.core.plan import Plan
-from driveops.core.platform import Platform
 from driveops.core.symbols import holds, shapes_agree, surely, surely_same_shape
-from driveops.ops.add_relu import reference
-from driveops.ops.add_relu.plan import plan_elements
+from driveops.ops.add_relu import plan, reference
 
 
 def add_relu(x: Tensor, y: Tensor) -> Tensor:
@@ -50,7 +47,8 @@ def _infer(x: Tensor, y: Tensor) -> Tensor:
     dtype = x.dtype
     if dtype is y.dtype and dtype in checks.FLOATS and x.device == y.device and surely_same_shape(x.shape, y.shape):
         return torch.empty_like(x)
-    shape, dtype = _check(x, y), torch.result_type(x, y)
+    shape = _check(x, y)
+    dtype = torch.result_type(x, y)
     for operand in (x, y):
         if surely_same_shape(operand.shape, shape):
             return torch.empty_like(operand, dtype=dtype)
@@ -71,10 +69,6 @@ def _infer_unbroadcast(grad: Tensor, shape: list[int]) -> Tensor:
     if len(shape) > grad.dim() or not all(surely(size == 1) or holds(size == full) for size, full in sizes):
         raise ValueError(f"shape must broadcast to that of grad, {tuple(grad.shape)}, got {tuple(shape)}")
     return grad.new_empty(shape)
-
-
-def _plan(platform: Platform, x: Tensor, y: Tensor) -> Plan:
-    return plan_elements(_check(x, y).numel(), platform)
 
 
 def _save(ctx: Any, arguments: tuple[Tensor, ...], output: Tensor) -> None:
@@ -98,7 +92,7 @@ _FORWARD = Operator(
     backends=Backends(__package__, cpu="cpu", gpu="gpu", onnx="reference"),
     infer=_infer,
     reference=reference.add_relu,
-    plan=_plan,
+    plan=plan.add_relu,
 )
 _BACKWARD = Operator(
     "add_relu_backward(Tensor grad, Tensor output) -> Tensor",

@@ -19,12 +19,14 @@ from driveops.ops.aggregation.sizes import measure
 def deformable_aggregation(
     output: Tensor, features: Tensor, spatial_shapes: Tensor, level_starts: Tensor, locations: Tensor, weights: Tensor
 ) -> None:
-    s = measure(features, spatial_shapes, level_starts, locations, weights)
-    plan = plan_anchors(s, features.itemsize, settings.current_platform())
-    table = read_maps(spatial_shapes, level_starts, s.rows).table
-    sampling = (table, readable(locations, features), readable(weights, features))
-    sums = Scratch(min(plan.tile, s.batch * s.anchors) * s.channels, compute_dtype(features.dtype))
-    cpu_anchors.aggregate(plan, s, features.contiguous(), *sampling, zero_row(s.channels, features.dtype), output, sums)
+    sizes = measure(features, spatial_shapes, level_starts, locations, weights)
+    plan = plan_anchors(sizes, features.itemsize, settings.current_platform())
+    table = read_maps(spatial_shapes, level_starts, sizes.rows).table
+    locations = readable(locations, features)
+    weights = readable(weights, features)
+    zeros = zero_row(sizes.channels, features.dtype)
+    sums = Scratch(min(plan.tile, sizes.batch * sizes.anchors) * sizes.channels, compute_dtype(features.dtype))
+    cpu_anchors.aggregate(plan, sizes, features.contiguous(), table, locations, weights, zeros, output, sums)
 
 
 def deformable_aggregation_backward(
@@ -38,23 +40,29 @@ def deformable_aggregation_backward(
     needed: list[bool],
 ) -> None:
     grad_features, grad_locations, grad_weights = unpack(gradients, needed)
-    s = measure(features, spatial_shapes, level_starts, locations, weights)
-    plan = plan_anchors(s, features.itemsize, settings.current_platform())
-    maps, dtype = read_maps(spatial_shapes, level_starts, s.rows), compute_dtype(features.dtype)
-    locations, weights, grad = readable(locations, features), readable(weights, features), layout.dense(grad, dtype)
+    sizes = measure(features, spatial_shapes, level_starts, locations, weights)
+    plan = plan_anchors(sizes, features.itemsize, settings.current_platform())
+    maps = read_maps(spatial_shapes, level_starts, sizes.rows)
+    dtype = compute_dtype(features.dtype)
+    locations = readable(locations, features)
+    weights = readable(weights, features)
+    grad = layout.dense(grad, dtype)
 
     if grad_locations is not None or grad_weights is not None:
-        with coordinate_gradients(locations, weights, grad_locations, grad_weights) as (a, b):
-            zeros = zero_row(s.channels, features.dtype)
-            cpu_anchors.differentiate(plan, s, features.contiguous(), maps.table, locations, weights, zeros, grad, a, b)
+        features = features.contiguous()
+        zeros = zero_row(sizes.channels, features.dtype)
+        with coordinate_gradients(locations, weights, grad_locations, grad_weights) as (into_locations, into_weights):
+            cpu_anchors.differentiate(
+                plan, sizes, features, maps.table, locations, weights, zeros, grad, into_locations, into_weights
+            )
 
     if grad_features is not None:
-        heads = memory.empty(s.batch * maps.cells, torch.int64)
-        links = memory.empty(weights.numel() // s.groups, torch.int64)
-        lists = cpu_feature_gradient.Lists(heads, links, maps.cells)  # type: ignore[arg-type]
-        cpu_feature_gradient.file_samples(plan.sample_lists, s, maps.table, locations, lists)
-        sums = Scratch(plan.feature_gradient.tile * s.channels, dtype)
-        with layout.filling(grad_features) as rows:
+        heads = memory.empty(sizes.batch * maps.cells, torch.int64)
+        successors = memory.empty(weights.numel() // sizes.groups, torch.int64)
+        buckets = cpu_feature_gradient.Buckets(heads, successors, maps.cells)  # type: ignore[arg-type]
+        cpu_feature_gradient.bucket_samples(plan.sample_lists, sizes, maps.table, locations, buckets)
+        sums = Scratch(plan.feature_gradient.tile * sizes.channels, dtype)
+        with layout.filling(grad_features) as into_features:
             cpu_feature_gradient.collect(
-                plan.feature_gradient, s, maps.table, locations, weights, lists, grad, rows, sums
+                plan.feature_gradient, sizes, maps.table, locations, weights, buckets, grad, into_features, sums
             )

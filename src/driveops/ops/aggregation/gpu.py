@@ -1,4 +1,8 @@
-"""A view is an index into (B, A, P, M): one key point, as one camera sees it. Blocks are (groups, their channels)."""
+"""Deformable aggregation in Triton.
+
+A view is an index into (B, A, P, M): one key point, as one camera sees it. A sample is an index into (B, A, P, M, L):
+one view on one level. A channel block is (GROUPS, WIDTH): some groups, and part of the GROUP_WIDTH channels of each.
+"""
 
 import torch
 import triton
@@ -16,9 +20,11 @@ from driveops.ops.aggregation.sizes import Sizes, measure
 
 
 def deformable_aggregation(output: Tensor, *arguments: Tensor) -> None:
-    s = measure(*arguments)
-    plan = gpu_plan.for_anchors(platform_of(output.device), s)
-    _aggregate(plan, s, *(each.contiguous() for each in arguments), output, GROUP_WIDTH=s.channels // s.groups)
+    sizes = measure(*arguments)
+    features, shapes, starts, locations, weights = [each.contiguous() for each in arguments]
+    plan = gpu_plan.for_anchors(platform_of(output.device), sizes)
+    group_width = sizes.channels // sizes.groups
+    _aggregate(plan, sizes, features, shapes, starts, locations, weights, output, GROUP_WIDTH=group_width)
 
 
 def deformable_aggregation_backward(
@@ -32,27 +38,51 @@ def deformable_aggregation_backward(
     needed: list[bool],
 ) -> None:
     grad_features, grad_locations, grad_weights = unpack(gradients, needed)
-    arguments = [each.contiguous() for each in (features, spatial_shapes, level_starts, locations, weights)]
-    s, platform, grad = measure(*arguments), platform_of(grad.device), grad.contiguous()
-    plan, width, rows = gpu_plan.for_views(platform, s), s.channels // s.groups, s.batch * s.rows
-    in_order = grad_features is not None and torch.are_deterministic_algorithms_enabled()
-    keys, factors = blank_entries(4 * plan.programs * s.levels, rows, grad.device) if in_order else (None, None)
+    sizes = measure(features, spatial_shapes, level_starts, locations, weights)
+    platform = platform_of(grad.device)
+    plan = gpu_plan.for_views(platform, sizes)
+    group_width = sizes.channels // sizes.groups
+    rows = sizes.batch * sizes.rows
+    weights = weights.contiguous()
+    grad = grad.contiguous()
+
+    # The features' gradient is added with atomics; or, to be reproducible, its terms are listed, sorted and summed.
+    reproducible = grad_features is not None and torch.are_deterministic_algorithms_enabled()
+    keys = factors = None
+    if reproducible:
+        corners = 4 * plan.programs * sizes.levels
+        keys, factors = blank_entries(corners, rows, grad.device)
     with (
-        layout.filling(None if in_order else grad_features, torch.float32) as sums,
-        layout.filling(grad_locations) as by_location,
-        layout.filling(grad_weights) as by_weight,
+        layout.filling(None if reproducible else grad_features, torch.float32) as feature_sums,
+        layout.filling(grad_locations) as into_locations,
+        layout.filling(grad_weights) as into_weights,
     ):
-        results = (by_location, by_weight, layout.zeroed(sums), keys, factors)
-        _differentiate(plan, s, *arguments, grad, *results, GROUP_WIDTH=width)
+        _differentiate(
+            plan,
+            sizes,
+            features.contiguous(),
+            spatial_shapes.contiguous(),
+            level_starts.contiguous(),
+            locations.contiguous(),
+            weights,
+            grad,
+            into_locations,
+            into_weights,
+            layout.zeroed(feature_sums),
+            keys,
+            factors,
+            GROUP_WIDTH=group_width,
+        )
     if keys is not None:
-        with layout.filling(grad_features) as into:
-            lists = (*sort_by_row(keys, rows), factors)
-            _collect(gpu_plan.for_rows(platform, s), s, *lists, arguments[4], grad, into, GROUP_WIDTH=width)
+        order, starts = sort_by_row(keys, rows)
+        row_plan = gpu_plan.for_rows(platform, sizes)
+        with layout.filling(grad_features) as into_features:
+            _collect(row_plan, sizes, order, starts, factors, weights, grad, into_features, GROUP_WIDTH=group_width)
 
 
 @kernel
 def _aggregate(
-    s: Sizes,
+    sizes: Sizes,
     features: tl.tensor,
     shapes: tl.tensor,
     starts: tl.tensor,
@@ -65,31 +95,32 @@ def _aggregate(
     WIDTH: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
-    """Levels are sampled side by side, since each view is one long wait for memory."""
-    rest, width_block = split(program(INDEX), tl.cdiv(GROUP_WIDTH, WIDTH))
-    anchor, group_block = split(rest, tl.cdiv(s.groups, GROUPS))
+    """Sums one anchor's weighted samples of the (B, S, C) features into a block of its row of the (B, A, C) output.
+
+    LEVELS levels are sampled side by side, since each view is one long wait for memory.
+    """
+    anchor_and_groups, width_block = split(program(INDEX), tl.cdiv(GROUP_WIDTH, WIDTH))
+    anchor, group_block = split(anchor_and_groups, tl.cdiv(sizes.groups, GROUPS))
     group = group_block * GROUPS + tl.arange(0, GROUPS)[:, None]
-    channel, wanted = _channels(s, group, width_block * WIDTH, GROUP_WIDTH, WIDTH)
+    channel, wanted = _channels(sizes, group, width_block * WIDTH, GROUP_WIDTH, WIDTH)
     total = tl.zeros((LEVELS, GROUPS, WIDTH), tl.float32)
-    for step in range(s.points * s.cameras):
-        view = anchor * s.points * s.cameras + step
+    for view_of_anchor in range(sizes.points * sizes.cameras):
+        view = anchor * sizes.points * sizes.cameras + view_of_anchor
         u, v, visible = _read_view(locations, view)
         if visible:
-            for first in range(0, s.levels, LEVELS):
-                level = first + tl.arange(0, LEVELS)[:, None, None]
-                cell, first_row = _land(
-                    s, shapes, starts, view, tl.minimum(level, s.levels - 1), u, v, level < s.levels
-                )
-                factor = load_f32(
-                    weights + (view * s.levels + level) * s.groups + group, cell.live & (group < s.groups)
-                )
-                total += factor * bilinear.sample(features + channel, wanted, s.channels, cell, first_row)
-    tl.store(output + anchor * s.channels + channel, tl.sum(total, axis=0), mask=wanted)
+            for first_level in range(0, sizes.levels, LEVELS):
+                level = first_level + tl.arange(0, LEVELS)[:, None, None]
+                safe_level = tl.minimum(level, sizes.levels - 1)  # The tables are read without a mask.
+                cell, first_row = _locate(sizes, shapes, starts, view, safe_level, u, v, level < sizes.levels)
+                sample = view * sizes.levels + level
+                weight = load_f32(weights + sample * sizes.groups + group, cell.live & (group < sizes.groups))
+                total += weight * bilinear.sample(features + channel, wanted, sizes.channels, cell, first_row)
+    tl.store(output + anchor * sizes.channels + channel, tl.sum(total, axis=0), mask=wanted)
 
 
 @kernel
 def _differentiate(
-    s: Sizes,
+    sizes: Sizes,
     features: tl.tensor,
     shapes: tl.tensor,
     starts: tl.tensor,
@@ -106,40 +137,48 @@ def _differentiate(
     WIDTH: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
-    """A program owns a view's location and weight gradients. Any output may be None."""
+    """Writes the gradients of one view's location and (L, G) weights, from its anchor's row of the (B, A, C) `grad`.
+
+    The features' gradient is either added to `grad_features`, or listed in `keys` and `factors` for `_collect`, with an
+    entry for each corner of each sample. Any output may be None.
+    """
     view = program(INDEX)
     u, v, visible = _read_view(locations, view)
-    incoming = grad + view // (s.points * s.cameras) * s.channels
-    by_u, by_v = tl.zeros((GROUPS, WIDTH), tl.float32), tl.zeros((GROUPS, WIDTH), tl.float32)
-    for level in range(s.levels):
-        cell, first_row = _land(s, shapes, starts, view, level, u, v, visible)
+    grad_row = grad + view // (sizes.points * sizes.cameras) * sizes.channels
+    pitch = sizes.channels
+    grad_u = tl.zeros((GROUPS, WIDTH), tl.float32)
+    grad_v = tl.zeros((GROUPS, WIDTH), tl.float32)
+    for level in range(sizes.levels):
+        cell, first_row = _locate(sizes, shapes, starts, view, level, u, v, visible)
+        sample = view * sizes.levels + level
         if keys is not None:
-            bilinear.file_corners(keys, factors, view * s.levels + level, cell, first_row, 1.0)
-        for first_group in range(0, s.groups, GROUPS):
+            bilinear.file_corners(keys, factors, sample, cell, first_row, scale=1.0)
+        for first_group in range(0, sizes.groups, GROUPS):
             group = first_group + tl.arange(0, GROUPS)[:, None]
-            at, by_weight = (view * s.levels + level) * s.groups + group, tl.zeros((GROUPS, 1), tl.float32)
+            weight_index = sample * sizes.groups + group
+            grad_weight = tl.zeros((GROUPS, 1), tl.float32)
             if cell.live:
-                factor = load_f32(weights + at, group < s.groups)
+                weight = load_f32(weights + weight_index, group < sizes.groups)
                 for first in range(0, GROUP_WIDTH, WIDTH):
-                    channel, wanted = _channels(s, group, first, GROUP_WIDTH, WIDTH)
-                    g = load_f32(incoming + channel, wanted)
+                    channel, wanted = _channels(sizes, group, first, GROUP_WIDTH, WIDTH)
+                    incoming = load_f32(grad_row + channel, wanted)
                     if grad_features is not None:
-                        bilinear.spread_gradient(
-                            grad_features + channel, wanted, s.channels, cell, first_row, g * factor
-                        )
-                    value, by_y, by_x = bilinear.derivatives(features + channel, wanted, s.channels, cell, first_row)
-                    by_weight += tl.sum(value * g, axis=1, keep_dims=True)
-                    by_u, by_v = by_u + by_x * g * factor * cell.width, by_v + by_y * g * factor * cell.height
+                        into = grad_features + channel
+                        bilinear.spread_gradient(into, wanted, pitch, cell, first_row, incoming * weight)
+                    sampled, slope_y, slope_x = bilinear.derivatives(features + channel, wanted, pitch, cell, first_row)
+                    grad_weight += tl.sum(sampled * incoming, axis=1, keep_dims=True)
+                    grad_u += slope_x * incoming * weight * cell.width  # x = u·W − ½
+                    grad_v += slope_y * incoming * weight * cell.height
             if grad_weights is not None:
-                tl.store(grad_weights + at, by_weight, mask=group < s.groups)
+                tl.store(grad_weights + weight_index, grad_weight, mask=group < sizes.groups)
     if grad_locations is not None:
-        tl.store(grad_locations + 2 * view, tl.sum(by_u))
-        tl.store(grad_locations + 2 * view + 1, tl.sum(by_v))
+        tl.store(grad_locations + 2 * view, tl.sum(grad_u))
+        tl.store(grad_locations + 2 * view + 1, tl.sum(grad_v))
 
 
 @kernel
 def _collect(
-    s: Sizes,
+    sizes: Sizes,
     order: tl.tensor,
     starts: tl.tensor,
     factors: tl.tensor,
@@ -151,37 +190,45 @@ def _collect(
     CHANNELS: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
-    """The reproducible gradient of the features."""
-    row_block, channel_block = split(program(INDEX), tl.cdiv(s.channels, CHANNELS))
+    """Writes a block of the (B·S, C) gradient of the features: each row sums the entries that were sorted to it."""
+    row_block, channel_block = split(program(INDEX), tl.cdiv(sizes.channels, CHANNELS))
     row = row_block * ROWS + tl.arange(0, ROWS)[:, None]
     channel = channel_block * CHANNELS + tl.arange(0, CHANNELS)[None, :]
-    exists = row // s.rows < s.batch
+    exists = row // sizes.rows < sizes.batch
     start, length, longest = find_lists(starts, row, exists)
     total = tl.zeros((ROWS, CHANNELS), tl.float32)
     for step in range(longest):
         entry = tl.load(order + start + step, mask=step < length, other=0).to(INDEX)
-        sample, wanted = entry // 4, (step < length) & (channel < s.channels)
-        factor = load_f32(weights + sample * s.groups + channel // GROUP_WIDTH, wanted)
-        incoming = load_f32(grad + sample // s.levels // s.cameras // s.points * s.channels + channel, wanted)
-        total += load_f32(factors + entry, step < length) * factor * incoming
-    tl.store(grad_features + row * s.channels + channel, total, mask=exists & (channel < s.channels))
+        sample = entry // 4  # Each has an entry for each corner.
+        wanted = (step < length) & (channel < sizes.channels)
+        weight = load_f32(weights + sample * sizes.groups + channel // GROUP_WIDTH, wanted)
+        anchor = sample // sizes.levels // sizes.cameras // sizes.points
+        incoming = load_f32(grad + anchor * sizes.channels + channel, wanted)
+        corner_weight = load_f32(factors + entry, step < length)
+        total += corner_weight * weight * incoming
+    tl.store(grad_features + row * sizes.channels + channel, total, mask=exists & (channel < sizes.channels))
 
 
 @triton.jit
-def _channels(s: Sizes, group: tl.tensor, first: tl.tensor, GROUP_WIDTH: tl.constexpr, WIDTH: tl.constexpr) -> tl.tuple:
+def _channels(
+    sizes: Sizes, group: tl.tensor, first: tl.tensor, GROUP_WIDTH: tl.constexpr, WIDTH: tl.constexpr
+) -> tl.tuple:
+    """A (GROUPS, WIDTH) block of channels, from number `first` of each group on, and which of them exist."""
     within = first + tl.arange(0, WIDTH)[None, :]
-    return group * GROUP_WIDTH + within, (group < s.groups) & (within < GROUP_WIDTH)
+    return group * GROUP_WIDTH + within, (group < sizes.groups) & (within < GROUP_WIDTH)
 
 
 @triton.jit
 def _read_view(locations: tl.tensor, view: tl.tensor) -> tl.tuple:
-    u, v = tl.load(locations + 2 * view).to(tl.float32), tl.load(locations + 2 * view + 1).to(tl.float32)
+    """Its location, and whether that lies strictly inside the image."""
+    u = tl.load(locations + 2 * view).to(tl.float32)
+    v = tl.load(locations + 2 * view + 1).to(tl.float32)
     return u, v, (u > 0) & (u < 1) & (v > 0) & (v < 1)
 
 
 @triton.jit
-def _land(
-    s: Sizes,
+def _locate(
+    sizes: Sizes,
     shapes: tl.tensor,
     starts: tl.tensor,
     view: tl.tensor,
@@ -191,5 +238,7 @@ def _land(
     visible: tl.tensor,
 ) -> tl.tuple:
     """A view's cell on one level, and that map's first row of all B·S."""
-    cell, start = sample_position(shapes, starts, view % s.cameras * s.levels + level, s.rows, u, v, visible)
-    return cell, view // s.cameras // s.points // s.anchors * s.rows + start.to(view.dtype)
+    map_index = view % sizes.cameras * sizes.levels + level
+    cell, start = sample_position(shapes, starts, map_index, sizes.rows, u, v, visible)
+    batch = view // sizes.cameras // sizes.points // sizes.anchors
+    return cell, batch * sizes.rows + start.to(view.dtype)

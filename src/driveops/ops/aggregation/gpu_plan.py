@@ -5,30 +5,40 @@ from driveops.core.plan import cached, ceil_div
 from driveops.core.platform import Platform
 from driveops.ops.aggregation.sizes import Sizes, measure
 
+_CHANNELS_PER_WARP = 256
+
 
 def deformable_aggregation(platform: Platform, *arguments: Any) -> GpuPlan:
     return for_anchors(platform, measure(*arguments))
 
 
 @cached
-def for_anchors(platform: Platform, s: Sizes) -> GpuPlan:
-    levels, (groups, width) = block_for(s.levels, 4), _channel_block(s)
-    blocks = ceil_div(s.groups, groups) * ceil_div(s.channels // s.groups, width)
-    return launch(s.batch * s.anchors * blocks, platform, levels, GROUPS=groups, WIDTH=width, LEVELS=levels)
+def for_anchors(platform: Platform, sizes: Sizes) -> GpuPlan:
+    """The forward pass. A program has one block of one anchor's channels, and a warp for each level of a step."""
+    levels = block_for(sizes.levels, largest=4)
+    groups, width = _channel_block(sizes)
+    blocks = ceil_div(sizes.groups, groups) * ceil_div(sizes.channels // sizes.groups, width)
+    programs = sizes.batch * sizes.anchors * blocks
+    return launch(programs, platform, warps=levels, GROUPS=groups, WIDTH=width, LEVELS=levels)
 
 
-def for_views(platform: Platform, s: Sizes) -> GpuPlan:
-    groups, width = _channel_block(s)
-    return launch(s.batch * s.anchors * s.points * s.cameras, platform, warps=1, GROUPS=groups, WIDTH=width)
+def for_views(platform: Platform, sizes: Sizes) -> GpuPlan:
+    """The backward pass. A program has one key point as one camera sees it."""
+    groups, width = _channel_block(sizes)
+    programs = sizes.batch * sizes.anchors * sizes.points * sizes.cameras
+    return launch(programs, platform, warps=1, GROUPS=groups, WIDTH=width)
 
 
-def for_rows(platform: Platform, s: Sizes) -> GpuPlan:
-    rows, channels = 8, block_for(s.channels, 128)
-    programs = ceil_div(s.batch * s.rows, rows) * ceil_div(s.channels, channels)
+def for_rows(platform: Platform, sizes: Sizes) -> GpuPlan:
+    """The reproducible gradient of the features. A program has a (ROWS, CHANNELS) block of it."""
+    rows = 8
+    channels = block_for(sizes.channels, largest=128)
+    programs = ceil_div(sizes.batch * sizes.rows, rows) * ceil_div(sizes.channels, channels)
     return launch(programs, platform, ROWS=rows, CHANNELS=channels)
 
 
-def _channel_block(s: Sizes) -> tuple[int, int]:
+def _channel_block(sizes: Sizes) -> tuple[int, int]:
     """Groups, and channels of each. One warp takes them all, so it needs no barrier and its threads load 16 bytes."""
-    width = block_for(s.channels // s.groups, 256)
-    return block_for(s.groups, 256 // width), width
+    width = block_for(sizes.channels // sizes.groups, largest=_CHANNELS_PER_WARP)
+    groups = block_for(sizes.groups, largest=_CHANNELS_PER_WARP // width)
+    return groups, width

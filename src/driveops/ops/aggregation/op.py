@@ -9,12 +9,9 @@ from driveops.core.backends import Backends
 from driveops.core.catalogue import publish
 from driveops.core.gradient import define_backward
 from driveops.core.operator import Operator
-from driveops.core.plan import Plan
-from driveops.core.platform import Platform
 from driveops.core.results import result
 from driveops.ops._shared.feature_maps import tables
-from driveops.ops.aggregation import reference
-from driveops.ops.aggregation.plan import plan_anchors
+from driveops.ops.aggregation import plan, reference
 from driveops.ops.aggregation.sizes import measure
 
 
@@ -94,17 +91,13 @@ def _infer(features: Tensor, *rest: Tensor) -> Tensor:
     return features.new_empty((sizes.batch, sizes.anchors, sizes.channels))
 
 
-def _plan(platform: Platform, *arguments: Tensor) -> Plan:
-    return plan_anchors(measure(*arguments), arguments[0].itemsize, platform)
-
-
 _FORWARD = Operator(
     "deformable_aggregation(Tensor features, Tensor spatial_shapes, Tensor level_starts, Tensor locations, "
     "Tensor weights) -> Tensor",
     backends=Backends(__package__, cpu="cpu", gpu="gpu", onnx="onnx"),
     infer=_infer,
     reference=reference.deformable_aggregation,
-    plan=_plan,
+    plan=plan.deformable_aggregation,
     validate=tables.validate,
     autocast=tables.keep_coordinates_precise,
 )

@@ -18,7 +18,8 @@ def deformable_aggregation(
 
     output = table.new_zeros((batch, anchors, groups, channels // groups))
     for level in range(levels):  # One at a time, which keeps the samples to (B, A, P, M, C).
-        shapes, starts = spatial_shapes[:, level], level_starts[:, level]
+        shapes = spatial_shapes[:, level]
+        starts = level_starts[:, level]
         samples, live = sample_map(table, batch_starts, rows, shapes, starts, locations, visible)
         by_group = samples.unflatten(-1, (groups, channels // groups))
         output = output + weigh(by_group, weights[..., level, :], live.unsqueeze(-1)).sum(dim=(2, 3))

@@ -13,13 +13,12 @@ from driveops.ops._shared.links.gpu import sum_links
 from driveops.ops.attention import gpu_plan
 from driveops.ops.attention.sizes import Sizes, measure
 
-_PER_THREAD = 4  # In the backward pass: as many f32 as one atomic addition takes.
-
 
 def deformable_attention(output: Tensor, *arguments: Tensor) -> None:
-    s = measure(*arguments)
-    plan = gpu_plan.for_heads(platform_of(output.device), s, 16 // output.itemsize)
-    _attend(plan, s, *[each.contiguous() for each in arguments], output)
+    sizes = measure(*arguments)
+    value, shapes, starts, locations, weights = [each.contiguous() for each in arguments]
+    plan = gpu_plan.for_forward(platform_of(output.device), sizes, output.itemsize)
+    _attend(plan, sizes, value, shapes, starts, locations, weights, output)
 
 
 def deformable_attention_backward(
@@ -33,26 +32,54 @@ def deformable_attention_backward(
     needed: list[bool],
 ) -> None:
     grad_value, grad_locations, grad_weights = unpack(gradients, needed)
-    arguments = [each.contiguous() for each in (value, spatial_shapes, level_starts, locations, weights)]
-    s, grad = measure(*arguments), grad.contiguous()
-    plan, rows = gpu_plan.for_heads(platform_of(grad.device), s, _PER_THREAD), s.batch * s.rows * s.heads
-    in_order = grad_value is not None and torch.are_deterministic_algorithms_enabled()
-    keys, factors = blank_entries(4 * weights.numel(), rows, grad.device) if in_order else (None, None)
+    sizes = measure(value, spatial_shapes, level_starts, locations, weights)
+    plan = gpu_plan.for_backward(platform_of(grad.device), sizes)
+    rows = sizes.batch * sizes.rows * sizes.heads  # Of D channels each.
+    grad = grad.contiguous()
+
+    # The value's gradient is added with atomics; or, to be reproducible, its terms are listed, sorted and summed.
+    reproducible = grad_value is not None and torch.are_deterministic_algorithms_enabled()
+    keys = factors = None
+    if reproducible:
+        corners = 4 * weights.numel()
+        keys, factors = blank_entries(corners, rows, grad.device)
     with (
-        layout.filling(None if in_order else grad_value, torch.float32) as sums,
-        layout.filling(grad_locations) as by_location,
-        layout.filling(grad_weights) as by_weight,
+        layout.filling(None if reproducible else grad_value, torch.float32) as value_sums,
+        layout.filling(grad_locations) as into_locations,
+        layout.filling(grad_weights) as into_weights,
     ):
-        _differentiate(plan, s, *arguments, grad, by_location, by_weight, layout.zeroed(sums), keys, factors)
-    with layout.filling(grad_value if in_order else None) as into:
-        if into is not None:
-            by_head = grad.view(s.batch * s.queries * s.heads, s.channels)
-            sum_links(into.view(rows, s.channels), by_head, factors, None, keys, None, None, rows)
+        _differentiate(
+            plan,
+            sizes,
+            value.contiguous(),
+            spatial_shapes.contiguous(),
+            level_starts.contiguous(),
+            locations.contiguous(),
+            weights.contiguous(),
+            grad,
+            into_locations,
+            into_weights,
+            layout.zeroed(value_sums),
+            keys,
+            factors,
+        )
+    with layout.filling(grad_value if reproducible else None) as into_value:
+        if into_value is not None:
+            sum_links(
+                output=into_value.view(rows, sizes.channels),
+                features=grad.view(sizes.batch * sizes.queries * sizes.heads, sizes.channels),
+                weights=factors,
+                sources=None,  # Each row of `grad` has the next 4·L·P entries.
+                targets=keys,
+                order=None,
+                starts=None,
+                size=rows,
+            )
 
 
 @kernel
 def _attend(
-    s: Sizes,
+    sizes: Sizes,
     value: tl.tensor,
     shapes: tl.tensor,
     starts: tl.tensor,
@@ -64,22 +91,28 @@ def _attend(
     STEP: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
-    head, exists = _heads(s, HEADS, INDEX)
-    width = aligned(s.channels, STEP)
-    for first in range(0, width, CHANNELS):
-        channel, total = first + tl.arange(0, CHANNELS)[None, :], tl.zeros((HEADS, CHANNELS), tl.float32)
-        channels = value + head % s.heads * width + channel
-        for level in range(s.levels):
-            for point in range(s.points):
-                sample = (head * s.levels + level) * s.points + point
-                cell, first_row, weight = _land(s, shapes, starts, locations, weights, head, level, sample, exists)
-                total += weight * bilinear.sample(channels, channel < width, s.heads * width, cell, first_row)
-        tl.store(output + head * width + channel, total, mask=exists & (channel < width))
+    """Sums L·P weighted samples of the (B, S, M, D) value into each of HEADS rows of the (B·Q·M, D) output."""
+    head, exists = _heads(sizes, HEADS, INDEX)
+    channels = aligned(sizes.channels, STEP)
+    pitch = sizes.heads * channels
+    for first in range(0, channels, CHANNELS):
+        channel = first + tl.arange(0, CHANNELS)[None, :]
+        wanted = channel < channels
+        head_values = value + head % sizes.heads * channels + channel
+        total = tl.zeros((HEADS, CHANNELS), tl.float32)
+        for level in range(sizes.levels):
+            for point in range(sizes.points):
+                sample = (head * sizes.levels + level) * sizes.points + point
+                cell, first_row, weight = _locate(
+                    sizes, shapes, starts, locations, weights, head, level, sample, exists
+                )
+                total += weight * bilinear.sample(head_values, wanted, pitch, cell, first_row)
+        tl.store(output + head * channels + channel, total, mask=exists & wanted)
 
 
 @kernel
 def _differentiate(
-    s: Sizes,
+    sizes: Sizes,
     value: tl.tensor,
     shapes: tl.tensor,
     starts: tl.tensor,
@@ -96,43 +129,53 @@ def _differentiate(
     STEP: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
-    """Any output may be None. The value's gradient is either added to `grad_value`, or filed as links."""
-    head, exists = _heads(s, HEADS, INDEX)
-    width = aligned(s.channels, STEP)
-    for level in range(s.levels):
-        for point in range(s.points):
-            sample = (head * s.levels + level) * s.points + point
-            cell, first_row, weight = _land(s, shapes, starts, locations, weights, head, level, sample, exists)
+    """Writes the gradients of the L·P locations and weights of each of HEADS rows of the (B·Q·M, D) `grad`.
+
+    The value's gradient is either added to `grad_value`, or listed in `keys` and `factors` for `sum_links`, with an
+    entry for each corner of each sample. Any output may be None.
+    """
+    head, exists = _heads(sizes, HEADS, INDEX)
+    channels = aligned(sizes.channels, STEP)
+    pitch = sizes.heads * channels
+    for level in range(sizes.levels):
+        for point in range(sizes.points):
+            sample = (head * sizes.levels + level) * sizes.points + point
+            cell, first_row, weight = _locate(sizes, shapes, starts, locations, weights, head, level, sample, exists)
             if keys is not None:
-                bilinear.file_corners(keys, factors, sample, cell, first_row, weight, s.heads, head % s.heads)
-            by_weight = tl.zeros((HEADS, 1), tl.float32)
-            by_y, by_x = by_weight, by_weight
-            for first in range(0, width, CHANNELS):
+                bilinear.file_corners(
+                    keys, factors, sample, cell, first_row, weight, parts=sizes.heads, part=head % sizes.heads
+                )
+            grad_weight = tl.zeros((HEADS, 1), tl.float32)
+            grad_y = tl.zeros((HEADS, 1), tl.float32)
+            grad_x = tl.zeros((HEADS, 1), tl.float32)
+            for first in range(0, channels, CHANNELS):
                 channel = first + tl.arange(0, CHANNELS)[None, :]
-                wanted, at, pitch = channel < width, head % s.heads * width + channel, s.heads * width
-                incoming = load_f32(grad + head * width + channel, wanted & cell.live)
+                wanted = channel < channels
+                in_row = head % sizes.heads * channels + channel
+                incoming = load_f32(grad + head * channels + channel, wanted & cell.live)
                 if grad_value is not None:
-                    bilinear.spread_gradient(grad_value + at, wanted, pitch, cell, first_row, incoming * weight)
-                sampled, slope_y, slope_x = bilinear.derivatives(value + at, wanted, pitch, cell, first_row)
-                by_weight += tl.sum(sampled * incoming, axis=1, keep_dims=True)
-                by_y += tl.sum(slope_y * incoming, axis=1, keep_dims=True)
-                by_x += tl.sum(slope_x * incoming, axis=1, keep_dims=True)
+                    bilinear.spread_gradient(grad_value + in_row, wanted, pitch, cell, first_row, incoming * weight)
+                sampled, slope_y, slope_x = bilinear.derivatives(value + in_row, wanted, pitch, cell, first_row)
+                grad_weight += tl.sum(sampled * incoming, axis=1, keep_dims=True)
+                grad_y += tl.sum(slope_y * incoming, axis=1, keep_dims=True)
+                grad_x += tl.sum(slope_x * incoming, axis=1, keep_dims=True)
             if grad_weights is not None:
-                tl.store(grad_weights + sample, by_weight, mask=exists)
+                tl.store(grad_weights + sample, grad_weight, mask=exists)
             if grad_locations is not None:
-                tl.store(grad_locations + 2 * sample, by_x * weight * cell.width, mask=exists)
-                tl.store(grad_locations + 2 * sample + 1, by_y * weight * cell.height, mask=exists)
+                tl.store(grad_locations + 2 * sample, grad_x * weight * cell.width, mask=exists)  # x = u·W − ½
+                tl.store(grad_locations + 2 * sample + 1, grad_y * weight * cell.height, mask=exists)
 
 
 @triton.jit
-def _heads(s: Sizes, HEADS: tl.constexpr, INDEX: tl.constexpr) -> tl.tuple:
+def _heads(sizes: Sizes, HEADS: tl.constexpr, INDEX: tl.constexpr) -> tl.tuple:
+    """This program's (HEADS, 1) heads, numbered through all B·Q·M, and which of them exist."""
     head = program(INDEX) * HEADS + tl.arange(0, HEADS)[:, None]
-    return head, head // s.heads // s.queries < s.batch
+    return head, head // sizes.heads // sizes.queries < sizes.batch
 
 
 @triton.jit
-def _land(
-    s: Sizes,
+def _locate(
+    sizes: Sizes,
     shapes: tl.tensor,
     starts: tl.tensor,
     locations: tl.tensor,
@@ -143,7 +186,9 @@ def _land(
     exists: tl.tensor,
 ) -> tl.tuple:
     """The samples' cells, their maps' first rows of all B·S, and their weights."""
-    u, v = load_f32(locations + 2 * sample, exists), load_f32(locations + 2 * sample + 1, exists)
-    cell, start = sample_position(shapes, starts, level, s.rows, u, v, exists)
+    u = load_f32(locations + 2 * sample, exists)
+    v = load_f32(locations + 2 * sample + 1, exists)
+    cell, start = sample_position(shapes, starts, level, sizes.rows, u, v, exists)
     weight = tl.where(cell.live, load_f32(weights + sample, exists), 0.0)
-    return cell, head // s.heads // s.queries * s.rows + start.to(head.dtype), weight
+    batch = head // sizes.heads // sizes.queries
+    return cell, batch * sizes.rows + start.to(head.dtype), weight

@@ -1,19 +1,30 @@
-from typing import Any
+from torch import Tensor
 
 from driveops.core.gpu_plan import THREADS, GpuPlan, alignment, block_for, launch
 from driveops.core.plan import cached, ceil_div
 from driveops.core.platform import Platform
 from driveops.ops.attention.sizes import Sizes, measure
 
+_WIDEST_LOAD_BYTES = 16
+_WIDEST_ATOMIC = 4  # As many f32 as one atomic addition takes.
 
-def deformable_attention(platform: Platform, *arguments: Any) -> GpuPlan:
-    return for_heads(platform, measure(*arguments), 16 // arguments[0].itemsize)
+
+def deformable_attention(platform: Platform, value: Tensor, *rest: Tensor) -> GpuPlan:
+    return for_forward(platform, measure(value, *rest), value.itemsize)
+
+
+def for_forward(platform: Platform, sizes: Sizes, itemsize: int) -> GpuPlan:
+    return _for_heads(platform, sizes, _WIDEST_LOAD_BYTES // itemsize)
+
+
+def for_backward(platform: Platform, sizes: Sizes) -> GpuPlan:
+    return _for_heads(platform, sizes, _WIDEST_ATOMIC)
 
 
 @cached
-def for_heads(platform: Platform, s: Sizes, per_thread: int) -> GpuPlan:
+def _for_heads(platform: Platform, sizes: Sizes, per_thread: int) -> GpuPlan:
     """A block is (HEADS, CHANNELS), with heads numbered through all B·Q·M. Each thread has `per_thread` channels."""
-    channels = block_for(s.channels, 64)
+    channels = block_for(sizes.channels, largest=64)
     heads = THREADS * min(per_thread, channels) // channels
-    programs = ceil_div(s.batch * s.queries * s.heads, heads)
-    return launch(programs, platform, HEADS=heads, CHANNELS=channels, STEP=alignment(s.channels))
+    programs = ceil_div(sizes.batch * sizes.queries * sizes.heads, heads)
+    return launch(programs, platform, HEADS=heads, CHANNELS=channels, STEP=alignment(sizes.channels))

@@ -12,6 +12,8 @@ def deformable_attention(
     locations, weights = (each.to(dtype).transpose(1, 2).flatten(0, 1) for each in (locations, weights))
     total = planes.new_zeros((*planes.shape[:2], locations.shape[1]))
     for level in range(spatial_shapes.shape[0]):
-        samples, live = sample_map(planes, spatial_shapes[level], level_starts[level], locations[:, :, level], None)
+        shape = spatial_shapes[level]
+        start = level_starts[level]
+        samples, live = sample_map(planes, shape, start, locations[:, :, level], wanted=None)
         total = total + (samples * weights[:, :, level].where(live, 0.0)[:, None]).sum(dim=3)
     return total.reshape(value.shape[0], -1, total.shape[2]).transpose(1, 2)

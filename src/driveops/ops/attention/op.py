@@ -6,8 +6,7 @@ from driveops.core.catalogue import publish
 from driveops.core.gradient import define_backward
 from driveops.core.operator import Operator
 from driveops.ops._shared.feature_maps import tables
-from driveops.ops.attention import reference
-from driveops.ops.attention.plan import plan_queries
+from driveops.ops.attention import plan, reference
 from driveops.ops.attention.sizes import measure
 
 
@@ -35,8 +34,8 @@ def deformable_attention(
 
 
 def _infer(value: Tensor, *rest: Tensor) -> Tensor:
-    s = measure(value, *rest)
-    return value.new_empty((s.batch, s.queries, s.heads * s.channels))
+    sizes = measure(value, *rest)
+    return value.new_empty((sizes.batch, sizes.queries, sizes.heads * sizes.channels))
 
 
 _FORWARD = Operator(
@@ -45,7 +44,7 @@ _FORWARD = Operator(
     backends=Backends(__package__, cpu="cpu", gpu="gpu", onnx="onnx"),
     infer=_infer,
     reference=reference.deformable_attention,
-    plan=lambda platform, *arguments: plan_queries(measure(*arguments), platform),
+    plan=plan.deformable_attention,
     validate=tables.validate,
     autocast=tables.keep_coordinates_precise,
 )

@@ -14,7 +14,8 @@ def deformable_attention(
     first_rows = torch.arange(batch * heads, device=value.device).view(batch, 1, heads, 1) * rows
     output = table.new_zeros((batch, locations.shape[1], heads, channels))
     for level in range(len(spatial_shapes)):  # One at a time, which keeps the samples to (B, Q, M, P, D).
-        shape, start = spatial_shapes[level], level_starts[level]
-        samples, live = sample_map(table, first_rows, rows, shape, start, locations[:, :, :, level], True)
+        shape = spatial_shapes[level]
+        start = level_starts[level]
+        samples, live = sample_map(table, first_rows, rows, shape, start, locations[:, :, :, level], wanted=True)
         output = output + weigh(samples, weights[:, :, :, level], live).sum(dim=3)
     return output.flatten(2)

@@ -9,6 +9,8 @@ from driveops.core.results import result
 from driveops.core.tensors import widest_dtype
 from driveops.ops._shared.voxel_grid.op import POINT_CELLS
 
+_BYTES_PER_POINT = 48  # Its coordinates, its cell without and with the batch, and its row.
+
 
 @result
 class Frustum(NamedTuple):
@@ -51,27 +53,36 @@ def frustum_cells(
     for name, tensor in (("intrinsics", intrinsics), ("lidar_to_camera", lidar_to_camera), ("depths", depths)):
         checks.dtype(name, tensor, checks.FLOATS)
     checks.same_device("intrinsics", intrinsics, lidar_to_camera=lidar_to_camera, depths=depths)
-    extents = checks.integers("image_size", image_size, 2, 1)
-    counts = checks.integers("feature_size", feature_size, 2, 1)
-    shape, device = (batch, cameras, depths.shape[0], *counts), depths.device
-    checks.fits_memory("feature_size", 48 * batch * cameras * depths.shape[0] * counts[0] * counts[1])
+    image_size = checks.integers("image_size", image_size, 2, 1)
+    height, width = checks.integers("feature_size", feature_size, 2, 1)
+    shape = (batch, cameras, depths.shape[0], height, width)
+    checks.fits_memory("feature_size", _BYTES_PER_POINT * batch * cameras * depths.shape[0] * height * width)
+    voxel_size = checks.floats("voxel_size", voxel_size, 3)
+    point_range = checks.floats("point_range", point_range, 6)
 
-    # Autocast and TF32 leave f64 alone.
-    dtype = widest_dtype(device)
-    projection = intrinsics.to(dtype) @ lidar_to_camera[..., :3, :].to(dtype)
-    first, second, third = projection[..., :3].unbind(-2)
-    inverse = torch.stack(
-        (second.cross(third, dim=-1), third.cross(first, dim=-1), first.cross(second, dim=-1)), dim=-1
-    )
-    inverse = inverse / (first * inverse[..., 0]).sum(dim=-1)[..., None, None]  # Not finite if there is none.
-    y, x = [
-        (torch.arange(n, dtype=dtype, device=device) + 0.5) * size / n for n, size in zip(counts, extents, strict=True)
-    ]
-    by_x, by_y, ahead = inverse[:, :, None, None, None].unbind(-1)
-    rays, origins = by_x * x[:, None] + by_y * y[:, None, None] + ahead, -(inverse @ projection[..., 3:])[..., 0]
+    device = depths.device
+    dtype = widest_dtype(device)  # Autocast and TF32 leave f64 alone.
+    projection = intrinsics.to(dtype) @ lidar_to_camera[..., :3, :].to(dtype)  # (B, M, 3, 4)
+    inverse = _invert(projection[..., :3])
+    origins = -(inverse @ projection[..., 3:])[..., 0]  # (B, M, 3): where the cameras are.
+
+    # The ray through each feature pixel's centre (x, y) is inverse · (x, y, 1).
+    y = (torch.arange(height, dtype=dtype, device=device) + 0.5) * image_size[0] / height
+    x = (torch.arange(width, dtype=dtype, device=device) + 0.5) * image_size[1] / width
+    along_x, along_y, ahead = inverse[:, :, None, None, None].unbind(-1)
+    rays = along_x * x[:, None] + along_y * y[:, None, None] + ahead  # (B, M, 1, H, W, 3)
     points = torch.addcmul(origins[:, :, None, None, None].float(), rays.float(), depths.float()[:, None, None, None])
-    grid = checks.floats("voxel_size", voxel_size, 3), checks.floats("point_range", point_range, 6)
-    cells = POINT_CELLS.call(points.flatten(0, -2), *grid).view(*shape, 3)
+
+    cells = POINT_CELLS.call(points.flatten(0, -2), voxel_size, point_range).view(*shape, 3)
     samples = torch.arange(batch, dtype=torch.int32, device=device).view(batch, 1, 1, 1, 1, 1).expand(*shape, 1)
-    pixels = torch.arange(batch * cameras * counts[0] * counts[1], device=device).view(batch, cameras, 1, *counts)
+    pixels = torch.arange(batch * cameras * height * width, device=device).view(batch, cameras, 1, height, width)
     return Frustum(torch.cat((samples, cells), dim=-1), pixels.expand(shape).contiguous())
+
+
+def _invert(matrices: Tensor) -> Tensor:
+    """The inverses of (…, 3, 3) matrices, as adjugate over determinant. Not finite where there is none."""
+    first, second, third = matrices.unbind(-2)
+    columns = (second.cross(third, dim=-1), third.cross(first, dim=-1), first.cross(second, dim=-1))
+    adjugate = torch.stack(columns, dim=-1)
+    determinant = (first * adjugate[..., 0]).sum(dim=-1)
+    return adjugate / determinant[..., None, None]

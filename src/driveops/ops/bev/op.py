@@ -76,15 +76,16 @@ def bev_pool(features: Tensor, groups: BevGroups, depth: Tensor | None = None) -
     if features.dim() < 2:
         raise ValueError(f"features must have shape (…, C), got {tuple(features.shape)}")
     checks.same_device("features", features, groups=groups.targets)
-    rows, points = features.flatten(0, -2), groups.targets.shape[0]
+    rows = features.flatten(0, -2)
+    points = groups.targets.shape[0]
     if groups.rows is None and not holds(rows.shape[0] == points):
         raise ValueError(f"features must have a row for each of the {points} points, got {tuple(features.shape)}")
     if depth is not None and not holds(depth.numel() == points):
         raise ValueError(f"depth must have a weight for each of the {points} points, got {tuple(depth.shape)}")
     checks.fits_memory("the grid_size of groups", math.prod(groups.sizes) * rows.shape[1] * rows.element_size())
     weights = None if depth is None else link_weights("depth", depth, features)
-    lists = (groups.rows, groups.targets, groups.order, groups.starts)
-    sums = SUM_LINKS.call(rows, weights, *lists, math.prod(groups.sizes))
+    cells = math.prod(groups.sizes)
+    sums = SUM_LINKS.call(rows, weights, groups.rows, groups.targets, groups.order, groups.starts, cells)
     return sums.view(*groups.sizes, rows.shape[1]).movedim(-1, 1)
 
 

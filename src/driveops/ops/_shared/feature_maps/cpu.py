@@ -1,4 +1,4 @@
-"""Where a location lands on a map."""
+"""The position of a sample on one map of a pyramid."""
 
 import contextlib
 from collections.abc import Iterator
@@ -11,9 +11,12 @@ from driveops.cpu import layout
 from driveops.cpu.bilinear import Cell, Corners, Region, corner_rows
 from driveops.cpu.kernel import inline
 from driveops.cpu.vector import Buffer, cast
+from driveops.ops._shared.feature_maps.tables import MAP_FIELDS
 
 
 class Map(NamedTuple):
+    """One entry of `tables.Maps.table`."""
+
     height: int
     width: int
     first_row: int
@@ -22,19 +25,23 @@ class Map(NamedTuple):
 
 @inline
 def read_map(table: Buffer, index: int) -> Map:
-    return Map(table[4 * index], table[4 * index + 1], table[4 * index + 2], table[4 * index + 3])
+    entry = table + MAP_FIELDS * index
+    return Map(height=entry[0], width=entry[1], first_row=entry[2], first_cell=entry[3])
 
 
 @inline
 def position(locations: Buffer, index: int, map: Map) -> tuple[float, float]:
-    """(y, x) in pixels. On an empty map it is dead."""
-    half = cast(locations, 0.5 if map.height else 1.0)
-    return locations[2 * index + 1] * cast(half, map.height) - half, locations[2 * index] * cast(half, map.width) - half
+    """A location's (y, x) in pixels, whose centres are the whole numbers. `locations` is (…, 2), as (u, v)."""
+    shift = cast(locations, 0.5 if map.height else 1.0)  # An empty map gives (−1, −1), where no sample is live.
+    y = locations[2 * index + 1] * cast(shift, map.height) - shift
+    x = locations[2 * index] * cast(shift, map.width) - shift
+    return y, x
 
 
 @inline
 def map_corners(pyramid: Buffer, pitch: int, map: Map, cell: Cell, spare: Buffer) -> Corners:
-    whole_map = Region(0, map.height, 0, map.width)
+    """The rows of a cell's corners in an (S, pitch) pyramid; `spare` for a corner that is off the map."""
+    whole_map = Region(top=0, bottom=map.height, left=0, right=map.width)
     return corner_rows(pyramid + map.first_row * pitch, map.width, pitch, cell, whole_map, spare)
 
 
@@ -47,9 +54,13 @@ def readable(tensor: Tensor, maps: Tensor) -> Tensor:
 def coordinate_gradients(
     locations: Tensor, weights: Tensor, grad_locations: Tensor | None, grad_weights: Tensor | None
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Room for both. They come from the same four products with the corners, so one alone would cost as much."""
+    """Room for both gradients. They come from the same products with the corners, so one alone would cost as much."""
+    if grad_locations is None:
+        grad_locations = torch.empty_like(locations)
+    if grad_weights is None:
+        grad_weights = torch.empty_like(weights)
     with (
-        layout.filling(torch.empty_like(locations) if grad_locations is None else grad_locations, locations.dtype) as a,
-        layout.filling(torch.empty_like(weights) if grad_weights is None else grad_weights, weights.dtype) as b,
+        layout.filling(grad_locations, locations.dtype) as into_locations,
+        layout.filling(grad_weights, weights.dtype) as into_weights,
     ):
-        yield a, b
+        yield into_locations, into_weights

@@ -18,8 +18,11 @@ def sample_position(
 
     The host has not read the tables, so a map that does not lie within the `rows` is skipped here.
     """
-    height, width = tl.load(shapes + 2 * index).to(tl.int64), tl.load(shapes + 2 * index + 1).to(tl.int64)
+    height = tl.load(shapes + 2 * index).to(tl.int64)
+    width = tl.load(shapes + 2 * index + 1).to(tl.int64)
     start = tl.load(starts + index).to(tl.int64)
-    sound = (height > 0) & (height < 2**31) & (width > 0) & (width < 2**31) & (start >= 0)
-    sound = sound & (height * width <= rows - start)
-    return bilinear.locate(v * height - 0.5, u * width - 0.5, wanted & sound, height, width), start
+    sides_fit_int32 = (height > 0) & (height < 2**31) & (width > 0) & (width < 2**31)
+    is_valid = sides_fit_int32 & (start >= 0) & (height * width <= rows - start)
+    y = v * height - 0.5
+    x = u * width - 0.5
+    return bilinear.locate(y, x, wanted & is_valid, height, width), start

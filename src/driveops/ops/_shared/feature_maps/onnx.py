@@ -4,6 +4,8 @@ from torch import Tensor
 from driveops.core.torch_private import assume
 from driveops.ops._shared import bilinear
 
+_FAR_OFF_THE_MAP = -9.0  # GridSample's maps run from −1 to 1.
+
 
 def sample_map(
     planes: Tensor, shape: Tensor, start: Tensor, locations: Tensor, wanted: Tensor | None
@@ -12,14 +14,13 @@ def sample_map(
     height, width = shape.tolist()
     assume(height > 0)
     assume(width > 0)
-    rows = (
-        start
-        + torch.arange(height, device=planes.device)[:, None] * shape[1]
-        + torch.arange(width, device=planes.device)
-    )
+    row_starts = start + torch.arange(height, device=planes.device)[:, None] * shape[1]
+    rows = row_starts + torch.arange(width, device=planes.device)
     u, v = locations.unbind(-1)
     live = bilinear.is_live(v * shape[0] - 0.5, u * shape[1] - 0.5, shape[0], shape[1])
-    live = live if wanted is None else live & wanted
-    grid = torch.where(live[..., None], 2 * locations - 1, -9.0)
-    inputs, size = (planes[:, :, rows], grid), (*planes.shape[:2], *grid.shape[1:3])
+    if wanted is not None:
+        live = live & wanted
+    grid = torch.where(live[..., None], 2 * locations - 1, _FAR_OFF_THE_MAP)
+    inputs = (planes[:, :, rows], grid)
+    size = (*planes.shape[:2], *grid.shape[1:3])
     return torch.onnx.ops.symbolic("GridSample", inputs, {"align_corners": 0}, dtype=planes.dtype, shape=size), live

@@ -13,9 +13,12 @@ def sample_map(
         table: As `bilinear.sample` reads it.
         first_rows: Where the pyramid of each location begins in it. This, `shape` and `start` broadcast.
     """
-    (height, width), start, (u, v) = shape.long().unbind(-1), start.long(), locations.to(table.dtype).unbind(-1)
+    height, width = shape.long().unbind(-1)
+    start = start.long()
+    u, v = locations.to(table.dtype).unbind(-1)
     in_range = (height > 0) & (width > 0) & (start >= 0) & (width <= (rows - start) // height.clamp(min=1))
-    y, x = v * height.to(table.dtype) - 0.5, u * width.to(table.dtype) - 0.5
+    y = v * height.to(table.dtype) - 0.5
+    x = u * width.to(table.dtype) - 0.5
     live = in_range & bilinear.is_live(y, x, height, width) & wanted
     return bilinear.sample(table, first_rows + start, height, width, y, x, live), live
 

@@ -3,6 +3,7 @@
 import functools
 import itertools
 from array import array
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,9 +12,11 @@ from torch import Tensor
 from driveops.core import checks
 from driveops.core.tensors import autocast
 
+MAP_FIELDS = 4
+
 
 class Maps(NamedTuple):
-    table: "array[int]"  # Four for each map: height, width, first row, first cell. An empty map is 0 × 0.
+    table: "array[int]"  # (maps, MAP_FIELDS): height, width, first row, first cell. An empty map is 0 × 0.
     cells: int  # A map has (H + 1)·(W + 1) cells, one for each place that a sample's top-left corner can have.
     overlapping: bool  # Whether any row is in two maps.
 
@@ -42,13 +45,21 @@ def keep_coordinates_precise(
 
 def read_maps(spatial_shapes: Tensor, level_starts: Tensor, rows: int) -> Maps:
     """Checks the tables against features of `rows` rows."""
-    shapes, starts = tuple(spatial_shapes.flatten().tolist()), tuple(level_starts.flatten().tolist())
-    return _make_maps(shapes, starts, level_starts.shape[1] if level_starts.dim() == 2 else None, rows)
+    shapes = tuple(spatial_shapes.flatten().tolist())
+    starts = tuple(level_starts.flatten().tolist())
+    levels = level_starts.shape[1] if level_starts.dim() == 2 else None  # Only to name an entry in a message.
+    return _make_maps(shapes, starts, levels, rows)
+
+
+def heights_and_widths(table: Sequence[int]) -> tuple[Sequence[int], Sequence[int]]:
+    """The first two columns of `Maps.table`."""
+    return table[0::MAP_FIELDS], table[1::MAP_FIELDS]
 
 
 @functools.lru_cache(maxsize=64)
 def _make_maps(shapes: tuple[int, ...], starts: tuple[int, ...], levels: int | None, rows: int) -> Maps:
-    table, cells = [], 0
+    table = []
+    cells = 0
     for index, (height, width, start) in enumerate(zip(shapes[::2], shapes[1::2], starts, strict=True)):
         place = f"[{index}]" if levels is None else "[{}, {}]".format(*divmod(index, levels))
         if height < 0 or width < 0:
@@ -58,9 +69,10 @@ def _make_maps(shapes: tuple[int, ...], starts: tuple[int, ...], levels: int | N
                 f"spatial_shapes{place} = {(height, width)} and level_starts{place} = {start} must lie within "
                 f"the {rows} rows that there are, but reach from row {start} to {start + height * width}"
             )
-        height, width = (height, width) if height * width else (0, 0)
+        if height * width == 0:
+            height = width = 0
         table.append((height, width, start, cells))
         cells += (height + 1) * (width + 1)
     spans = sorted((start, start + height * width) for height, width, start, _ in table)
-    overlapping = any(later[0] < earlier[1] for earlier, later in itertools.pairwise(spans))
+    overlapping = any(next_start < stop for (_, stop), (next_start, _) in itertools.pairwise(spans))
     return Maps(array("q", itertools.chain(*table)), cells, overlapping)

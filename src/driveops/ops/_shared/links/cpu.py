@@ -1,4 +1,8 @@
-"""Each output row has one owner, which takes its links in their order. Lists may be forged, so all is checked."""
+"""Weighted sums of rows on the CPU. A link adds one source row, times a weight, to one target row; see `op.py`.
+
+Each target row has one owner, which takes its links in their order. `order` and `starts` may come straight from a
+caller, so every index that is read from them is clamped.
+"""
 
 from array import array
 from typing import NamedTuple
@@ -12,39 +16,43 @@ from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.row_lists import sort_by_row
+from driveops.cpu.rows import prefetch_row
 from driveops.cpu.vector import Buffer, Vector, clear, fma, lanes, load, prefetch, splat, store, sum_lanes
 from driveops.ops._shared.links.plan import count_links, plan_products, plan_sums, run_length
 
 _BLOCK = 64  # Links that are summed in registers before they join the total.
-_LOOK_AHEAD = 12
+_LINKS_AHEAD = 12  # How far the kernels prefetch,
+_PREFETCHED_CHANNELS = 256  # and how much of a row.
+_MOST_LANES = 16
+_NO_ROW = -1
+_UNUSED_INDEX = array("q", [0])
 
 
 class Rows(NamedTuple):
-    """The rows at one end of the links. Link e has the row ``listed[e]``, or if `run` is not 0, ``e // run``."""
+    """The rows at one end of the links. Link e has the row ``indices[e]``, or if `run` is not 0, ``e // run``."""
 
-    data: Buffer
+    data: Buffer  # (size, C)
     size: int
-    listed: Buffer
+    indices: Buffer  # (E,)
     run: int
 
 
-class Lists(NamedTuple):
-    """As `sort_by_row` makes them; or, if `run` is not 0, equal runs of the links as they are."""
+class LinksByTarget(NamedTuple):
+    """Target t has the links ``order[starts[t] : starts[t + 1]]``, or if `run` is not 0, `run` from ``t * run`` on."""
 
-    order: Buffer
-    starts: Buffer
+    order: Buffer  # (links,)
+    starts: Buffer  # (targets + 1,)
     run: int
     links: int
-    size: int
+    targets: int
 
 
 class Block(NamedTuple):
-    offsets: Buffer  # Of the rows that some links take.
-    factors: Buffer
-    totals: Buffer  # Of the list's earlier blocks, with room for whole vectors.
+    """Scratch for up to _BLOCK links of one target."""
 
-
-_NO_INDEX = array("q", [0])
+    offsets: Buffer  # Where their source rows begin.
+    weights: Buffer
+    totals: Buffer  # (C,), with room for whole vectors: the sum of the target's earlier blocks.
 
 
 def sum_links(
@@ -57,17 +65,24 @@ def sum_links(
     starts: Tensor | None,
     size: int,
 ) -> None:
-    links, width, dtype = count_links(sources, targets), features.shape[1], compute_dtype(features.dtype)
+    links = count_links(sources, targets)
+    width = features.shape[1]
+    dtype = compute_dtype(features.dtype)
     if targets is None:
-        lists = Lists(_NO_INDEX, _NO_INDEX, run_length(links, size), links, size)  # type: ignore[arg-type]
+        by_target = LinksByTarget(_UNUSED_INDEX, _UNUSED_INDEX, run_length(links, size), links, size)  # type: ignore[arg-type]
     else:
         if order is None or starts is None:
             order, starts = sort_by_row(targets, size)
-        lists = Lists(order.contiguous(), starts.contiguous(), 0, links, size)  # type: ignore[arg-type]
-    factors = torch.ones(1, dtype=dtype, device="cpu") if weights is None else layout.dense(weights, dtype)
-    block = Block(Scratch(_BLOCK, torch.int64), Scratch(_BLOCK, dtype), Scratch(width + 16, dtype))  # type: ignore[arg-type]
+        by_target = LinksByTarget(order.contiguous(), starts.contiguous(), run=0, links=links, targets=size)  # type: ignore[arg-type]
+    if weights is None:
+        weights = torch.ones(1, dtype=dtype, device="cpu")
+        weight_stride = 0
+    else:
+        weights = layout.dense(weights, dtype)
+        weight_stride = 1
+    block = Block(Scratch(_BLOCK, torch.int64), Scratch(_BLOCK, dtype), Scratch(width + _MOST_LANES, dtype))  # type: ignore[arg-type]
     plan = plan_sums(links, size, width, settings.current_platform())
-    _sum_lists(plan, _rows(features, sources, links), width, factors, weights is not None, lists, output, block)
+    _sum_by_target(plan, _rows(features, sources, links), width, weights, weight_stride, by_target, output, block)
 
 
 def sum_links_backward(
@@ -77,17 +92,20 @@ def sum_links_backward(
     weights: Tensor | None,
     sources: Tensor | None,
     targets: Tensor | None,
-    *rest: list[bool],
+    order: Tensor | None,
+    starts: Tensor | None,
+    size: int,
+    needed: list[bool],
 ) -> None:
-    (grad_features, grad_weights), links = unpack(gradients, rest[-1]), count_links(sources, targets)
+    grad_features, grad_weights = unpack(gradients, needed)
+    rows, width = features.shape
     if grad_features is not None:
-        with layout.filling(grad_features) as rows:
-            sum_links(rows, grad, weights, targets, sources, None, None, len(features))
+        with layout.filling(grad_features) as into:  # The same sum, with every link reversed.
+            sum_links(into, grad, weights, sources=targets, targets=sources, order=None, starts=None, size=rows)
     if grad_weights is not None:
-        plan = plan_products(links, features.shape[1], settings.current_platform())
-        _multiply_ends(
-            plan, _rows(features, sources, links), _rows(grad, targets, links), features.shape[1], grad_weights
-        )
+        links = count_links(sources, targets)
+        plan = plan_products(links, width, settings.current_platform())
+        _dot_products(plan, _rows(features, sources, links), _rows(grad, targets, links), width, grad_weights)
 
 
 def list_links(output: list[Tensor], targets: Tensor, size: int) -> None:
@@ -96,110 +114,174 @@ def list_links(output: list[Tensor], targets: Tensor, size: int) -> None:
 
 
 def _rows(data: Tensor, index: Tensor | None, links: int) -> Rows:
-    listed = (_NO_INDEX, run_length(links, len(data))) if index is None else (layout.dense(index, torch.int64), 0)
-    return Rows(data.contiguous(), len(data), *listed)  # type: ignore[arg-type]
+    if index is None:
+        return Rows(data.contiguous(), len(data), _UNUSED_INDEX, run=run_length(links, len(data)))  # type: ignore[arg-type]
+    return Rows(data.contiguous(), len(data), layout.dense(index, torch.int64), run=0)  # type: ignore[arg-type]
+
+
+@kernel
+def _sum_by_target(
+    share: Share,
+    sources: Rows,
+    width: int,
+    weights: Buffer,
+    weight_stride: int,
+    by_target: LinksByTarget,
+    output: Buffer,
+    block: Block,
+) -> None:
+    """Sums each target's weighted source rows, a block of links at a time, into the (targets, width) output.
+
+    Targets without links get zeros, a whole stretch of them at once.
+    """
+    first_target = _target_at(by_target, share.start)
+    stop_target = _target_at(by_target, share.stop)
+    unwritten = first_target
+    for target in range(first_target, stop_target):
+        start = _start_of(by_target, target)
+        stop = _start_of(by_target, target + 1)
+        if start >= stop:
+            continue
+        if unwritten < target:
+            clear(output + unwritten * width, (target - unwritten) * width)
+        unwritten = target + 1
+        for first in range(start, stop, _BLOCK):
+            count = 0
+            for position in range(first, min(first + _BLOCK, stop)):
+                _prefetch_links(sources, width, weights, weight_stride, by_target, position)
+                link = _link_at(by_target, position)
+                row = _row_of(sources, link)
+                block.offsets[count] = row * width
+                block.weights[count] = weights[link * weight_stride]
+                count += row >= 0  # Drops a link that has no row without a branch: the next one overwrites it.
+            is_first = first == start
+            is_last = first + _BLOCK >= stop
+            _sum_block(sources.data, width, block, count, is_first, is_last, output + target * width)
+    clear(output + unwritten * width, (stop_target - unwritten) * width)
+
+
+@inline
+def _sum_block(
+    data: Buffer, width: int, block: Block, count: int, is_first: bool, is_last: bool, output: Buffer
+) -> None:
+    """Sums the block's `count` weighted rows: four vectors of channels at a time, then the rest one at a time."""
+    step = lanes(data)
+    channel = 0
+    while channel + 4 * step <= width:
+        sum0 = sum1 = sum2 = sum3 = splat(data, 0.0)
+        for member in range(count):
+            row = data + (block.offsets[member] + channel)
+            weight = block.weights[member]
+            sum0 = fma(load(row, 0), weight, sum0)
+            sum1 = fma(load(row, step), weight, sum1)
+            sum2 = fma(load(row, 2 * step), weight, sum2)
+            sum3 = fma(load(row, 3 * step), weight, sum3)
+        _accumulate(sum0, block.totals, output, channel, step, is_first, is_last)
+        _accumulate(sum1, block.totals, output, channel + step, step, is_first, is_last)
+        _accumulate(sum2, block.totals, output, channel + 2 * step, step, is_first, is_last)
+        _accumulate(sum3, block.totals, output, channel + 3 * step, step, is_first, is_last)
+        channel += 4 * step
+    while channel < width:
+        remaining = width - channel
+        sum0 = splat(data, 0.0)
+        for member in range(count):
+            sum0 = fma(load(data, block.offsets[member] + channel, remaining), block.weights[member], sum0)
+        _accumulate(sum0, block.totals, output, channel, remaining, is_first, is_last)
+        channel += step
+
+
+@inline
+def _accumulate(
+    block_sum: Vector, totals: Buffer, output: Buffer, channel: int, count: int, is_first: bool, is_last: bool
+) -> None:
+    """Adds a block's sum to that of the earlier blocks. After the last, `count` channels go to the output instead."""
+    total = block_sum if is_first else load(totals, channel) + block_sum
+    if is_last:
+        store(output, channel, total, count)
+    else:
+        store(totals, channel, total)
+
+
+@kernel
+def _dot_products(share: Share, sources: Rows, targets: Rows, width: int, products: Buffer) -> None:
+    """Writes the (E,) dot products of each link's two rows, and 0 for a link that lacks one: the weights' gradient."""
+    for link in range(share.start, share.stop):
+        _prefetch_row_of(targets, min(link + _LINKS_AHEAD, share.stop - 1), width)
+        source = _row_of(sources, link)
+        target = _row_of(targets, link)
+        total = splat(sources.data, 0.0)
+        if min(source, target) >= 0:
+            for channel in range(0, width, lanes(sources.data)):
+                remaining = width - channel
+                source_values = load(sources.data, source * width + channel, remaining)
+                target_values = load(targets.data, target * width + channel, remaining)
+                total = fma(source_values, target_values, total)
+        products[link] = sum_lanes(total)
 
 
 @inline
 def _row_of(rows: Rows, link: int) -> int:
-    """Or −1."""
-    row = link if rows.run == 1 else link // rows.run if rows.run else rows.listed[link]
-    return row if 0 <= row < rows.size else -1
+    """Or _NO_ROW, if it is out of range."""
+    if rows.run == 1:  # Spares the division.
+        row = link
+    elif rows.run:
+        row = link // rows.run
+    else:
+        row = rows.indices[link]
+    return row if 0 <= row < rows.size else _NO_ROW
 
 
 @inline
-def _start(lists: Lists, target: int) -> int:
-    return min(max(target * lists.run if lists.run else lists.starts[target], 0), lists.links)
+def _start_of(by_target: LinksByTarget, target: int) -> int:
+    """The position of a target's first link, among the links sorted by target."""
+    start = target * by_target.run if by_target.run else by_target.starts[target]
+    return min(max(start, 0), by_target.links)
 
 
 @inline
-def _link_at(lists: Lists, position: int) -> int:
-    last = lists.links - 1
-    return min(position, last) if lists.run else min(max(lists.order[min(position, last)], 0), last)
+def _link_at(by_target: LinksByTarget, position: int) -> int:
+    """The link at a position among the sorted links; the last one for any position beyond."""
+    last = by_target.links - 1
+    position = min(position, last)
+    if by_target.run:
+        return position
+    return min(max(by_target.order[position], 0), last)
 
 
 @inline
-def _first_target(lists: Lists, unit: int) -> int:
-    """The row at which a share begins. The plan counted every link, but only the listed ones are work."""
-    if unit == lists.size + lists.links:
-        return lists.size
-    work, low, high = unit / (lists.size + lists.links) * (lists.size + _start(lists, lists.size)), 0, lists.size
+def _target_at(by_target: LinksByTarget, unit: int) -> int:
+    """The target at which a share begins or ends, found by bisection. The plan has a unit for each target and link.
+
+    Links whose target is out of range are no work, so the units are first scaled to those that are.
+    """
+    units = by_target.targets + by_target.links
+    if unit == units:
+        return by_target.targets
+    all_work = by_target.targets + _start_of(by_target, by_target.targets)
+    work_before = unit / units * all_work
+    low = 0
+    high = by_target.targets
     while low < high:
         middle = (low + high) // 2
-        low, high = (middle + 1, high) if middle + _start(lists, middle) < work else (low, middle)
+        if middle + _start_of(by_target, middle) < work_before:
+            low = middle + 1
+        else:
+            high = middle
     return low
 
 
-@kernel
-def _sum_lists(
-    share: Share, rows: Rows, width: int, weights: Buffer, weighted: int, lists: Lists, output: Buffer, block: Block
+@inline
+def _prefetch_links(
+    sources: Rows, width: int, weights: Buffer, weight_stride: int, by_target: LinksByTarget, position: int
 ) -> None:
-    written, end = _first_target(lists, share.start), _first_target(lists, share.stop)
-    for target in range(written, end):
-        start, stop = _start(lists, target), _start(lists, target + 1)
-        if start >= stop:
-            continue
-        if written < target:
-            clear(output + written * width, (target - written) * width)
-        written = target + 1
-        for first in range(start, stop, _BLOCK):
-            count = 0
-            for position in range(first, min(first + _BLOCK, stop)):
-                later = _link_at(lists, position + 2 * _LOOK_AHEAD)
-                prefetch(rows.listed, 0 if rows.run else later)
-                prefetch(weights, later * weighted)
-                soon = max(_row_of(rows, _link_at(lists, position + _LOOK_AHEAD)), 0) * width
-                for i in range(0, min(width, 256), 16):
-                    prefetch(rows.data, soon + i)
-                link = _link_at(lists, position)
-                row = _row_of(rows, link)
-                block.offsets[count], block.factors[count] = row * width, weights[link * weighted]
-                count += row >= 0
-            _sum_block(rows.data, width, block, count, first == start, first + _BLOCK >= stop, output + target * width)
-    clear(output + written * width, (end - written) * width)
+    """Prefetches a later link's row, and twice as far ahead the index and the weight, since a row needs its index."""
+    far_link = _link_at(by_target, position + 2 * _LINKS_AHEAD)
+    prefetch(sources.indices, 0 if sources.run else far_link)
+    prefetch(weights, far_link * weight_stride)
+    _prefetch_row_of(sources, _link_at(by_target, position + _LINKS_AHEAD), width)
 
 
 @inline
-def _sum_block(data: Buffer, width: int, block: Block, count: int, opens: bool, closes: bool, output: Buffer) -> None:
-    step, i = lanes(data), 0
-    while i + 4 * step <= width:
-        a = b = c = d = splat(data, 0.0)
-        for member in range(count):
-            row, factor = data + (block.offsets[member] + i), block.factors[member]
-            a, b = fma(load(row, 0), factor, a), fma(load(row, step), factor, b)
-            c, d = fma(load(row, 2 * step), factor, c), fma(load(row, 3 * step), factor, d)
-        _join(a, block.totals + i, opens, closes, output + i, step)
-        _join(b, block.totals + (i + step), opens, closes, output + (i + step), step)
-        _join(c, block.totals + (i + 2 * step), opens, closes, output + (i + 2 * step), step)
-        _join(d, block.totals + (i + 3 * step), opens, closes, output + (i + 3 * step), step)
-        i += 4 * step
-    while i < width:
-        a = splat(data, 0.0)
-        for member in range(count):
-            a = fma(load(data, block.offsets[member] + i, width - i), block.factors[member], a)
-        _join(a, block.totals + i, opens, closes, output + i, width - i)
-        i += step
-
-
-@inline
-def _join(part: Vector, total: Buffer, opens: bool, closes: bool, output: Buffer, count: int) -> None:
-    part = part if opens else load(total, 0) + part
-    if closes:
-        store(output, 0, part, count)
-    else:
-        store(total, 0, part)
-
-
-@kernel
-def _multiply_ends(share: Share, sources: Rows, targets: Rows, width: int, products: Buffer) -> None:
-    for link in range(share.start, share.stop):
-        soon = max(_row_of(targets, min(link + _LOOK_AHEAD, share.stop - 1)), 0) * width
-        for i in range(0, min(width, 256), 16):
-            prefetch(targets.data, soon + i)
-        source, target, total = _row_of(sources, link), _row_of(targets, link), splat(sources.data, 0.0)
-        for i in range(0, width if min(source, target) >= 0 else 0, lanes(sources.data)):
-            left = width - i
-            total = fma(
-                load(sources.data, source * width + i, left), load(targets.data, target * width + i, left), total
-            )
-        products[link] = sum_lanes(total)
+def _prefetch_row_of(rows: Rows, link: int, width: int) -> None:
+    row = max(_row_of(rows, link), 0)
+    prefetch_row(rows.data + row * width, min(width, _PREFETCHED_CHANNELS))

@@ -18,6 +18,7 @@ def gather_rows(features: Tensor, index: Tensor) -> Tensor:
 
 
 def rows_of(features: Tensor, index: Tensor, least_axes: int) -> Tensor:
+    """Checks the arguments, and turns the index into (E,) rows of the features of all scans together."""
     checks.tensors(features=features, index=index)
     if features.dim() not in (2, 3):
         raise ValueError(f"features must have shape (N, C) or (B, N, C), got {tuple(features.shape)}")
@@ -33,8 +34,10 @@ def rows_of(features: Tensor, index: Tensor, least_axes: int) -> Tensor:
 
 
 def sum_rows(features: Tensor, weights: Tensor | None, rows: Tensor, shape: torch.Size) -> Tensor:
+    """(*shape, C) sums, each of an equal run of the (E,) `rows`."""
     checks.fits_memory("index", math.prod(shape) * features.shape[-1] * features.element_size())
-    sums = SUM_LINKS.call(features.flatten(0, -2), weights, rows, None, None, None, math.prod(shape))
+    targets = order = starts = None
+    sums = SUM_LINKS.call(features.flatten(0, -2), weights, rows, targets, order, starts, math.prod(shape))
     return sums.view(*shape, features.shape[-1])
 
 

@@ -1,11 +1,9 @@
-"""``output[target] += weight · features[source]`` for each of E links.
+"""``output[target] += weight · features[source]`` for each of E links: a sparse matrix times a dense one.
 
-`weights`, `sources` and `targets` are (E,). Without weights, each is 1. Without sources or targets, the links are dealt
-out to those rows in equal runs. A link whose source or target is out of range is dropped. `order` and `starts` may
-hold what LIST_LINKS made of the targets, which spares sorting them again.
+A link is one entry of that matrix. `weights`, `sources` and `targets` are (E,). Without weights, each is 1. Without
+sources or targets, those rows each take an equal run of consecutive links. A link whose source or target is out of
+range is dropped. `order` and `starts` may hold the links sorted by target, from LIST_LINKS, which spares sorting again.
 """
-
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,10 +12,7 @@ from driveops.core import checks
 from driveops.core.backends import Backends
 from driveops.core.gradient import define_backward
 from driveops.core.operator import Operator
-from driveops.core.plan import Plan
-from driveops.core.platform import Platform
-from driveops.ops._shared.links import reference
-from driveops.ops._shared.links.plan import count_links, plan_sums
+from driveops.ops._shared.links import plan, reference
 
 
 def _infer(
@@ -38,8 +33,8 @@ def _infer(
         raise ValueError("sources or targets must be given, and order and starts together or not at all")
     checks.size("size", size)
     if targets is not None:
-        checks.fits_memory("size", 8 * size)  # Each row has a list of links, however narrow it is.
-    links = count_links(sources, targets)
+        checks.fits_memory("size", torch.int64.itemsize * size)  # Each row has a list of links, however narrow it is.
+    links = plan.count_links(sources, targets)
     for name, tensor, dtypes, length in (
         ("weights", weights, (features.dtype, torch.float32), links),
         ("sources", sources, checks.INTEGERS, links),
@@ -54,15 +49,11 @@ def _infer(
     return features.new_empty((size, features.shape[1]))
 
 
-def _plan(platform: Platform, features: Tensor, _: Any, sources: Any, targets: Any, *rest: Any) -> Plan:
-    return plan_sums(count_links(sources, targets), rest[-1], features.shape[1], platform)
-
-
 def _infer_lists(targets: Tensor, size: int) -> list[Tensor]:
     checks.rank("targets", targets, 1, "(E,)")
     checks.dtype("targets", targets, checks.INTEGERS)
     checks.size("size", size)
-    checks.fits_memory("grid_size", 8 * size)
+    checks.fits_memory("grid_size", torch.int64.itemsize * size)
     return [targets.new_empty(length, dtype=torch.int64) for length in (targets.shape[0], size + 1)]
 
 
@@ -72,7 +63,7 @@ SUM_LINKS = Operator(
     backends=Backends(__package__, cpu="cpu", gpu="gpu", onnx="onnx"),
     infer=_infer,
     reference=reference.sum_links,
-    plan=_plan,
+    plan=plan.sum_links,
 )
 define_backward(SUM_LINKS, "features", "weights")
 LIST_LINKS = Operator(

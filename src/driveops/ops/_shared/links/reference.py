@@ -1,5 +1,3 @@
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -10,14 +8,22 @@ _ELEMENTS_AT_A_TIME = 1 << 24
 
 
 def sum_links(
-    features: Tensor, weights: Tensor | None, sources: Tensor | None, targets: Tensor | None, *rest: Any
+    features: Tensor,
+    weights: Tensor | None,
+    sources: Tensor | None,
+    targets: Tensor | None,
+    order: Tensor | None,
+    starts: Tensor | None,
+    size: int,
 ) -> Tensor:
-    size, width = rest[-1], features.shape[1]
+    width = features.shape[1]
     table, factors, sources, targets = prepare(features, weights, sources, targets, size)
-    output, step = table.new_zeros((size + 1, width)), max(size, _ELEMENTS_AT_A_TIME // max(1, width), 1)
+    output = table.new_zeros((size + 1, width))
+    step = max(size, _ELEMENTS_AT_A_TIME // max(1, width), 1)
     for first in range(0, max(1, len(sources)), step):
         terms = table.index_select(0, sources[first : first + step])
-        terms = terms if factors is None else terms * factors[first : first + step]
+        if factors is not None:
+            terms = terms * factors[first : first + step]
         output = output.index_add(0, targets[first : first + step], terms)
     return output[:size]
 
@@ -26,7 +32,8 @@ def prepare(
     features: Tensor, weights: Tensor | None, sources: Tensor | None, targets: Tensor | None, size: int
 ) -> tuple[Tensor, Tensor | None, Tensor, Tensor]:
     """The same arguments with every index spelt out. Dropped links join a spare last row at each end."""
-    rows, links = features.shape[0], count_links(sources, targets)
+    rows = features.shape[0]
+    links = count_links(sources, targets)
     numbers = torch.arange(links, device=features.device)
     sources = numbers // run_length(links, rows) if sources is None else sources.long()
     targets = numbers // run_length(links, size) if targets is None else targets.long()

@@ -1,0 +1,92 @@
+"""Dense copies of one head's maps, padded with zeros.
+
+A head is a thin slice of each row of the value, which wastes most of the caches and of the TLB. In a padded copy it is
+dense, its channels are whole vectors, and no corner of a sample is off the map. A copy is (H + 3, W + 2, depth), where
+the depth is the head's channels rounded up to whole vectors.
+"""
+
+from collections.abc import Sequence
+
+import torch
+
+from driveops.core import checks
+from driveops.core.plan import round_up
+from driveops.cpu import target
+from driveops.cpu.bilinear import Corners
+from driveops.cpu.kernel import helper, inline
+from driveops.cpu.rows import add_row, prefetch_row
+from driveops.cpu.vector import Buffer, clear, lanes, load, prefetch, store
+from driveops.ops._shared.feature_maps.cpu import Map
+from driveops.ops._shared.feature_maps.tables import heights_and_widths
+from driveops.ops.attention.sizes import Sizes
+
+# The zeros around a map. One pixel all round serves the samples at its edge. With a second row above, the copy's first
+# cell has only zeros for corners, and dead samples are sent there.
+ROWS_ABOVE = 2
+_ROWS_BELOW = 1
+SIDE_COLUMNS = 1
+
+_PIXELS_AHEAD = 16  # How far copying prefetches.
+
+
+def padded_depth(sizes: Sizes, dtype: torch.dtype) -> int:
+    return round_up(sizes.channels, target.current().lanes(dtype))
+
+
+def padded_sizes(table: Sequence[int], depth: int) -> list[int]:
+    """The elements of each level's copy."""
+    heights, widths = heights_and_widths(table)
+    elements = [padded_size(height, width, depth) for height, width in zip(heights, widths, strict=True)]
+    checks.fits_memory("one head of value", torch.float32.itemsize * sum(elements))
+    return elements
+
+
+@inline
+def padded_size(height: int, width: int, depth: int) -> int:
+    return (ROWS_ABOVE + height + _ROWS_BELOW) * _line_pitch(width, depth)
+
+
+@inline
+def padded_corners(padded: Buffer, map: Map, depth: int, top: int, left: int) -> Corners:
+    """The four pixels of the cell whose top-left corner is the map's (top, left)."""
+    line = _line_pitch(map.width, depth)
+    first = padded + _pixel_offset(map, depth, top, left)
+    return first, first + depth, first + line, first + (line + depth)
+
+
+@helper
+def copy_padded(sizes: Sizes, head: Buffer, map: Map, depth: int, padded: Buffer) -> None:
+    """Fills a padded copy, zeros included. `head` points at the head's channels in row 0 of the (S, M, D) value."""
+    pitch = sizes.heads * sizes.channels
+    line = _line_pitch(map.width, depth)
+    clear(padded, _pixel_offset(map, depth, 0, 0))
+    for y in range(map.height):
+        into = padded + _pixel_offset(map, depth, y, 0)
+        for x in range(map.width):
+            row = head + (map.first_row + y * map.width + x) * pitch
+            for channel in range(0, depth, lanes(padded)):
+                prefetch(row, _PIXELS_AHEAD * pitch + channel)
+                store(into, x * depth + channel, load(row, channel, sizes.channels - channel))
+        clear(into + map.width * depth, 2 * SIDE_COLUMNS * depth)  # This line's right side, and the next one's left.
+    clear(padded + (ROWS_ABOVE + map.height) * line, _ROWS_BELOW * line)
+
+
+@helper
+def add_unpadded(sizes: Sizes, padded: Buffer, map: Map, depth: int, head: Buffer) -> None:
+    """The reverse of `copy_padded`, for gradients: adds what lies within the padding to the head's channels."""
+    pitch = sizes.heads * sizes.channels
+    for y in range(map.height):
+        for x in range(map.width):
+            row = head + (map.first_row + y * map.width + x) * pitch
+            prefetch_row(row + _PIXELS_AHEAD * pitch, sizes.channels)
+            add_row(padded + _pixel_offset(map, depth, y, x), row, sizes.channels)
+
+
+@inline
+def _line_pitch(width: int, depth: int) -> int:
+    return (width + 2 * SIDE_COLUMNS) * depth
+
+
+@inline
+def _pixel_offset(map: Map, depth: int, y: int, x: int) -> int:
+    return (y + ROWS_ABOVE) * _line_pitch(map.width, depth) + (x + SIDE_COLUMNS) * depth

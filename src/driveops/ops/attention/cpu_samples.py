@@ -1,0 +1,119 @@
+"""The cells and bilinear weights of one query's samples, worked out a vector of samples at a time.
+
+A sample is live if any of its corners is on its map. A dead one gets the weight 0, and a cell within the padding.
+"""
+
+from typing import NamedTuple
+
+import torch
+
+from driveops.core.plan import round_up
+from driveops.core.tensors import compute_dtype
+from driveops.cpu.bilinear import Cell, Corners, Weights
+from driveops.cpu.kernel import Scratch, inline
+from driveops.cpu.vector import Buffer, deinterleave, floor, lanes, load, splat, store, where
+from driveops.ops._shared.feature_maps.cpu import Map
+from driveops.ops.attention.cpu_padding import ROWS_ABOVE, SIDE_COLUMNS, padded_corners
+
+_MOST_LANES = 16
+_DEAD_Y = -float(ROWS_ABOVE)
+_DEAD_X = -float(SIDE_COLUMNS)
+
+# The rows of `Samples.factors`.
+_FACTOR_ROWS = 8
+_TOP_LEFT, _TOP_RIGHT, _BOTTOM_LEFT, _BOTTOM_RIGHT, _DOWN, _ACROSS, _WEIGHT, _LIVE = range(_FACTOR_ROWS)
+
+
+class Samples(NamedTuple):
+    """Tables with a column for each of some consecutive samples."""
+
+    cells: Buffer  # (2, pitch) int32: the top and the left.
+    factors: Buffer  # (8, pitch): each corner's weight times the sample's; its fractions; its weight; 1 if it is live.
+    pitch: int  # The samples, rounded up to whole vectors.
+
+
+def samples_scratch(count: int, dtype: torch.dtype) -> Samples:
+    pitch = round_up(count, _MOST_LANES)
+    cells = Scratch(2 * pitch, torch.int32)
+    factors = Scratch(_FACTOR_ROWS * pitch, compute_dtype(dtype))
+    return Samples(cells, factors, pitch)  # type: ignore[arg-type]
+
+
+@inline
+def locate_samples(
+    locations: Buffer, weights: Buffer, heights: Buffer, widths: Buffer, count: int, samples: Samples
+) -> None:
+    """Fills `samples` from (count, 2) locations, and from the (count,) weights and sides of each one's map."""
+    factors = samples.factors
+    pitch = samples.pitch
+    step = lanes(factors)
+    one = splat(factors, 1.0)
+    for first in range(0, count, step):
+        remaining = count - first
+        first_pairs = load(locations, 2 * first, 2 * remaining)
+        last_pairs = load(locations, 2 * first + step, 2 * remaining - step)
+        u, v = deinterleave(first_pairs, last_pairs)
+        height = load(heights, first, remaining)
+        width = load(widths, first, remaining)
+        y = v * height - 0.5
+        x = u * width - 0.5
+
+        live = (y > -1) & (y < height) & (x > -1) & (x < width) & (height > 0)
+        y = where(live, y, _DEAD_Y)
+        x = where(live, x, _DEAD_X)
+        weight = where(live, load(weights, first, remaining), 0.0)
+
+        down = y - floor(y)
+        across = x - floor(x)
+        upper = (one - down) * weight
+        lower = down * weight
+        store(samples.cells, first, floor(y))
+        store(samples.cells, pitch + first, floor(x))
+        store(factors, _TOP_LEFT * pitch + first, upper * (one - across))
+        store(factors, _TOP_RIGHT * pitch + first, upper * across)
+        store(factors, _BOTTOM_LEFT * pitch + first, lower * (one - across))
+        store(factors, _BOTTOM_RIGHT * pitch + first, lower * across)
+        store(factors, _DOWN * pitch + first, down)
+        store(factors, _ACROSS * pitch + first, across)
+        store(factors, _WEIGHT * pitch + first, weight)
+        store(factors, _LIVE * pitch + first, where(live, one, 0.0))
+
+
+@inline
+def corners_of(samples: Samples, sample: int, padded: Buffer, map: Map, depth: int) -> Corners:
+    top = samples.cells[sample]
+    left = samples.cells[samples.pitch + sample]
+    return padded_corners(padded, map, depth, top, left)
+
+
+@inline
+def corner_weights_of(samples: Samples, sample: int) -> Weights:
+    """They include the sample's own weight."""
+    return (
+        _factor(samples, _TOP_LEFT, sample),
+        _factor(samples, _TOP_RIGHT, sample),
+        _factor(samples, _BOTTOM_LEFT, sample),
+        _factor(samples, _BOTTOM_RIGHT, sample),
+    )
+
+
+@inline
+def fractions_of(samples: Samples, sample: int) -> Cell:
+    """Where the sample lies within its four corners."""
+    return Cell(top=0, left=0, down=_factor(samples, _DOWN, sample), across=_factor(samples, _ACROSS, sample))
+
+
+@inline
+def weight_of(samples: Samples, sample: int) -> float:
+    return _factor(samples, _WEIGHT, sample)
+
+
+@inline
+def is_live_sample(samples: Samples, sample: int) -> bool:
+    return _factor(samples, _LIVE, sample) > 0
+
+
+@inline
+def _factor(samples: Samples, row: int, sample: int) -> float:
+    column = samples.factors + sample
+    return column[row * samples.pitch]
