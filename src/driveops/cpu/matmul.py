@@ -17,6 +17,7 @@ from driveops.core.plan import cached, ceil_div, streaming_plan
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import target
 from driveops.cpu.kernel import Scratch, Share, helper, inline, kernel
+from driveops.cpu.rows import FLOATS_PER_LINE
 from driveops.cpu.vector import (
     Buffer,
     Vector,
@@ -35,7 +36,6 @@ ROWS = 6
 _Rows = tuple[int, int, int, int, int, int]  # One integer for each of the micro-kernel's rows.
 _Panels = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
 
-_FLOATS_PER_LINE = 16  # Of the cache.
 _PACKING_COST = 4  # Of a strided read, in elements streamed.
 
 # What a product does with the values that are in the target.
@@ -65,10 +65,10 @@ def scratch_matrix(rows: int, columns: int, dtype: torch.dtype) -> Matrix:
 
     The pitch is an odd number of cache lines: rows a power of two apart would compete for the same few cache sets.
     """
-    lines = ceil_div(columns + target.current().panel_width(dtype), _FLOATS_PER_LINE)
+    lines = ceil_div(columns + target.current().panel_width(dtype), FLOATS_PER_LINE)
     if lines % 2 == 0:
         lines += 1
-    pitch = lines * _FLOATS_PER_LINE
+    pitch = lines * FLOATS_PER_LINE
     return Matrix(Scratch(rows * pitch, dtype), pitch)
 
 

@@ -3,7 +3,7 @@
 from driveops.cpu.kernel import inline
 from driveops.cpu.vector import Buffer, Vector, lanes, load, prefetch, splat, store, where
 
-_CACHE_LINE = 16  # In f32 elements.
+FLOATS_PER_LINE = 16  # Of the cache.
 
 
 @inline
@@ -28,7 +28,7 @@ def add_row(source: Buffer, target: Buffer, width: int) -> None:
 @inline
 def prefetch_row(row: Buffer, width: int) -> None:
     """The row may lie anywhere, also outside its buffer."""
-    for i in range(0, width, _CACHE_LINE):
+    for i in range(0, width, FLOATS_PER_LINE):
         prefetch(row, i)
 
 

@@ -88,7 +88,7 @@ def spread_gradient(
 
 
 @triton.jit
-def file_corners(
+def record_corners(
     keys: tl.tensor,
     factors: tl.tensor,
     number: tl.tensor,

@@ -152,7 +152,7 @@ def _differentiate(
         cell, first_row = _locate(sizes, shapes, starts, view, level, u, v, visible)
         sample = view * sizes.levels + level
         if keys is not None:
-            bilinear.file_corners(keys, factors, sample, cell, first_row, scale=1.0)
+            bilinear.record_corners(keys, factors, sample, cell, first_row, scale=1.0)
         for first_group in range(0, sizes.groups, GROUPS):
             group = first_group + tl.arange(0, GROUPS)[:, None]
             weight_index = sample * sizes.groups + group

@@ -142,7 +142,7 @@ def _differentiate(
             sample = (head * sizes.levels + level) * sizes.points + point
             cell, first_row, weight = _locate(sizes, shapes, starts, locations, weights, head, level, sample, exists)
             if keys is not None:
-                bilinear.file_corners(
+                bilinear.record_corners(
                     keys, factors, sample, cell, first_row, weight, parts=sizes.heads, part=head % sizes.heads
                 )
             grad_weight = tl.zeros((HEADS, 1), tl.float32)

@@ -56,7 +56,7 @@ def differentiate_samples(
     in_image = pixel % sizes.pixels
     if keys is not None:
         first_key = plane.to(keys.dtype.element_ty) * sizes.height * sizes.width
-        bilinear.file_corners(keys, factors, plane * sizes.pixels + in_image, cell, first_key, factor)
+        bilinear.record_corners(keys, factors, plane * sizes.pixels + in_image, cell, first_key, factor)
 
     by_factor = tl.zeros((PIXELS, 1), tl.float32)
     by_y = tl.zeros((PIXELS, 1), tl.float32)

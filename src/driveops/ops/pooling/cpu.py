@@ -13,9 +13,10 @@ from driveops.core.plan import round_up
 from driveops.core.tensors import compute_dtype, dense_image, is_channels_last
 from driveops.cpu import target
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
+from driveops.cpu.rows import FLOATS_PER_LINE
 from driveops.cpu.vector import Buffer, Vector, lanes, load, splat, store, where
 from driveops.ops.pooling import cpu_backward
-from driveops.ops.pooling.cpu_window import FLOATS_PER_LINE, next_row, prefetch_new_rows, split_row, window_rows
+from driveops.ops.pooling.cpu_window import next_row, prefetch_new_rows, split_row, window_rows
 from driveops.ops.pooling.plan import Sizes, for_sizes, measure
 
 

@@ -3,11 +3,11 @@
 import math
 
 from driveops.cpu.kernel import inline
+from driveops.cpu.rows import FLOATS_PER_LINE
 from driveops.cpu.vector import Buffer, Vector, deinterleave, lanes, load, prefetch, shift_in
 from driveops.ops.pooling.plan import Sizes
 
 _LOOK_AHEAD = 512  # Elements
-FLOATS_PER_LINE = 16  # Of the cache.
 
 
 @inline
