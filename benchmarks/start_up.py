@@ -14,13 +14,13 @@ def first_call(operator):
     import driveops  # noqa: F401
 
     imported = time.perf_counter() - began
-    from driveops.bench.workloads import all_small_calls
+    from driveops.bench.samples import all_samples
 
-    function, arguments = next(call for call in all_small_calls(torch.float32) if call[0].__name__ == operator)
-    arguments = [a.requires_grad_() if torch.is_tensor(a) and a.is_floating_point() else a for a in arguments]
+    samples = next(each for each in all_samples() if each.name == operator)
+    arguments = samples.with_grad(samples.small(2))
     torch.ones(1, requires_grad=True).backward(torch.ones(1))  # torch's own first backward pass imports SymPy.
     began = time.perf_counter()
-    output = function(*arguments)
+    output = samples.function(**arguments)
     between = time.perf_counter()
     output = output[0] if isinstance(output, tuple) else output
     if output.requires_grad:
@@ -29,11 +29,9 @@ def first_call(operator):
 
 
 def main():
-    import torch
+    from driveops.bench.samples import all_samples
 
-    from driveops.bench.workloads import all_small_calls
-
-    for operator in dict.fromkeys(function.__name__ for function, _ in all_small_calls(torch.float32)):
+    for operator in dict.fromkeys(each.name for each in all_samples()):
         with tempfile.TemporaryDirectory() as cache:
             for state in ("compiling", "cached"):
                 print(f"{operator}, {state}: ", end="", flush=True)

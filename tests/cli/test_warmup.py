@@ -1,32 +1,67 @@
+import importlib
+import pkgutil
+import re
+
+import pytest
 import torch
 
-from driveops.bench.workloads import all_small_calls
-from driveops.core.catalogue import CATALOGUE
-from tests.support import run_python
-
-# A kernel that this process has not loaded by the end of the warm-up would have had to be compiled.
-EVERY_CASE = """
+import driveops
 from driveops.cli.console import Dtype
 from driveops.cli.warmup import warmup
+from driveops.core.catalogue import CATALOGUE
 from driveops.cpu import loader
+from driveops.cpu.kernel import kernel
 from tests.ops.record import all_records
-
-warmup(None, [Dtype.f32])
-load = loader.entry_address
-loader.entry_address = lambda body, signature: print("missed", body.__name__, signature) or load(body, signature)
-for record in all_records():
-    for make in record.cases.values():
-        record.run(make())
-"""
+from tests.support import run_python
 
 
-def test_it_reaches_every_kernel():
-    assert run_python("-c", EVERY_CASE).splitlines()[1:] == []
+def every_kernel():
+    modules = [module.name for module in pkgutil.walk_packages(driveops.__path__, "driveops.") if ".cpu" in module.name]
+    values = [value for name in modules for value in vars(importlib.import_module(name)).values()]
+    return {value for value in values if isinstance(value, kernel)}
 
 
-def test_it_takes_every_operators_name():
-    names = {function.__name__ for function, _ in all_small_calls(torch.float32)}
-    assert names == CATALOGUE.keys() - {"add_relu_"}
+@pytest.fixture
+def loaded(monkeypatch):
+    """Makes the process forget its kernels, and lists (body, signature) for each that it loads from then on."""
+    for each in every_kernel():
+        monkeypatch.setattr(each, "_variants", {})
+    found = []
+    load = loader.entry_address
+    monkeypatch.setattr(loader, "entry_address", lambda *variant: found.append(variant) or load(*variant))
+    return found
+
+
+@pytest.mark.parametrize("dtype", [Dtype.f32, Dtype.f16, Dtype.bf16])
+def test_it_reaches_every_kernel(dtype, loaded):
+    """And each in every variant that larger arguments need, which would otherwise have had to be compiled."""
+    warmup(None, [dtype])
+    assert {each.body for each in every_kernel()} - {body for body, _ in loaded} == set()
+    loaded.clear()
+    for record in all_records():
+        for arguments in (record.small(2), record.large()):
+            record.run(record.place(arguments, "cpu", dtype.torch, mixed=True))
+    driveops.add_relu(torch.ones(3, dtype=dtype.torch), torch.ones(3))
+    assert loaded == []
+
+
+def test_it_takes_every_public_operators_name_and_no_other():
+    with pytest.raises(ValueError, match="an operator must be one of") as refusal:
+        warmup(["nms_with_margin"], None)
+    offered = str(refusal.value).partition("one of")[2].partition("got")[0]
+    assert set(re.findall(r"\w+", offered)) == CATALOGUE.keys() - {"add_relu_"}
+
+
+def test_it_leaves_the_random_state_alone():
+    torch.manual_seed(7)
+    before = torch.get_rng_state()
+    warmup(["add_relu_"], [Dtype.f32])
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_the_samples_load_on_demand():
+    script = "import sys, driveops.cli; print([name for name in sys.modules if name.endswith('.samples')])"
+    assert run_python("-c", script) == "[]\n"
 
 
 def test_nothing_compiles_afterwards(tmp_path):

@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import driveops
 from driveops.core import backends
 from driveops.core.operator import OPERATORS
-from tests.ops.aggregation.records import aggregation
+from driveops.ops.aggregation.samples import aggregation
 from tests.ops.record import all_records
 from tests.support import assert_close, assert_equal, deterministic
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import driveops
-from tests.ops.boxes.records import boxes
+from driveops.ops.boxes.samples import boxes
 from tests.support import assert_close, assert_equal
 
 LIMIT = 2**31

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import driveops
-from tests.ops.aggregation.records import aggregation
-from tests.ops.attention.records import attention
+from driveops.ops.aggregation.samples import aggregation
+from driveops.ops.attention.samples import attention
 from tests.support import AsModule, assert_close
 
 GRID = ((1, 1, 8), (-4, -4, -4, 4, 4, 4))

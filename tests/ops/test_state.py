@@ -9,8 +9,8 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import driveops
+from driveops.ops.sparse.samples import sites
 from tests.ops.record import all_records, each_record
-from tests.ops.sparse.records import sites
 from tests.support import AsModule, assert_close, assert_equal
 
 

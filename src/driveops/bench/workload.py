@@ -10,7 +10,6 @@ from driveops.core.settings import backend
 
 Function = Callable[..., Any]
 Pass = Literal["forward", "backward", "train"]
-SmallCall = tuple[Function, tuple[Any, ...]]
 
 
 @dataclasses.dataclass(frozen=True)

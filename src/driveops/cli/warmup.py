@@ -1,3 +1,4 @@
+import itertools
 import os
 from typing import Annotated
 
@@ -6,6 +7,7 @@ import typer
 from driveops.cli import console
 from driveops.cli.console import Dtype
 from driveops.core import checks
+from driveops.core.catalogue import CATALOGUE
 from driveops.cpu import cache
 
 
@@ -14,24 +16,22 @@ def warmup(
     dtype: Annotated[list[Dtype] | None, typer.Option(help="May be repeated. The default is all but f64.")] = None,
 ) -> None:
     """Compile the CPU kernels into the disk cache, so that no later process has to."""
-    from driveops.bench import passes
-    from driveops.bench.workloads import all_small_calls
+    from driveops.bench.samples import all_samples, each_call
 
     dtypes = dtype or (Dtype.f32, Dtype.f16, Dtype.bf16)
-    calls = [(each, function, arguments) for each in dtypes for function, arguments in all_small_calls(each.torch)]
     operators = [name.removesuffix("_") for name in operators or ()]  # An in-place form has the same kernels.
     for name in operators:
-        checks.one_of("an operator", name, sorted({function.__name__ for _, function, _ in calls}))
+        checks.one_of("an operator", name, sorted({each.name for each in all_samples()} & CATALOGUE.keys()))
     folder = cache.folder()
     folder.mkdir(parents=True, exist_ok=True)
     if not os.access(folder, os.W_OK):
         raise ValueError(f"{folder} cannot be written to; set DRIVEOPS_CACHE_DIR to a folder that can")
 
-    calls = [call for call in calls if not operators or call[1].__name__ in operators]
-    with console.progress(len(calls)) as begin:
-        for each, function, arguments in calls:
-            begin(f"{function.__name__}, {each}")
-            output = passes.make_call(function, arguments, "forward")()[0]
-            if output.is_floating_point():
-                passes.make_call(function, arguments, "train", output)()
+    chosen = [each for each in all_samples() if not operators or each.name in operators]
+    with console.progress(len(dtypes) * len(chosen)) as begin:
+        for each, samples in itertools.product(dtypes, chosen):
+            begin(f"{samples.name}, {each}")
+            for arguments in each_call(samples, each.torch):
+                samples.run(arguments, wanted=())  # Some operators have other kernels when no gradient is wanted.
+                samples.run(arguments)
     console.show(f"{len(list(folder.glob('*.bin')))} kernels are in {folder}")

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 import driveops
 from driveops.bench import stock
-from tests.ops.aggregation.records import RECORDS, aggregation
+from driveops.ops.aggregation.samples import aggregation
+from tests.ops.aggregation.records import RECORDS
 from tests.support import assert_close, assert_equal
 
 (AGGREGATION,) = RECORDS

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 import driveops
 from driveops.bench import stock
-from tests.ops.attention.records import RECORDS, attention
+from driveops.ops.attention.samples import attention
+from tests.ops.attention.records import RECORDS
 from tests.support import assert_close, assert_equal
 
 (RECORD,) = RECORDS

@@ -4,7 +4,7 @@ import torch
 import driveops
 from driveops.data import read_frame
 from driveops.data.rig import surround_rig
-from tests.ops.bev.records import frustum
+from driveops.ops.bev.samples import frustum
 from tests.support import assert_close, assert_equal
 
 GRID = ((0.8, 0.8, 20), (-51.2, -51.2, -10, 51.2, 51.2, 10))

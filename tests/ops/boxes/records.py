@@ -1,63 +1,31 @@
 import torch
 
-import driveops
+from driveops.ops.boxes import samples
+from driveops.ops.boxes.samples import aligned, boxes, detections, more_columns, pairs, scene
 from tests.ops.record import Record
 
 
-def boxes(*shape, spread=2.0, flat=False):
-    centres = spread * torch.randn(*shape, 3) * torch.tensor([1, 1, 0.1])
-    made = torch.cat((centres, 1 + 3 * torch.rand(*shape, 3), 4 * torch.randn(*shape, 1)), dim=-1)
-    return made[..., [0, 1, 3, 4, 6]] if flat else made
-
-
-def pairs(rows, columns, **options):
-    return {"a": boxes(rows, **options), "b": boxes(columns, **options)}
-
-
-def aligned(*shape, **options):
-    return {"a": boxes(*shape, **options), "b": boxes(*shape, **options), "aligned": True}
-
-
-def overlap(function, flat, by_partner):
-    """Between them, the three functions' records cover both operators."""
-    make = (lambda count, **options: aligned(count, **options)) if by_partner else lambda n, **o: pairs(n, n + 2, **o)
-    return Record(
-        function,
-        small=lambda size: make(size, spread=0.5),
-        cases={
-            "first": lambda: make(21),
-            "pairwise": lambda: pairs(9, 35, flat=flat),
-            "aligned": lambda: aligned(3, 13, flat=flat),
-        },
+def overlap(operator, by_partner):
+    make = aligned if by_partner else more_columns
+    return Record.of(
+        operator,
         large=lambda: aligned(9001) if by_partner else pairs(400, 301, spread=10),
-        typical=lambda: [make(50)] * (function is not driveops.box_overlap_bev),
+        typical=lambda: [make(50)] * (operator is not samples.BOX_OVERLAP_BEV),
         empties=[lambda: pairs(0, 3), lambda: pairs(3, 0), lambda: aligned(2, 0)],
         bad=[
             ({"a": torch.ones(2, 6)}, ValueError, r"a must have shape \(., 7\)"),
             ({"b": boxes(3), "aligned": True}, ValueError, "b must have shape with the leading axes of a"),
             ({"b": boxes(2).double()}, TypeError, "b must have dtype"),
         ],
-        differentiable=("a", "b"),
         any_rank=("a",) if by_partner else (),
     )
 
 
-def detections(count, classes=0, **options):
-    labels = torch.randint(classes, (count,)) if classes else None
-    return {"boxes": boxes(count, **options), "scores": torch.rand(count), "iou_threshold": 0.2, "labels": labels}
-
-
-def scene(points, count, *batch):
-    return {"points": torch.randn(*batch, points, 4), "boxes": boxes(*batch, count)}
-
-
-def inside(function):
-    return Record(
-        function,
-        small=lambda size: scene(5 * size, size),
-        cases={"one scan": lambda: scene(70, 19), "batch": lambda: scene(33, 5, 3)},
+def inside(operator):
+    return Record.of(
+        operator,
         large=lambda: scene(9000, 40),
-        typical=lambda: [scene(100, 40)] * (function is driveops.points_in_boxes),
+        typical=lambda: [scene(100, 40)] * (operator is samples.POINTS_IN_BOXES),
         empties=[lambda: scene(0, 3), lambda: scene(4, 0), lambda: scene(4, 3, 0)],
         bad=[
             ({"boxes": boxes(3, flat=True)}, ValueError, r"boxes must have shape \(M, 7\)"),
@@ -68,17 +36,11 @@ def inside(function):
 
 
 RECORDS = [
-    overlap(driveops.box_overlap_bev, flat=True, by_partner=False),
-    overlap(driveops.box_iou_bev, flat=True, by_partner=False),
-    overlap(driveops.box_iou_3d, flat=False, by_partner=True),
-    Record(
-        driveops.nms_bev,
-        small=lambda size: detections(5 * size, classes=2),
-        cases={
-            "by class": lambda: detections(75, classes=3),
-            "five columns": lambda: detections(40, flat=True),
-            "axis-aligned": lambda: detections(40) | {"rotated": False},
-        },
+    overlap(samples.BOX_OVERLAP_BEV, by_partner=False),
+    overlap(samples.BOX_IOU_BEV, by_partner=False),
+    overlap(samples.BOX_IOU_3D, by_partner=True),
+    Record.of(
+        samples.NMS_BEV,
         large=lambda: detections(1500, spread=20),
         typical=lambda: [detections(50, classes=3)],
         empties=[lambda: detections(0), lambda: detections(0, classes=2)],
@@ -93,6 +55,6 @@ RECORDS = [
         data_dependent=True,
         planned=False,
     ),
-    inside(driveops.points_in_boxes),
-    inside(driveops.points_in_boxes_mask),
+    inside(samples.POINTS_IN_BOXES),
+    inside(samples.POINTS_IN_BOXES_MASK),
 ]

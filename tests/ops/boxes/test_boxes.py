@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import driveops
 from driveops.data import read_frame
-from tests.ops.boxes.records import boxes
+from driveops.ops.boxes.samples import boxes
 from tests.support import assert_close, assert_equal
 
 shapely = pytest.importorskip("shapely")

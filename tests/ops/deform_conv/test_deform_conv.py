@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 import driveops
-from tests.ops.deform_conv.records import LOPSIDED, RECORDS, convolution
+from driveops.ops.deform_conv.samples import LOPSIDED, convolution
+from tests.ops.deform_conv.records import RECORDS
 from tests.support import assert_close, assert_equal
 
 CONVOLUTION = RECORDS[0]

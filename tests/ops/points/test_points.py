@@ -8,7 +8,7 @@ from scipy.spatial import cKDTree
 import driveops
 from driveops.data import read_frame
 from driveops.ops.points.neighbours import query_shell
-from tests.ops.points.records import lattice
+from driveops.ops.points.samples import lattice
 from tests.support import assert_close, assert_equal
 
 

@@ -9,7 +9,7 @@ from torch.nn import functional
 import driveops
 from driveops import SparseTensor, nn
 from driveops.ops.sparse import maps
-from tests.ops.sparse.records import sites
+from driveops.ops.sparse.samples import sites
 from tests.support import assert_close, assert_equal
 
 GRID = (7, 5, 6)

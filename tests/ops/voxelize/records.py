@@ -2,20 +2,13 @@ import math
 
 import torch
 
-import driveops
+from driveops.ops.voxelize import samples
+from driveops.ops.voxelize.samples import cloud, crowded
 from tests.ops.record import Record
 
-
-def cloud(count, features=4):
-    points = 4 * torch.randn(count, features)
-    return {"points": points, "voxel_size": (0.3, 0.16, 0.7), "point_range": (-6, -5, -4, 6, 5.04, 3)}
-
-
 RECORDS = [
-    Record(
-        driveops.dynamic_voxelize,
-        small=lambda size: cloud(5 * size),
-        cases={"four columns": lambda: cloud(1001), "three": lambda: cloud(37, 3), "five": lambda: cloud(64, 5)},
+    Record.of(
+        samples.DYNAMIC_VOXELIZE,
         large=lambda: cloud(100_003, 5),
         typical=lambda: [cloud(1001, 5)],
         empties=[lambda: cloud(0)],
@@ -28,23 +21,9 @@ RECORDS = [
             ({"point_range": (0, 0, 0, 1, math.inf, 1)}, ValueError, "point_range"),
         ],
         exact=True,
-    )
-]
-
-
-def crowded(count, features=4, max_points=3, max_voxels=None):
-    return cloud(count, features) | {"voxel_size": (2, 2.5, 3), "max_points": max_points, "max_voxels": max_voxels}
-
-
-RECORDS.append(
-    Record(
-        driveops.hard_voxelize,
-        small=lambda size: crowded(9 * size),
-        cases={
-            "full voxels": lambda: crowded(500),
-            "too many voxels": lambda: crowded(300, 19, max_points=5, max_voxels=7),
-            "a huge grid": lambda: crowded(100, 3) | {"voxel_size": (1e-8,) * 3},
-        },
+    ),
+    Record.of(
+        samples.HARD_VOXELIZE,
         large=lambda: cloud(60_000, 5) | {"max_points": 4},
         typical=list,
         empties=[
@@ -62,5 +41,5 @@ RECORDS.append(
         data_dependent=True,
         planned=False,
         exact=True,
-    )
-)
+    ),
+]

@@ -1,9 +1,7 @@
-from collections.abc import Iterator
-
 import torch
 
 from driveops.bench import stock
-from driveops.bench.workload import SmallCall, Workload, compiled, plain
+from driveops.bench.workload import Workload, compiled, plain
 from driveops.ops.add_relu.op import add_relu, add_relu_
 
 _BLOCK = (6, 256, 64, 176)
@@ -37,9 +35,3 @@ WORKLOADS = [
     Workload(add_relu, "with a bias", lambda: (torch.randn(_BLOCK), torch.randn(256, 1, 1)), (_EAGER,)),
     Workload(add_relu, "tiny", lambda: _pair(4, 16), (_EAGER,), ("forward",)),
 ]
-
-
-def small_calls(dtype: torch.dtype) -> Iterator[SmallCall]:
-    x = torch.ones(2, 3, 4, dtype=dtype)
-    for y in (x, torch.ones(3, 1, dtype=dtype), torch.ones(4, dtype=dtype), x.float()):
-        yield add_relu, (x, y)

@@ -1,12 +1,11 @@
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from driveops.bench import scene, stock
-from driveops.bench.workload import Pass, SmallCall, Workload, plain
+from driveops.bench.workload import Pass, Workload, plain
 from driveops.data.frame import box_points
 from driveops.ops.aggregation.op import deformable_aggregation, flatten_feature_maps
 
@@ -59,10 +58,3 @@ WORKLOADS = [
     _workload("100 channels", channels=100, groups=4),
     _workload("one anchor", channels=16, groups=1, anchors=1, passes=("forward",)),
 ]
-
-
-def small_calls(dtype: torch.dtype) -> Iterator[SmallCall]:
-    maps = flatten_feature_maps([torch.ones(1, 1, 2, 2, 2, dtype=dtype)])
-    for coordinates in {dtype, torch.float32}:
-        locations, weights = torch.ones(1, 1, 1, 1, 2, dtype=coordinates), torch.ones((1,) * 6, dtype=coordinates)
-        yield deformable_aggregation, (*maps, locations, weights)

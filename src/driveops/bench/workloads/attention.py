@@ -1,12 +1,11 @@
 import itertools
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from driveops.bench import stock
-from driveops.bench.workload import Function, Peer, SmallCall, Workload, plain
+from driveops.bench.workload import Function, Peer, Workload, plain
 from driveops.ops.attention.op import deformable_attention
 
 _BEVFORMER = ((116, 200), (58, 100), (29, 50), (15, 25))
@@ -42,9 +41,3 @@ WORKLOADS = [
     _workload("300 queries", 2, 300, _BEVFORMER, 4, 32),
     _workload("heads of 12", 1, 9680, _BEVFORMER, 4, 12),
 ]
-
-
-def small_calls(dtype: torch.dtype) -> Iterator[SmallCall]:
-    value, shapes, starts, *sampling = _arguments(1, 1, ((2, 2),), 1, 2)
-    for coordinates in {dtype, torch.float32}:
-        yield deformable_attention, (value.to(dtype), shapes, starts, *[each.to(coordinates) for each in sampling])

@@ -1,14 +1,13 @@
 """Frustums of the camera rig. Like ours, the peers leave the channels innermost."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from driveops.bench import scene
-from driveops.bench.workload import SmallCall, Workload, plain
+from driveops.bench.workload import Workload, plain
 from driveops.ops.bev import op
 from driveops.ops.bev.frustum import frustum_cells
 from driveops.ops.bev.reference import number_bev_cells
@@ -70,9 +69,3 @@ def _workloads(case: str, make: Any) -> list[Workload]:
 
 
 WORKLOADS = [*_workloads("1M × 80 into 360²", _bevfusion), *_workloads("BEVDet, with depth", _bevdet)]
-
-
-def small_calls(dtype: torch.dtype) -> Iterator[SmallCall]:
-    features, cells = torch.ones(2, 2, dtype=dtype), torch.zeros(2, 4, dtype=torch.int32)
-    for depth in (features[0], features[0].float()):
-        yield bev_pool, (features, depth, cells, None, (1, 1, 1))

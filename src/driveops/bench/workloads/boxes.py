@@ -1,17 +1,16 @@
 import functools
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from driveops.bench import scene
-from driveops.bench.workload import Function, Peer, SmallCall, Workload, by_reference
+from driveops.bench.workload import Function, Peer, Workload, by_reference
 from driveops.ops._shared.boxes.table import FOOTPRINT
 from driveops.ops.boxes import overlap
 from driveops.ops.boxes.nms import nms_bev
-from driveops.ops.boxes.points import points_in_boxes, points_in_boxes_mask
+from driveops.ops.boxes.points import points_in_boxes
 
 
 def _cars(count: int) -> Tensor:
@@ -72,12 +71,3 @@ WORKLOADS = [
         ("forward",),
     ),
 ]
-
-
-def small_calls(dtype: torch.dtype) -> Iterator[SmallCall]:
-    boxes = torch.ones(2, 7, dtype=dtype)
-    overlaps = (overlap.box_overlap_bev, overlap.box_iou_bev, overlap.box_iou_3d)
-    yield from (
-        (function, (boxes, boxes)) for function in (*overlaps, _aligned_iou, points_in_boxes, points_in_boxes_mask)
-    )
-    yield nms_bev, (boxes, boxes[:, 0], 0.5)

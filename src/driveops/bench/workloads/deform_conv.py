@@ -1,12 +1,11 @@
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from driveops.bench.onnx_peers import onnxruntime_convolution, openvino_convolution
-from driveops.bench.workload import Function, Pass, Peer, SmallCall, Workload
-from driveops.ops.deform_conv.op import deform_conv2d, deform_unfold
+from driveops.bench.workload import Function, Pass, Peer, Workload
+from driveops.ops.deform_conv.op import deform_conv2d
 
 
 def _torchvision(*_: Any) -> Function:
@@ -103,13 +102,3 @@ WORKLOADS = [
     _workload((1, 100, 58, 100)),
     _workload((1, 4, 4, 4), passes=("forward",)),
 ]
-
-
-def small_calls(dtype: torch.dtype) -> Iterator[SmallCall]:
-    offset, mask = torch.zeros(1, 18, 4, 4), torch.ones(1, 9, 4, 4)
-    for layout in (torch.contiguous_format, torch.channels_last):
-        image = torch.ones(1, 2, 4, 4, dtype=dtype).contiguous(memory_format=layout)
-        yield deform_unfold, (image, offset, 3, 1, 1, 1, mask)
-        for group_channels in (2, 1):
-            weight = torch.ones(2, group_channels, 3, 3, dtype=dtype)
-            yield deform_conv2d, (image, offset, weight, torch.ones(2, dtype=dtype), 1, 1, 1, mask)

@@ -1,14 +1,13 @@
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from driveops.bench import scene
-from driveops.bench.workload import Function, Peer, SmallCall, Workload, by_reference, plain
+from driveops.bench.workload import Function, Peer, Workload, by_reference, plain
 from driveops.ops.points.gathering import gather_points, interpolate_points
-from driveops.ops.points.neighbours import ball_query, knn, radius_query
+from driveops.ops.points.neighbours import ball_query, knn
 from driveops.ops.points.sampling import furthest_point_sample, furthest_sample_by_distance
 
 
@@ -109,12 +108,3 @@ WORKLOADS = [
     Workload(gather_points, "16 × 1024 × 32 × 128", _grouping, (plain("index_select", _index),)),
     Workload(interpolate_points, "2 × 16,384 × 256", _interpolation, (plain("index_select", _index),)),
 ]
-
-
-def small_calls(dtype: torch.dtype) -> Iterator[SmallCall]:
-    points, index = torch.ones(3, 3, dtype=dtype), torch.zeros(3, 3, dtype=torch.int64)
-    yield from ((function, (points, 2)) for function in (furthest_point_sample, furthest_sample_by_distance))
-    yield knn, (points, points, 2)
-    yield from ((function, (points, points, 1.0, 2)) for function in (ball_query, radius_query))
-    yield gather_points, (points, index)
-    yield interpolate_points, (points, index, points)

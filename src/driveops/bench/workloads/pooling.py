@@ -1,9 +1,7 @@
-from collections.abc import Iterator
-
 import torch
 
 from driveops.bench import stock
-from driveops.bench.workload import Pass, SmallCall, Workload, compiled, plain
+from driveops.bench.workload import Pass, Workload, compiled, plain
 from driveops.ops.pooling.op import max_pool2d
 
 
@@ -26,8 +24,3 @@ WORKLOADS = [
     *_workloads(1, 100, 116, 200),
     *_workloads(1, 4, 8, 8, passes=("forward",))[:1],
 ]
-
-
-def small_calls(dtype: torch.dtype) -> Iterator[SmallCall]:
-    for layout in (torch.contiguous_format, torch.channels_last):
-        yield max_pool2d, (torch.ones(1, 2, 4, 4, dtype=dtype).contiguous(memory_format=layout),)

@@ -1,12 +1,11 @@
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from driveops.bench import scene
-from driveops.bench.workload import SmallCall, Workload, by_reference
+from driveops.bench.workload import Workload, by_reference
 from driveops.ops.roi.op import roi_aware_pool3d, roi_point_pool3d
 
 
@@ -26,8 +25,3 @@ WORKLOADS = [
     _workload(roi_aware_pool3d, "Part-A2", 1, 16, 14, "max", 127),
     _workload(roi_point_pool3d, "PointRCNN", 2, 130, 512),
 ]
-
-
-def small_calls(dtype: torch.dtype) -> Iterator[SmallCall]:
-    ones = torch.ones(2, 7, dtype=dtype)
-    yield from ((function, (ones, ones, ones, 2)) for function in (roi_aware_pool3d, roi_point_pool3d))

@@ -1,12 +1,11 @@
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from driveops.bench import scene
-from driveops.bench.workload import SmallCall, Workload, by_reference, plain
+from driveops.bench.workload import Workload, by_reference, plain
 from driveops.ops._shared.cells import from_keys, to_keys
 from driveops.ops.scatter.by_cell import dynamic_scatter, pillars_to_bev
 from driveops.ops.scatter.op import scatter_add, scatter_max, scatter_mean
@@ -76,13 +75,3 @@ WORKLOADS = [
         (plain("index_put_", _canvas),),
     ),
 ]
-
-
-def small_calls(dtype: torch.dtype) -> Iterator[SmallCall]:
-    features = torch.ones(2, 2, dtype=dtype)
-    for function in (scatter_add, scatter_mean, scatter_max):
-        yield function, (features, torch.zeros(2, dtype=torch.int64))
-    yield pillars_to_bev, (features, torch.zeros(2, 3, dtype=torch.int32), (1, 1))
-    for integers in (torch.int32, torch.int64):
-        for far in (0, 999):
-            yield dynamic_scatter, (features, torch.full((2, 3), far, dtype=integers))

@@ -1,14 +1,13 @@
 """Each call starts from plain tensors, so that its time includes making the neighbour map."""
 
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from driveops.bench import scene
-from driveops.bench.workload import Function, Peer, SmallCall, Workload
+from driveops.bench.workload import Function, Peer, Workload
 from driveops.ops.sparse import op
 from driveops.ops.sparse.tensor import SparseTensor
 from driveops.ops.voxelize.hard import hard_voxelize
@@ -75,13 +74,3 @@ WORKLOADS = [
     _workload(sparse_inverse_conv3d, 32, 32),
     _workload(sparse_max_pool3d, 32, 32),
 ]
-
-
-def small_calls(dtype: torch.dtype) -> Iterator[SmallCall]:
-    arguments = (
-        torch.ones(1, 2, dtype=dtype),
-        torch.ones(1, 3, dtype=torch.int32),
-        torch.ones(3, 3, 3, 2, 2, dtype=dtype),
-    )
-    for function in (submanifold_conv3d, sparse_conv3d, sparse_inverse_conv3d, sparse_max_pool3d):
-        yield function, arguments

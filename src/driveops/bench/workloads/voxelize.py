@@ -1,11 +1,10 @@
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from driveops.bench import scene, stock
-from driveops.bench.workload import Function, Peer, SmallCall, Workload, plain
+from driveops.bench.workload import Function, Peer, Workload, plain
 from driveops.ops.voxelize.hard import hard_voxelize
 from driveops.ops.voxelize.op import dynamic_voxelize
 
@@ -60,8 +59,3 @@ WORKLOADS = [
         coordinates=(0,),
     ),
 ]
-
-
-def small_calls(dtype: torch.dtype) -> Iterator[SmallCall]:
-    yield dynamic_voxelize, (torch.ones(2, 4, dtype=dtype), *scene.NUSCENES_GRID)
-    yield hard_voxelize, (torch.ones(2, 4, dtype=dtype), *scene.NUSCENES_GRID, 2)
