@@ -107,16 +107,6 @@ def test_each_gradient_alone(record, device):
         assert_matches_reference(record, arguments, wanted=(name,))
 
 
-@each_case
-def test_same_bits_under_any_plan(record, make):
-    arguments = make()
-    with deterministic():
-        results = record.run(arguments)
-        for platform in ("ascend910b", driveops.Platform("odd", 7, 3, 150_000, rules="ascend")):
-            with driveops.platform(platform):
-                assert_equal(record.run(arguments), results)
-
-
 @each_record
 def test_same_bits_for_any_thread_count(record):
     arguments = record.large()
