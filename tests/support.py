@@ -72,10 +72,21 @@ def start_python(*arguments, cwd=None, **environment):
     return subprocess.Popen(command, cwd=cwd, env={name: str(value) for name, value in environment.items()}, **pipes)
 
 
-def finish(process):
-    """What it printed. It must succeed."""
+def finish(process, patience=600):
+    """What it printed. It must succeed, and may take any time as long as it prints something every `patience` seconds.
+
+    So a hang fails, and a slow machine does not. A long job prints a line for each step, and flushes it.
+    """
+    heard = (None, None)
     try:
-        printed, errors = process.communicate(timeout=600)
+        while True:
+            try:
+                printed, errors = process.communicate(timeout=patience)
+                break
+            except subprocess.TimeoutExpired as waiting:
+                if (waiting.stdout, waiting.stderr) == heard:
+                    raise
+                heard = (waiting.stdout, waiting.stderr)
     finally:
         process.kill()
     assert process.returncode == 0, printed + errors
