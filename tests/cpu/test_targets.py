@@ -1,9 +1,14 @@
 """The kernels as other processors get them, with every access checked."""
 
+import itertools
 import platform
 
 import pytest
+import torch
 
+from driveops.bench.samples import families
+from driveops.cpu import target
+from tests.ops.record import all_records
 from tests.support import ROOT, run_python
 
 BOUNDS = """
@@ -24,12 +29,42 @@ for index in (-1, 0, 1, 2):
         print("outside")
 """
 
-on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs an x86 processor")
+# pytest, after a line with the vector shape that the process compiles for.
+SHAPE_AND_TESTS = """
+import sys, pytest, torch
+from driveops.cpu import target
+
+print(target.current().lanes(torch.float32), target.current().panel_width(torch.float32))
+sys.exit(pytest.main())
+"""
+
+# Floats in a vector, and in a row of the matrix micro-kernel's panel.
+SHAPES = {"avx512": (16, 64), "avx2": (8, 16), "sse": (4, 8), "neon": (4, 16)}
+# Any instructions can make any shape. An x86 host also holds back those that such a processor would lack.
+X86_PROCESSORS = {
+    "avx2": {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+f16c"},
+    "sse": {"NUMBA_CPU_NAME": "x86-64-v2", "NUMBA_CPU_FEATURES": "+sse4.2"},
+}
+# Between them they shuffle lanes, transpose blocks, and pack and multiply panels, where the shape decides the indices.
+IN_EVERY_SHAPE = ("max_pool2d", "submanifold_conv3d", "deform_unfold")
+
+IS_X86 = platform.machine() in ("x86_64", "AMD64")
 
 
 def run_tests(path, selection, **environment):
-    printed = run_python("-m", "pytest", "-q", path, "-k", selection, cwd=ROOT, DRIVEOPS_CHECK_BOUNDS=1, **environment)
+    """The vector shape in which they passed."""
+    arguments = ("-c", SHAPE_AND_TESTS, "-q", path, "-k", selection)
+    printed = run_python(*arguments, cwd=ROOT, DRIVEOPS_CHECK_BOUNDS=1, **environment)
     assert " passed" in printed
+    return tuple(map(int, printed.splitlines()[0].split()))
+
+
+def operators_for(shape):
+    """The rest of the suite runs in the host's shape, so the families are dealt out among the other three."""
+    host = (target.current().lanes(torch.float32), target.current().panel_width(torch.float32))
+    others = [name for name, widths in SHAPES.items() if widths != host]
+    shape_of = dict(zip(families(), itertools.cycle(others)))
+    return [each.name for each in all_records() if each.name in IN_EVERY_SHAPE or shape_of[each.family] == shape]
 
 
 def test_the_bounds_check_sees_vectors(tmp_path):
@@ -38,12 +73,15 @@ def test_the_bounds_check_sees_vectors(tmp_path):
     assert printed.split() == ["outside", "inside", "inside", "outside"]
 
 
-@on_x86
-def test_avx2():
-    features = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+f16c"}
-    run_tests("tests/ops/test_kernels.py", "test_matches_reference and float32", **features)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_vector_shape(shape, request):
+    selection = "test_matches_reference and float32"
+    if not request.config.getoption("--all-shapes"):
+        selection += f" and ({' or '.join(f'-{name}-' for name in operators_for(shape))})"
+    processor = X86_PROCESSORS.get(shape, {}) if IS_X86 else {}
+    assert run_tests("tests/ops/test_kernels.py", selection, DRIVEOPS_VECTOR_SHAPE=shape, **processor) == SHAPES[shape]
 
 
-@on_x86
+@pytest.mark.skipif(not IS_X86, reason="needs an x86 processor")
 def test_half_types_without_their_instructions():
-    run_tests("tests/ops/add_relu", "every_half_value", NUMBA_CPU_NAME="x86-64-v2", NUMBA_CPU_FEATURES="+sse4.2")
+    run_tests("tests/ops/add_relu", "every_half_value", **X86_PROCESSORS["sse"])
