@@ -5,7 +5,7 @@ PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 # pip compiles no bytecode here, which saves minutes, so Python must be free to keep what it compiles on import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo generated test lint test-cpu test-gpu test-compat test-bounds test-huge bench
+.PHONY: demo generated test lint test-cpu test-gpu test-family test-compat test-shapes test-bounds test-huge bench
 
 demo: .venv/has-package
 	$(BIN)/driveops demo $(FRAME)
@@ -31,9 +31,18 @@ test-cpu: .venv/has-dev
 test-gpu: .venv/has-dev
 	$(PYTEST) --gpu
 
+# One family's own tests and the generic tests of its records: make test-family FAMILY=sparse. GPU=1 adds its Triton kernels.
+test-family: .venv/has-dev
+	$(PYTEST) tests/ops --family "$(FAMILY)"
+	$(if $(GPU),$(PYTEST) tests/ops tests/gpu --gpu --family "$(FAMILY)")
+
 # mmcv's wrappers and mmdetection3d's detectors, on mmcv-lite. The detectors need DRIVEOPS_DATA.
 test-compat: .venv-compat/has-mmdet3d
 	.venv-compat/bin/python -m pytest -q -n 2 --dist worksteal -W ignore tests/compat/mmdet3d -k "$(ONLY)"
+
+# Every CPU kernel in each of the four vector shapes. `make test` deals the families out among them.
+test-shapes: .venv/has-dev
+	$(PYTEST) tests/cpu/test_targets.py --all-shapes
 
 # Every load and store of the CPU kernels is checked against its buffer.
 test-bounds: .venv/has-dev

@@ -9,6 +9,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from driveops.bench.samples import families
 from driveops.core import settings as switches
 
 settings.register_profile(
@@ -24,6 +25,8 @@ def _seeded():
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="test the Triton kernels: on a GPU, or else in the interpreter")
+    parser.addoption("--family", action="append", choices=families(), help="test only this family; may be repeated")
+    parser.addoption("--all-shapes", action="store_true", help="test every CPU kernel in every vector shape")
 
 
 def pytest_configure(config):
@@ -35,10 +38,19 @@ def pytest_configure(config):
         settings.load_profile("interpreted")
 
 
+def family_of(item):
+    """That of the record which a generic test takes, or else the folder of a family's own test, or None."""
+    if hasattr(item, "callspec") and "record" in item.callspec.params:
+        return item.callspec.params["record"].family
+    return item.path.parent.name if item.path.parents[1] == Path(__file__).parent / "ops" else None
+
+
 def pytest_collection_modifyitems(config, items):
     """With --gpu, only the tests that take a device run, and those that are marked for it."""
 
     def wanted(item):
+        if config.getoption("--family") and family_of(item) not in config.getoption("--family"):
+            return False
         marked = any(item.get_closest_marker(name) for name in ("gpu_only", "needs_cuda"))
         return marked or "device" in item.fixturenames if config.getoption("--gpu") else not marked
 

@@ -9,7 +9,7 @@ import driveops
 from driveops.cli.console import Dtype
 from driveops.cli.warmup import warmup
 from driveops.core.catalogue import CATALOGUE
-from driveops.cpu import loader
+from driveops.cpu import layout, loader
 from driveops.cpu.kernel import kernel
 from tests.ops.record import all_records
 from tests.support import run_python
@@ -36,7 +36,8 @@ def loaded(monkeypatch):
 def test_it_reaches_every_kernel(dtype, loaded):
     """And each in every variant that larger arguments need, which would otherwise have had to be compiled."""
     warmup(None, [dtype])
-    assert {each.body for each in every_kernel()} - {body for body, _ in loaded} == set()
+    unreached = {each.body for each in every_kernel()} - {body for body, _ in loaded}
+    assert unreached == ({layout._convert.body} if dtype is Dtype.f32 else set())  # It is for the half types.
     loaded.clear()
     for record in all_records():
         for arguments in (record.small(2), record.large()):

@@ -74,15 +74,19 @@ def shell(radius: float) -> Arguments:
 
 def _searching(function: Callable[..., Any], slots: str, reach: Callable[[float], Arguments]) -> Samples:
     """`slots` names the argument that limits a query's neighbours, and `reach` turns a radius into arguments."""
+
+    def limits(most: int, radius: float) -> Arguments:
+        return {slots: most} | reach(radius)
+
     return Samples(
         function,
-        small=lambda size: search((size,), 2 * size + 3, size + 1, **{slots: 3}, **reach(0.6)),
+        small=lambda size: search((size,), 2 * size + 3, size + 1, **limits(3, 0.6)),
         cases={
-            "batch": lambda: search((2,), 150, 5, columns=4, **{slots: 7}, **reach(0.3)),
-            "ties": lambda: search((), 900, 6, lattice, **{slots: 40}, **reach(2)),
-            "stacked": lambda: stacked([3, 0, 800, 1], [2, 2, 5, 0], **{slots: 5}, **reach(0.1)),
-            "in a plane": lambda: search((), 600, 5, columns=2, **{slots: 1}, **reach(5)),
-            "strays": lambda: stray_search(**{slots: 4}, **reach(0.2)),
+            "batch": lambda: search((2,), 150, 5, columns=4, **limits(7, 0.3)),
+            "ties": lambda: search((), 900, 6, lattice, **limits(40, 2)),
+            "stacked": lambda: stacked([3, 0, 800, 1], [2, 2, 5, 0], **limits(5, 0.1)),
+            "in a plane": lambda: search((), 600, 5, columns=2, **limits(1, 5)),
+            "strays": lambda: stray_search(**limits(4, 0.2)),
         },
     )
 
