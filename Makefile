@@ -31,7 +31,8 @@ test-cpu: .venv/has-dev
 test-gpu: .venv/has-dev
 	$(PYTEST) --gpu
 
-# One family's own tests and the generic tests of its records: make test-family FAMILY=sparse. GPU=1 adds its Triton kernels.
+# One family's own tests and the generic tests of its records: make test-family FAMILY=sparse
+# With GPU=1 its Triton kernels follow, on a GPU or else in the interpreter.
 test-family: .venv/has-dev
 	$(PYTEST) tests/ops --family "$(FAMILY)"
 	$(if $(GPU),$(PYTEST) tests/ops tests/gpu --gpu --family "$(FAMILY)")

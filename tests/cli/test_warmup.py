@@ -42,7 +42,9 @@ def test_it_reaches_every_kernel(dtype, loaded):
     for record in all_records():
         for arguments in (record.small(2), record.large()):
             record.run(record.place(arguments, "cpu", dtype.torch, mixed=True))
+    # Variants that no record reaches: operands of two types, and the adapters' NMS.
     driveops.add_relu(torch.ones(3, dtype=dtype.torch), torch.ones(3))
+    torch.ops.driveops.nms_with_margin(torch.ones(2, 5), 0.5, 0.01)
     assert loaded == []
 
 

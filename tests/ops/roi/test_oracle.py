@@ -1,4 +1,4 @@
-"""Both pools against loops over Python numbers, written from the docstrings. They use nothing of driveops."""
+"""Both pools against loops over Python numbers, written from the docstrings. They share no code with the pools."""
 
 import cmath
 import collections
@@ -9,13 +9,19 @@ import pytest
 import torch
 
 import driveops
+from driveops.core import settings
 from tests.support import assert_close, assert_equal
 
 SCANS, BOXES, POINTS, CHANNELS = 2, 5, 120, 3
 # In cells. Rounding decides for a point that is nearer than this to a cell's wall, so the scenes have none.
 CLEARANCE = 1e-3
 
-each_seed = pytest.mark.parametrize("seed", range(4))
+
+@pytest.fixture(params=range(4))
+def seed(request, device):
+    if request.param > 0 and settings.current().backend == "interpreter":
+        pytest.skip("too slow in the interpreter")
+    return request.param
 
 
 def position_in(box, point):
@@ -76,7 +82,6 @@ def assert_same_gradients(pooled, expected, inputs):
     assert_close(torch.autograd.grad(pooled, inputs, grad.to(pooled)), torch.autograd.grad(expected, inputs, grad))
 
 
-@each_seed
 @pytest.mark.parametrize(("reduce", "max_points"), [("max", None), ("mean", None), ("max", 2), ("mean", 3)])
 def test_aware_pooling(seed, reduce, max_points, device):
     chance = random.Random(seed)
@@ -100,7 +105,6 @@ def test_aware_pooling(seed, reduce, max_points, device):
     assert_same_gradients(pooled, expected, [features])
 
 
-@each_seed
 @pytest.mark.parametrize("samples", [4, 70], ids=["boxes overflow", "points repeat"])
 def test_point_pooling(seed, samples, device):
     points, features, boxes = random_batch(random.Random(seed), grid=(1, 1, 1))
