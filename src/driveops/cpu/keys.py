@@ -1,4 +1,4 @@
-"""Cells as 64-bit keys, and sorting them."""
+"""Cells as 64-bit keys, and sorting them. A cell's key is its position in the grid, flattened in row-major order."""
 
 import math
 from collections.abc import Sequence
@@ -8,41 +8,53 @@ from torch import Tensor
 
 from driveops.core import memory, settings
 from driveops.core.plan import SERIAL, ceil_div, streaming_plan
-from driveops.cpu.kernel import Scratch, Share, kernel
+from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.vector import Buffer
 
 MOST_AXES = 4
+_WORK_PER_CELL = 4
 _DIGIT_BITS = 11  # The counts, and a cache line for each digit's run, stay in the L2 cache.
 
 
 def to_keys(cells: Tensor, sizes: Sequence[int]) -> Tensor:
-    """As `ops.cells.to_keys`, for at most MOST_AXES columns."""
+    """As `ops._shared.cells.to_keys`, for at most MOST_AXES columns."""
     keys = memory.empty(len(cells), torch.int64)
     write_keys(keys, cells, range(len(sizes)), sizes)
     return keys
 
 
 def write_keys(keys: Tensor, cells: Tensor, columns: Sequence[int], sizes: Sequence[int], outside: int = -1) -> None:
-    """Of those columns, most significant first. A cell that is outside gets at least the grid's size."""
-    steps = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))] + [0] * (MOST_AXES - len(sizes))
-    offsets, outside = _padded([column * cells.stride(1) for column in columns]), max(outside, math.prod(sizes))
-    plan = streaming_plan("cell", len(cells), 4, settings.current_platform())
-    _pack(plan, cells, cells.stride(0), offsets, _padded(sizes), tuple(steps), outside, keys)
+    """Fills (N,) `keys` from those columns of (N, D) `cells`, the most significant first.
+
+    A cell that is not in the grid gets the key `outside`, or the grid's number of cells if that is larger.
+    """
+    key_strides = [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
+    key_strides += [0] * (MOST_AXES - len(sizes))  # The padding adds nothing to a key.
+    outside = max(outside, math.prod(sizes))
+    row_stride, offsets = _layout(cells, columns)
+    plan = streaming_plan("cell", len(cells), _WORK_PER_CELL, settings.current_platform())
+    _pack(plan, cells, row_stride, offsets, _padded(sizes), tuple(key_strides), outside, keys)
 
 
 def enclosing_grid(cells: Tensor) -> list[int]:
     """The sizes of the smallest grid, of at least one cell, that holds every cell with no negative entry."""
+    rows, axes = cells.shape
+    row_stride, offsets = _layout(cells, range(axes))
     largest = memory.empty(MOST_AXES, torch.int64)
-    _find_largest(SERIAL, cells, len(cells), cells.stride(0), _columns(cells), largest)
-    return [each + 1 for each in largest.tolist()[: cells.shape[1]]]
+    _find_largest(SERIAL, cells, rows, row_stride, offsets, largest)
+    return [each + 1 for each in largest.tolist()[:axes]]
 
 
 def sort(keys: Tensor, largest: int) -> tuple[Tensor, Tensor]:
     """Keys from 0 to `largest` in rising order, and where each came from. It is stable, and overwrites `keys`."""
+    count = len(keys)
     passes = max(1, ceil_div(largest.bit_length(), _DIGIT_BITS))
-    bits = ceil_div(largest.bit_length(), passes)
-    spare, order, spare_order = (memory.empty(len(keys), torch.int64) for _ in range(3))
-    _radix_sort(SERIAL, keys, spare, order, spare_order, len(keys), passes, bits, Scratch(1 << bits, torch.int64))
+    digit_bits = ceil_div(largest.bit_length(), passes)
+    spare_keys = memory.empty(count, torch.int64)
+    order = memory.empty(count, torch.int64)
+    spare_order = memory.empty(count, torch.int64)
+    buckets = Scratch(1 << digit_bits, torch.int64)
+    _radix_sort(SERIAL, keys, spare_keys, order, spare_order, count, passes, digit_bits, buckets)
     return keys, order
 
 
@@ -51,71 +63,110 @@ def _padded(values: Sequence[int]) -> tuple[int, ...]:
     return (*values, *[values[-1]] * (MOST_AXES - len(values)))
 
 
-def _columns(cells: Tensor) -> tuple[int, ...]:
-    return _padded([axis * cells.stride(1) for axis in range(cells.shape[1])])
+def _layout(cells: Tensor, columns: Sequence[int]) -> tuple[int, tuple[int, ...]]:
+    """The stride between rows, and where in a row each of `columns` lies."""
+    row_stride, column_stride = cells.stride()
+    return row_stride, _padded([column * column_stride for column in columns])
 
 
 @kernel
 def _find_largest(
-    share: Share, cells: Buffer, rows: int, stride: int, columns: tuple[int, ...], largest: Buffer
+    share: Share, cells: Buffer, rows: int, row_stride: int, offsets: tuple[int, ...], largest: Buffer
 ) -> None:
-    a = b = c = d = 0
+    """Fills (MOST_AXES,) `largest` with each column's maximum, or with 0 if that is larger."""
+    first = second = third = fourth = 0  # Locals stay in registers, which a buffer's elements would not.
     for row in range(rows):
-        cell = cells + row * stride
-        a, b = max(a, cell[columns[0]]), max(b, cell[columns[1]])
-        c, d = max(c, cell[columns[2]]), max(d, cell[columns[3]])
-    largest[0], largest[1], largest[2], largest[3] = a, b, c, d
+        cell = cells + row * row_stride
+        first = max(first, cell[offsets[0]])
+        second = max(second, cell[offsets[1]])
+        third = max(third, cell[offsets[2]])
+        fourth = max(fourth, cell[offsets[3]])
+    largest[0] = first
+    largest[1] = second
+    largest[2] = third
+    largest[3] = fourth
+
+
+@inline
+def _negative_if_outside(position: int, size: int) -> int:
+    """Negative unless 0 ≤ position < size. An OR keeps any sign bit, so one comparison can test several axes."""
+    return position | (size - 1 - position)
 
 
 @kernel
 def _pack(
     share: Share,
     cells: Buffer,
-    stride: int,
-    columns: tuple[int, ...],
+    row_stride: int,
+    offsets: tuple[int, ...],
     sizes: tuple[int, ...],
-    steps: tuple[int, ...],
+    key_strides: tuple[int, ...],
     outside: int,
     keys: Buffer,
 ) -> None:
+    """Writes the key of each of the share's cells, or `outside` for one that is not in a grid of `sizes`."""
     for row in range(share.start, share.stop):
-        key, signs = 0, 0
+        key = 0
+        bounds_test = 0
         for axis in range(MOST_AXES):
-            value = cells[row * stride + columns[axis]]
-            key, signs = key + value * steps[axis], signs | value | sizes[axis] - 1 - value
-        keys[row] = key if signs >= 0 else outside
+            position = cells[row * row_stride + offsets[axis]]
+            key += position * key_strides[axis]
+            bounds_test |= _negative_if_outside(position, sizes[axis])
+        keys[row] = key if bounds_test >= 0 else outside
+
+
+@inline
+def _digit(key: int, shift: int, radix: int) -> int:
+    """The digit that starts at bit `shift`. The radix is a power of two."""
+    return (key >> shift) & (radix - 1)
 
 
 @kernel
 def _radix_sort(
     share: Share,
     keys: Buffer,
-    spare: Buffer,
+    spare_keys: Buffer,
     order: Buffer,
     spare_order: Buffer,
     count: int,
     passes: int,
-    bits: int,
-    places: Buffer,
+    digit_bits: int,
+    buckets: Buffer,
 ) -> None:
-    in_order = True
+    """Sorts (count,) `keys` by one counting sort for each digit, the lowest first. `order` gets their old places."""
+    is_sorted = True
     for i in range(count):
-        order[i], in_order = i, in_order & (keys[max(i - 1, 0)] <= keys[i])
-    if in_order:
+        order[i] = i
+        is_sorted &= keys[max(i - 1, 0)] <= keys[i]
+    if is_sorted:
         return
-    digits = 1 << bits
-    for shift in range(0, passes * bits, bits):
-        for digit in range(digits):
-            places[digit] = 0
+
+    radix = 1 << digit_bits
+    for shift in range(0, passes * digit_bits, digit_bits):
+        # Count the keys that have each digit.
+        for digit in range(radix):
+            buckets[digit] = 0
         for i in range(count):
-            places[keys[i] >> shift & digits - 1] += 1
-        total = 0
-        for digit in range(digits):
-            places[digit], total = total, total + places[digit]
+            buckets[_digit(keys[i], shift, radix)] += 1
+        # Turn each count into the place where that digit's keys start.
+        start = 0
+        for digit in range(radix):
+            bucket_size = buckets[digit]
+            buckets[digit] = start
+            start += bucket_size
+        # Move each key to its digit's next place.
         for i in range(count):
             key = keys[i]
-            place = places[key >> shift & digits - 1]
-            spare[place], spare_order[place], places[key >> shift & digits - 1] = key, order[i], place + 1
-        keys, spare, order, spare_order = spare, keys, spare_order, order
-    for i in range(count if passes % 2 else 0):  # Back into the caller's buffers.
-        spare[i], spare_order[i] = keys[i], order[i]
+            came_from = order[i]
+            digit = _digit(key, shift, radix)
+            place = buckets[digit]
+            spare_keys[place] = key
+            spare_order[place] = came_from
+            buckets[digit] = place + 1
+        keys, spare_keys = spare_keys, keys
+        order, spare_order = spare_order, order
+
+    if passes % 2:  # After an odd number of swaps, the caller's buffers are the spare ones.
+        for i in range(count):
+            spare_keys[i] = keys[i]
+            spare_order[i] = order[i]

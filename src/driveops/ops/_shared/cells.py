@@ -16,7 +16,8 @@ def to_keys(cells: Tensor, sizes: Sequence[int]) -> Tensor:
     keys = torch.zeros(cells.shape[:-1], dtype=torch.int64, device=cells.device)
     inside = torch.ones_like(keys, dtype=torch.bool)
     for column, size in zip(cells.long().unbind(-1), sizes, strict=True):
-        keys, inside = keys * size + column, inside & (column >= 0) & (column < size)
+        keys = keys * size + column
+        inside = inside & (column >= 0) & (column < size)
     return torch.where(inside, keys, math.prod(sizes))
 
 

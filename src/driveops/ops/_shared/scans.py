@@ -8,6 +8,8 @@ from driveops.core.plan import Plan, ceil_div, streaming_plan
 from driveops.core.platform import Platform
 from driveops.core.tensors import compute_dtype
 
+_WORK_PER_POINT = 128
+
 
 def check_cloud(name: str, points: Tensor, counts_name: str, counts: Tensor | None) -> None:
     if points.dim() not in ((2, 3) if counts is None else (2,)) or points.shape[-1] < 2:
@@ -65,4 +67,4 @@ def coordinates(points: Tensor) -> Tensor:
 
 def plan_scans(scans: int, points: int, platform: Platform) -> Plan:
     """For building trees and for sampling, whose steps within a scan depend on one another."""
-    return streaming_plan("scan", scans, 128 * ceil_div(points, max(1, scans)), platform)
+    return streaming_plan("scan", scans, _WORK_PER_POINT * ceil_div(points, max(1, scans)), platform)

@@ -1,4 +1,12 @@
-"""Finding the distinct cells: in a bitmap of the grid if that is no larger than the keys, and otherwise by sorting."""
+"""Finding the distinct cells: in a bitmap of the grid if that is no larger than the keys, and otherwise by sorting.
+
+Each distinct cell is a voxel, and the voxels are numbered in the order of their keys. Both kernels take the (N,) keys
+of the rows, of which those to be dropped have the key `outside`, and fill:
+
+- `voxel`, (N,): each row's voxel, or −1;
+- `representatives`: for each voxel, one row that has its cell;
+- `total`, (1,): the number of voxels.
+"""
 
 import math
 
@@ -8,67 +16,106 @@ from torch import Tensor
 from driveops.core import memory
 from driveops.core.plan import SERIAL
 from driveops.cpu import keys
-from driveops.cpu.kernel import Scratch, Share, kernel
+from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.vector import Buffer, count_bits
 from driveops.ops._shared.cells import LARGEST_GRID
 from driveops.ops.scatter import reference
 
+_WORD_SHIFT = 6
+_WORD_BITS = 1 << _WORD_SHIFT
+
 
 def group_cells(cells: Tensor) -> tuple[Tensor, Tensor]:
     rows, axes = cells.shape
-    if axes > keys.MOST_AXES or (outside := math.prod(sizes := keys.enclosing_grid(cells))) > LARGEST_GRID:
+    if axes > keys.MOST_AXES:
         return reference.group_cells(cells)
-    packed, words = keys.to_keys(cells, sizes), outside // 64 + 1
-    voxel, examples, total = (memory.empty(size, torch.int64) for size in (rows, rows + 1, 1))
+    sizes = keys.enclosing_grid(cells)
+    outside = math.prod(sizes)
+    if outside > LARGEST_GRID:
+        return reference.group_cells(cells)
+
+    row_keys = keys.to_keys(cells, sizes)
+    voxel = memory.empty(rows, torch.int64)
+    representatives = memory.empty(rows + 1, torch.int64)  # Dropped rows write to the entry after the last voxel's.
+    total = memory.empty(1, torch.int64)
+    words = outside // _WORD_BITS + 1
     if words <= rows:
-        _rank_in_bitmap(SERIAL, packed, rows, outside, Scratch(2 * words, torch.int64), words, voxel, examples, total)
+        bitmap = Scratch(2 * words, torch.int64)
+        _rank_in_bitmap(SERIAL, row_keys, rows, outside, bitmap, words, voxel, representatives, total)
     else:
-        _number_runs(SERIAL, *keys.sort(packed, outside), rows, outside, voxel, examples, total)
-    return cells.index_select(0, examples[: int(total)]), voxel
+        sorted_keys, order = keys.sort(row_keys, largest=outside)
+        _number_runs(SERIAL, sorted_keys, order, rows, outside, voxel, representatives, total)
+    return cells.index_select(0, representatives[: int(total)]), voxel
+
+
+@inline
+def _word_and_bit(key: int) -> tuple[int, int]:
+    """``divmod(key, _WORD_BITS)``, without the steps that a negative key would need."""
+    return key >> _WORD_SHIFT, key & (_WORD_BITS - 1)
+
+
+@inline
+def _count_bits_below(bits: int, position: int) -> int:
+    return count_bits(bits & ~(-1 << position))
 
 
 @kernel
 def _rank_in_bitmap(
     share: Share,
-    packed: Buffer,
+    row_keys: Buffer,
     rows: int,
     outside: int,
     bitmap: Buffer,
     words: int,
     voxel: Buffer,
-    examples: Buffer,
+    representatives: Buffer,
     total: Buffer,
 ) -> None:
-    """Each word of the bitmap is followed by the number of bits that are set before it."""
+    """Sets a bit for each key. A key's voxel is then its rank: the number of bits that are set before its own.
+
+    `bitmap` is (words, 2): a word of bits, and beside it in the cache the number of bits set in all earlier words.
+    """
+    set_before = bitmap + 1
     for word in range(words):
         bitmap[2 * word] = 0
     for row in range(rows):
-        bitmap[2 * (packed[row] >> 6)] |= (packed[row] != outside) << (packed[row] & 63)
+        key = row_keys[row]
+        word, bit = _word_and_bit(key)
+        bitmap[2 * word] |= (key != outside) << bit
+
     count = 0
     for word in range(words):
-        bitmap[2 * word + 1] = count
+        set_before[2 * word] = count
         count += count_bits(bitmap[2 * word])
-    for row in range(rows):
-        key = packed[row]
-        rank = bitmap[2 * (key >> 6) + 1] + count_bits(bitmap[2 * (key >> 6)] & ~(-1 << (key & 63)))
-        voxel[row], examples[rank] = rank if key != outside else -1, row
     total[0] = count
+
+    for row in range(rows):
+        key = row_keys[row]
+        word, bit = _word_and_bit(key)
+        rank = set_before[2 * word] + _count_bits_below(bitmap[2 * word], bit)
+        voxel[row] = rank if key != outside else -1
+        representatives[rank] = row
 
 
 @kernel
 def _number_runs(
     share: Share,
-    ordered: Buffer,
+    sorted_keys: Buffer,
     order: Buffer,
     rows: int,
     outside: int,
     voxel: Buffer,
-    examples: Buffer,
+    representatives: Buffer,
     total: Buffer,
 ) -> None:
-    count, previous = 0, -1
+    """Makes a voxel of each run of equal `sorted_keys`, which came from the rows `order`."""
+    count = 0
+    previous_key = -1
     for i in range(rows):
-        examples[count] = order[i]  # It stays only if a run starts here. A branch would be hard to predict.
-        count += (ordered[i] != previous) & (ordered[i] != outside)
-        voxel[order[i]], previous = (count - 1 if ordered[i] != outside else -1), ordered[i]
+        key = sorted_keys[i]
+        row = order[i]
+        representatives[count] = row  # It stays only if a run starts here. A branch would be hard to predict.
+        count += (key != previous_key) & (key != outside)
+        voxel[row] = count - 1 if key != outside else -1
+        previous_key = key
     total[0] = count

@@ -7,8 +7,10 @@ from driveops.ops._shared.cells import LARGEST_GRID, to_keys
 
 
 def group_cells(cells: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct rows of (N, D) `cells` that have no negative entry, sorted; and which of them each row is, or −1."""
     rows = (cells >= 0).all(dim=1).nonzero()[:, 0]
-    kept, voxel = cells[rows], torch.full((len(cells),), -1, device=cells.device)
+    kept = cells[rows]
+    voxel = torch.full((len(cells),), -1, device=cells.device)
     if len(rows) == 0:
         return kept, voxel
     sizes = [largest + 1 for largest in kept.amax(dim=0).tolist()]

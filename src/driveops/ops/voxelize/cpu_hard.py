@@ -12,8 +12,16 @@ from driveops.cpu.vector import Buffer, prefetch
 from driveops.ops._shared.voxel_grid.cpu import dynamic_voxelize
 from driveops.ops._shared.voxel_grid.grid import check_voxel_memory
 
-_FREE = 2**31 - 1
-_LOOK_AHEAD = 48  # Points
+_FREE = 2**31 - 1  # A slot of the hash table that holds no voxel. It is above every voxel's number.
+_SLOTS_PER_VOXEL = 4  # At least, so that few probes collide.
+_LOOK_AHEAD = 48  # What the point so far ahead will need is prefetched.
+_OVERHEAD_PER_POINT = 8  # The work of finding its row, beside that of copying it.
+
+# Large odd numbers, whose products spread neighbouring cells over all 64 bits.
+_HASH_X = 0x61C8864680B583EB
+_HASH_Y = 0x3D4D51C2D82B14B1
+_HASH_Z = 0x165667B19E3779F9
+_HASH_MIX = 0x2545F4914F6CDD1D
 
 
 def hard_voxelize(
@@ -26,82 +34,125 @@ def hard_voxelize(
 
 def _gather_voxels(points: Tensor, point_cells: Tensor, max_points: int, max_voxels: int) -> tuple[Tensor, ...]:
     count, features = points.shape
-    most = min(count, max_voxels)
-    slot_bits = max(1, (4 * most).bit_length())
+    capacity = min(count, max_voxels)  # One more voxel, with this number, takes the points that are dropped.
+    slot_bits = max(1, (_SLOTS_PER_VOXEL * capacity).bit_length())
     slots = memory.empty(1 << slot_bits, torch.int32).fill_(_FREE)
-    cells, counts = memory.empty(3 * (most + 1), torch.int32), memory.empty(most + 1, torch.int32).zero_()
-    places, found = memory.empty(count, torch.int64), memory.empty(1, torch.int64)
-    _number_voxels(SERIAL, point_cells, count, most, slots, slot_bits, cells, places, found)
-    _take_turns(SERIAL, count, max_points, most, counts, places)
+    voxel_cells = memory.empty(3 * (capacity + 1), torch.int32)
+    counts = memory.empty(capacity + 1, torch.int32).zero_()
+    places = memory.empty(count, torch.int64)  # First each point's voxel, then its row of the result.
+    found = memory.empty(1, torch.int64)
+    _number_voxels(SERIAL, point_cells, count, capacity, slots, slot_bits, voxel_cells, places, found)
+    _assign_rows(SERIAL, count, max_points, capacity, counts, places)
 
     total = int(found)
     check_voxel_memory(total, max_points, points)
     voxels = layout.zero(memory.empty(total * max_points * features, points.dtype)).view(total, max_points, features)
-    plan = streaming_plan("point", count, features + 8, settings.current_platform())
+    plan = streaming_plan("point", count, features + _OVERHEAD_PER_POINT, settings.current_platform())
     _copy_out(plan, points.contiguous(), features, places, voxels)
-    return voxels, cells[: 3 * total].view(total, 3).clone(), counts[:total].clone()
+    return voxels, voxel_cells[: 3 * total].view(total, 3).clone(), counts[:total].clone()
 
 
 @inline
-def _slot(cells: Buffer, point: int, bits: int) -> int:
-    """The top bits of a sum of large odd multiples, which wraps."""
-    x, y, z = cells[3 * point], cells[3 * point + 1], cells[3 * point + 2]
-    mixed = x * 0x61C8864680B583EB + y * 0x3D4D51C2D82B14B1 + z * 0x165667B19E3779F9
-    return ((mixed ^ mixed >> 29) * 0x2545F4914F6CDD1D) >> (64 - bits) & (1 << bits) - 1
+def _cell_at(cells: Buffer, row: int) -> tuple[int, int, int]:
+    return cells[3 * row], cells[3 * row + 1], cells[3 * row + 2]
+
+
+@inline
+def _wrap(slot: int, slot_bits: int) -> int:
+    """Modulo the size of the table."""
+    return slot & ((1 << slot_bits) - 1)
+
+
+@inline
+def _hash(cells: Buffer, point: int, slot_bits: int) -> int:
+    """The first slot to probe for a point's cell: the top bits of a multiplicative hash. The products wrap."""
+    x, y, z = _cell_at(cells, point)
+    mixed = x * _HASH_X + y * _HASH_Y + z * _HASH_Z
+    mixed = (mixed ^ (mixed >> 29)) * _HASH_MIX
+    return _wrap(mixed >> (64 - slot_bits), slot_bits)
+
+
+@inline
+def _has_other_cell(voxel_cells: Buffer, voxel: int, x: int, y: int, z: int) -> bool:
+    """By XOR and OR, so that three comparisons cost one branch."""
+    voxel_x, voxel_y, voxel_z = _cell_at(voxel_cells, voxel)
+    return ((voxel_x ^ x) | (voxel_y ^ y) | (voxel_z ^ z)) != 0
 
 
 @kernel
 def _number_voxels(
     share: Share,
-    cells: Buffer,
+    point_cells: Buffer,
     count: int,
-    most: int,
+    capacity: int,
     slots: Buffer,
-    bits: int,
-    known: Buffer,
-    voxels: Buffer,
+    slot_bits: int,
+    voxel_cells: Buffer,
+    point_voxels: Buffer,
     found: Buffer,
 ) -> None:
-    """A point that finds no room gets the voxel `most`.
+    """Numbers the distinct rows of (count, 3) `point_cells` as they come, in a hash table with linear probing.
 
-    Whether a voxel is new cannot be predicted, so no branch asks: each cell is put in the first unused row of `known`,
-    and a free slot stands for that row.
+    It fills (count,) `point_voxels`, (capacity + 1, 3) `voxel_cells`, and `found` with the number of voxels. A point
+    that is outside the grid, or finds no room, gets the voxel `capacity`.
+
+    Whether a voxel is new cannot be predicted, so no branch asks: each cell is put in the first unused row of
+    `voxel_cells`, and a free slot stands for that row. Probing therefore always ends at a match.
     """
     total = 0
     for point in range(count):
-        prefetch(slots, _slot(cells, min(point + _LOOK_AHEAD, count - 1), bits))
-        prefetch(known, 3 * min(slots[_slot(cells, min(point + _LOOK_AHEAD // 2, count - 1), bits)], most))
-        x, y, z = cells[3 * point], cells[3 * point + 1], cells[3 * point + 2]
+        # A point's slot is prefetched first. Halfway to its turn that has arrived, and says which cell to prefetch.
+        far_point = min(point + _LOOK_AHEAD, count - 1)
+        prefetch(slots, _hash(point_cells, far_point, slot_bits))
+        near_point = min(point + _LOOK_AHEAD // 2, count - 1)
+        near_voxel = min(slots[_hash(point_cells, near_point, slot_bits)], capacity)
+        prefetch(voxel_cells, 3 * near_voxel)
+
+        x, y, z = _cell_at(point_cells, point)
         if x < 0:
-            voxels[point] = most
+            point_voxels[point] = capacity
             continue
-        known[3 * total], known[3 * total + 1], known[3 * total + 2] = x, y, z
-        slot = _slot(cells, point, bits)
-        voxel = min(slots[slot], total)
-        while (known[3 * voxel] ^ x) | (known[3 * voxel + 1] ^ y) | (known[3 * voxel + 2] ^ z):
-            slot = slot + 1 & (1 << bits) - 1
+        voxel_cells[3 * total] = x
+        voxel_cells[3 * total + 1] = y
+        voxel_cells[3 * total + 2] = z
+        slot = _hash(point_cells, point, slot_bits)
+        voxel = min(slots[slot], total)  # _FREE becomes the first unused row.
+        while _has_other_cell(voxel_cells, voxel, x, y, z):
+            slot = _wrap(slot + 1, slot_bits)
             voxel = min(slots[slot], total)
-        voxels[point] = voxel
-        if total < most:
+        point_voxels[point] = voxel
+        if total < capacity:
             slots[slot] = voxel
-            total += voxel == total
+            is_new = voxel == total
+            total += is_new
     found[0] = total
 
 
+@inline
+def _minus_one_unless(condition: bool, value: int) -> int:
+    """Without a branch: ``condition − 1`` has either no bit set or all of them."""
+    return value | (condition - 1)
+
+
 @kernel
-def _take_turns(share: Share, count: int, max_points: int, most: int, counts: Buffer, places: Buffer) -> None:
-    """Turns each point's voxel into its row of the result, or −1."""
-    counts[most] = max_points
+def _assign_rows(share: Share, count: int, max_points: int, capacity: int, counts: Buffer, places: Buffer) -> None:
+    """Turns each point's voxel, in (count,) `places`, into its row of the (V·max_points, F) result, or −1.
+
+    `counts` starts as zeros, and ends as the number of points that each voxel keeps.
+    """
+    counts[capacity] = max_points  # The voxel of the dropped points is full from the start.
     for point in range(count):
         voxel = places[point]
         has_room = counts[voxel] < max_points
-        places[point] = voxel * max_points + counts[voxel] | has_room - 1
+        places[point] = _minus_one_unless(has_room, voxel * max_points + counts[voxel])
         counts[voxel] += has_room
 
 
 @kernel
 def _copy_out(share: Share, points: Buffer, features: int, places: Buffer, voxels: Buffer) -> None:
+    """Copies each of (N, F) `points` to the row of (V·max_points, F) `voxels` that `places` names, if any."""
     for point in range(share.start, share.stop):
-        prefetch(voxels, max(places[min(point + _LOOK_AHEAD, share.stop - 1)], 0) * features)
+        upcoming_place = places[min(point + _LOOK_AHEAD, share.stop - 1)]
+        prefetch(voxels, max(upcoming_place, 0) * features)
         if places[point] >= 0:
             copy_row(points + point * features, voxels + places[point] * features, features)

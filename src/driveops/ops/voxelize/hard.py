@@ -74,9 +74,11 @@ def _check(points: Tensor, voxel_size: list[float], point_range: list[float], ma
     checks.integer("max_voxels", max_voxels, minimum=0)
 
 
-def _allocate(total: int, points: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+def _allocate(
+    total: int, points: Tensor, voxel_size: Any, point_range: Any, max_points: int, _: int
+) -> tuple[Tensor, ...]:
     cells, counts = (points.new_empty(shape, dtype=torch.int32) for shape in ((total, 3), (total,)))
-    return points.new_empty((total, rest[2], points.shape[1])), cells, counts
+    return points.new_empty((total, max_points, points.shape[1])), cells, counts
 
 
 _HARD = DataDependentOperator(

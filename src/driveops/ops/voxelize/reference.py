@@ -11,10 +11,15 @@ def hard_voxelize(
     rows = (cells[:, 0] >= 0).nonzero()[:, 0]
     for axis in range(3):  # Stable, so each voxel's points end up side by side and still in their order.
         rows = rows[cells[rows, axis].argsort(stable=True)]
-    is_first = (cells[rows] != torch.cat((cells.new_full((1, 3), -1), cells[rows]))[:-1]).any(dim=1)
-    starts, run = is_first.nonzero()[:, 0], is_first.cumsum(dim=0) - 1
-    first_points, arrival = rows[starts].sort()
-    voxel, place = arrival.argsort()[run], torch.arange(len(rows), device=points.device) - starts[run]
+
+    # Each run of equal cells is a voxel. They are numbered in the order of their first points.
+    previous_cells = torch.cat((cells.new_full((1, 3), -1), cells[rows]))[:-1]
+    is_first = (cells[rows] != previous_cells).any(dim=1)
+    starts = is_first.nonzero()[:, 0]
+    run = is_first.cumsum(dim=0) - 1
+    first_points, run_of_voxel = rows[starts].sort()
+    voxel = run_of_voxel.argsort()[run]
+    place = torch.arange(len(rows), device=points.device) - starts[run]
 
     total = min(len(starts), max_voxels)
     check_voxel_memory(total, max_points, points)

@@ -1,4 +1,7 @@
-"""Rows are first listed by group. Each group then has one owner, which takes its rows in their order."""
+"""A group is the rows that have one index, which are its members. One core takes them all, in their order.
+
+Lanes run along a row's elements, here called channels.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,17 +10,21 @@ import torch
 from torch import Tensor
 
 from driveops.core import settings
-from driveops.core.plan import round_up, streaming_plan
+from driveops.core.plan import round_up
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.row_lists import sort_by_row
 from driveops.cpu.rows import copy_row, fill_row, larger
 from driveops.cpu.vector import Buffer, Vector, clear, lanes, load, prefetch, splat, splat_index, store, where
-from driveops.ops._shared.reduction.plan import MAX, MEAN, REDUCTIONS, plan_groups
+from driveops.ops._shared.reduction import plan as cpu_plan
+from driveops.ops._shared.reduction.plan import MAX, MEAN, REDUCTIONS
 
 _BLOCK = 64  # Rows that are summed before they join the total, which keeps the rounding error of a large group small.
-_LOOK_AHEAD = 8
+_LOOK_AHEAD = 8  # The row of the member so far ahead is prefetched.
+_MOST_LANES = 16
+_FLOATS_PER_CACHE_LINE = 16
+_PREFETCHED_CHANNELS = 8 * _FLOATS_PER_CACHE_LINE
 
 
 class Groups(NamedTuple):
@@ -25,19 +32,20 @@ class Groups(NamedTuple):
 
     starts: Buffer
     members: Buffer
-    size: int
-    rows: int
-    width: int
+    size: int  # How many groups there are, without that last one.
+    rows: int  # N
+    width: int  # The elements of a row.
 
 
 def scatter_reduce(output: Tensor, src: Tensor, index: Tensor, size: int, reduce: str) -> None:
-    plan, groups = plan_groups(src.shape, size, settings.current_platform()), _list_groups(src, index, size)
-    totals = Scratch(round_up(groups.width, 16), compute_dtype(src.dtype))
-    _reduce(plan, groups, src.contiguous(), REDUCTIONS.index(reduce), output, totals, totals)
+    plan = cpu_plan.scatter_reduce(settings.current_platform(), src, index, size)
+    groups = _list_groups(src, index, size)
+    totals = block_totals = Scratch(round_up(groups.width, _MOST_LANES), compute_dtype(src.dtype))  # Two buffers.
+    _reduce(plan, groups, src.contiguous(), REDUCTIONS.index(reduce), output, totals, block_totals)
 
 
 def scatter_argmax(output: Tensor, src: Tensor, index: Tensor, size: int) -> None:
-    plan = plan_groups(src.shape, size, settings.current_platform())
+    plan = cpu_plan.scatter_reduce(settings.current_platform(), src, index, size)
     _find_winners(plan, _list_groups(src, index, size), src.contiguous(), output)
 
 
@@ -46,15 +54,17 @@ def scatter_reduce_backward(
 ) -> None:
     if not gradients:
         return
-    platform, width = settings.current_platform(), math.prod(src.shape[1:])
+    platform = settings.current_platform()
     with layout.filling(gradients[0]) as grad_src:
         if reduce == "sum":
-            plan = streaming_plan("row", len(src), 2 * width + 8, platform)
-            _hand_back(plan, layout.dense(index, torch.int64), size, width, grad.contiguous(), grad_src)
-            return
-        plan, groups = plan_groups(src.shape, size + 1, platform), _list_groups(src, index, size)
-        values = src.contiguous() if reduce == "max" else src  # Only the maximum reads them.
-        _route(plan, groups, values, REDUCTIONS.index(reduce), grad.contiguous(), grad_src)
+            width = math.prod(src.shape[1:])
+            plan = cpu_plan.sum_gradient(platform, len(src), width)
+            _gather_gradients(plan, layout.dense(index, torch.int64), size, width, grad.contiguous(), grad_src)
+        else:
+            plan = cpu_plan.scatter_reduce(platform, src, index, size + 1)  # With the group of the skipped rows.
+            groups = _list_groups(src, index, size)
+            values = src.contiguous() if reduce == "max" else src  # Only the maximum reads them.
+            _distribute_gradients(plan, groups, values, REDUCTIONS.index(reduce), grad.contiguous(), grad_src)
 
 
 def _list_groups(src: Tensor, index: Tensor, size: int) -> Groups:
@@ -63,75 +73,98 @@ def _list_groups(src: Tensor, index: Tensor, size: int) -> Groups:
 
 
 @inline
-def _read(groups: Groups, src: Buffer, member: int, i: int) -> Vector:
-    prefetch(src, groups.members[min(member + _LOOK_AHEAD, groups.rows - 1)] * groups.width + i)
-    return load(src, groups.members[member] * groups.width + i, groups.width - i)
+def is_maximum(value: Vector, maximum: Vector) -> Vector:
+    """Whether one of the values that `maximum` was taken over attains it. NaN beats everything, but equals nothing."""
+    return (value == maximum) | (value != value)
 
 
 @inline
-def _largest(groups: Groups, src: Buffer, start: int, stop: int, i: int) -> Vector:
+def _upcoming_row(groups: Groups, member: int) -> int:
+    return groups.members[min(member + _LOOK_AHEAD, groups.rows - 1)]
+
+
+@inline
+def _load_member(groups: Groups, src: Buffer, member: int, channel: int) -> Vector:
+    prefetch(src, _upcoming_row(groups, member) * groups.width + channel)
+    return load(src, groups.members[member] * groups.width + channel, groups.width - channel)
+
+
+@inline
+def _largest(groups: Groups, src: Buffer, start: int, stop: int, channel: int) -> Vector:
     best = splat(src, -math.inf)
     for member in range(start, stop):
-        best = larger(best, _read(groups, src, member, i))
+        best = larger(best, _load_member(groups, src, member, channel))
     return best
 
 
 @inline
 def _member_row(groups: Groups, src: Buffer, member: int) -> Buffer:
-    soon = groups.members[min(member + _LOOK_AHEAD, groups.rows - 1)] * groups.width
-    for i in range(0, min(groups.width, 128), 16):
-        prefetch(src, soon + i)
+    upcoming = _upcoming_row(groups, member) * groups.width
+    for channel in range(0, min(groups.width, _PREFETCHED_CHANNELS), _FLOATS_PER_CACHE_LINE):
+        prefetch(src, upcoming + channel)
     return src + groups.members[member] * groups.width
 
 
 @inline
-def _join(row: Buffer, totals: Buffer, width: int, mode: int) -> None:
-    """`totals` has room for whole vectors."""
-    for i in range(0, width, lanes(totals)):
-        value, total = load(row, i, width - i), load(totals, i)
-        store(totals, i, larger(total, value) if mode == MAX else total + value)
+def _accumulate(row: Buffer, totals: Buffer, width: int, mode: int) -> None:
+    """Takes a row into the running sum or maximum. `totals` has room for whole vectors."""
+    for channel in range(0, width, lanes(totals)):
+        value = load(row, channel, width - channel)
+        total = load(totals, channel)
+        store(totals, channel, larger(total, value) if mode == MAX else total + value)
 
 
 @kernel
 def _reduce(
-    share: Share, groups: Groups, src: Buffer, mode: int, output: Buffer, totals: Buffer, block: Buffer
+    share: Share, groups: Groups, src: Buffer, mode: int, output: Buffer, totals: Buffer, block_totals: Buffer
 ) -> None:
-    width, step = groups.width, lanes(totals)
-    written = share.start
+    """Fills (size, width) `output` with the sum, mean or maximum of each group of (N, width) `src`, or with zeros."""
+    width = groups.width
+    unwritten = share.start  # The first group with no output yet. A run of empty groups is cleared in one go.
     for group in range(share.start, share.stop):
-        start, stop, into = groups.starts[group], groups.starts[group + 1], output + group * width
+        start = groups.starts[group]
+        stop = groups.starts[group + 1]
         if start == stop:
             continue
-        if written < group:
-            clear(output + written * width, (group - written) * width)
-        written = group + 1
+        if unwritten < group:
+            clear(output + unwritten * width, (group - unwritten) * width)
+        unwritten = group + 1
+
         for first in range(start, stop, _BLOCK):
-            running, row = totals if first == start else block, _member_row(groups, src, first)
-            for i in range(0, width, step):
-                store(running, i, load(row, i, width - i))
+            running = totals if first == start else block_totals
+            first_row = _member_row(groups, src, first)
+            for channel in range(0, width, lanes(totals)):
+                store(running, channel, load(first_row, channel, width - channel))
             for member in range(first + 1, min(first + _BLOCK, stop)):
-                _join(_member_row(groups, src, member), running, width, mode)
+                _accumulate(_member_row(groups, src, member), running, width, mode)
             if first != start:
-                _join(block, totals, width, mode)
-        for i in range(0, width, step):
-            store(into, i, load(totals, i) / (stop - start) if mode == MEAN else load(totals, i), width - i)
-    clear(output + written * width, (share.stop - written) * width)
+                _accumulate(block_totals, totals, width, mode)
+
+        output_row = output + group * width
+        for channel in range(0, width, lanes(totals)):
+            total = load(totals, channel)
+            store(output_row, channel, total / (stop - start) if mode == MEAN else total, width - channel)
+    clear(output + unwritten * width, (share.stop - unwritten) * width)
 
 
 @kernel
 def _find_winners(share: Share, groups: Groups, src: Buffer, winners: Buffer) -> None:
+    """Fills (size, width) `winners` with the first row of `src` that has each group's maximum, or with −1."""
     for group in range(share.start, share.stop):
-        start, stop = groups.starts[group], groups.starts[group + 1]
-        for i in range(0, groups.width, lanes(src)):
-            best, winner = _largest(groups, src, start, stop, i), splat_index(src, -1)
-            for member in range(stop - 1, start - 1, -1):
-                value = _read(groups, src, member, i)
-                winner = where((value == best) | (value != value), splat_index(src, groups.members[member]), winner)
-            store(winners, group * groups.width + i, winner, groups.width - i)
+        start = groups.starts[group]
+        stop = groups.starts[group + 1]
+        for channel in range(0, groups.width, lanes(src)):
+            best = _largest(groups, src, start, stop, channel)
+            winner = splat_index(src, -1)
+            for member in range(stop - 1, start - 1, -1):  # Backwards, so that the first of equals is written last.
+                value = _load_member(groups, src, member, channel)
+                winner = where(is_maximum(value, best), splat_index(src, groups.members[member]), winner)
+            store(winners, group * groups.width + channel, winner, groups.width - channel)
 
 
 @kernel
-def _hand_back(share: Share, index: Buffer, size: int, width: int, grad: Buffer, grad_src: Buffer) -> None:
+def _gather_gradients(share: Share, index: Buffer, size: int, width: int, grad: Buffer, grad_src: Buffer) -> None:
+    """The sum's gradient: each row of (N, width) `grad_src` is its group's row of (size, width) `grad`, or zeros."""
     for row in range(share.start, share.stop):
         if 0 <= index[row] < size:
             copy_row(grad + index[row] * width, grad_src + row * width, width)
@@ -140,18 +173,27 @@ def _hand_back(share: Share, index: Buffer, size: int, width: int, grad: Buffer,
 
 
 @kernel
-def _route(share: Share, groups: Groups, src: Buffer, mode: int, grad: Buffer, grad_src: Buffer) -> None:
+def _distribute_gradients(share: Share, groups: Groups, src: Buffer, mode: int, grad: Buffer, grad_src: Buffer) -> None:
+    """Fills (N, width) `grad_src` from (size, width) `grad`.
+
+    A mean's gradient is shared evenly among the members. A maximum's all goes to the first member that attains it.
+    """
     width = groups.width
     for group in range(share.start, share.stop):
-        start, stop = groups.starts[group], groups.starts[group + 1]
-        for i in range(0, width if start < stop else 0, lanes(grad)):
-            incoming = load(grad, group * width + i, width - i) if group < groups.size else splat(grad, 0.0)
-            incoming = incoming / (stop - start) if mode == MEAN else incoming
-            best = _largest(groups, src, start, stop if mode == MAX else start, i)
-            for member in range(start, stop):
-                given = incoming
-                if mode == MAX:
-                    value = _read(groups, src, member, i)
-                    wins = (value == best) | (value != value)
-                    given, incoming = where(wins, incoming, 0.0), where(wins, 0.0, incoming)
-                store(grad_src, groups.members[member] * width + i, given, width - i)
+        start = groups.starts[group]
+        stop = groups.starts[group + 1]
+        if start >= stop:
+            continue
+        for channel in range(0, width, lanes(grad)):
+            remaining = width - channel
+            incoming = load(grad, group * width + channel, remaining) if group < groups.size else splat(grad, 0.0)
+            if mode == MAX:
+                best = _largest(groups, src, start, stop, channel)
+                for member in range(start, stop):
+                    wins = is_maximum(_load_member(groups, src, member, channel), best)
+                    store(grad_src, groups.members[member] * width + channel, where(wins, incoming, 0.0), remaining)
+                    incoming = where(wins, 0.0, incoming)  # Nothing is left for a later equal.
+            else:
+                each = incoming / (stop - start)
+                for member in range(start, stop):
+                    store(grad_src, groups.members[member] * width + channel, each, remaining)

@@ -1,4 +1,4 @@
-"""Rows are sorted by group, and each group takes its own in order: no atomics, and always the same bits."""
+"""A group is the rows that have one index. Each takes its own rows in order: no atomics, and always the same bits."""
 
 import math
 
@@ -14,11 +14,11 @@ from driveops.ops._shared.reduction import gpu_plan
 
 
 def scatter_reduce(output: Tensor, src: Tensor, index: Tensor, size: int, reduce: str) -> None:
-    _launch(src, index, size, reduce, output, None)
+    _launch(src, index, size, reduce, output, grad=None)
 
 
 def scatter_argmax(output: Tensor, src: Tensor, index: Tensor, size: int) -> None:
-    _launch(src, index, size, "argmax", output, None)
+    _launch(src, index, size, "argmax", output, grad=None)
 
 
 def scatter_reduce_backward(
@@ -31,7 +31,8 @@ def scatter_reduce_backward(
 
 
 def _launch(src: Tensor, index: Tensor, size: int, mode: str, output: Tensor, grad: Tensor | None) -> None:
-    plan, width = gpu_plan.scatter_reduce(platform_of(src.device), src, index, size), math.prod(src.shape[1:])
+    plan = gpu_plan.scatter_reduce(platform_of(src.device), src, index, size)
+    width = math.prod(src.shape[1:])
     order, starts = sort_by_row(index, size)
     _walk_groups(plan, src.contiguous(), order, starts, grad, output, size, width, MODE=mode)
 
@@ -50,11 +51,16 @@ def _walk_groups(
     CHANNELS: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
-    """Reduces each group into `output`; or, given `grad`, writes its rows' gradients into zeros."""
+    """Reduces a block of groups of (N, width) `src` into (size, width) `output`.
+
+    Given (size, width) `grad`, it writes their rows' gradients instead, and `output` is (N, width) zeros. Group g has
+    the rows ``order[starts[g] : starts[g + 1]]``.
+    """
     group_block, channel_block = split(program(INDEX), tl.cdiv(width, CHANNELS))
     group = group_block * GROUPS + tl.arange(0, GROUPS)[:, None]
     channel = channel_block * CHANNELS + tl.arange(0, CHANNELS)[None, :]
-    at, wanted = group * width + channel, (group < size) & (channel < width)
+    at = group * width + channel
+    wanted = (group < size) & (channel < width)
     start, length, longest = find_lists(starts, group, group < size)
     divisor = tl.maximum(length, 1).to(tl.float32) if MODE == "mean" else 1.0
     if MODE == "max" or MODE == "argmax":
@@ -63,27 +69,35 @@ def _walk_groups(
             tl.store(output + winner * width + channel, load_f32(grad + at, wanted), mask=winner >= 0)
         else:
             tl.store(output + at, winner if MODE == "argmax" else best, mask=wanted)
-    else:
-        total = tl.zeros((GROUPS, CHANNELS), tl.float32) if grad is None else load_f32(grad + at, wanted) / divisor
+    elif grad is not None:
+        row_grad = load_f32(grad + at, wanted) / divisor
         for step in range(longest):
             row = tl.load(order + start + step, mask=step < length, other=0).to(INDEX)
-            if grad is None:
-                total += load_f32(src + row * width + channel, wanted & (step < length))
-            else:
-                tl.store(output + row * width + channel, total, mask=wanted & (step < length))
-        if grad is None:
-            tl.store(output + at, total / divisor, mask=wanted)
+            tl.store(output + row * width + channel, row_grad, mask=wanted & (step < length))
+    else:
+        total = tl.zeros((GROUPS, CHANNELS), tl.float32)
+        for step in range(longest):
+            row = tl.load(order + start + step, mask=step < length, other=0).to(INDEX)
+            total += load_f32(src + row * width + channel, wanted & (step < length))
+        tl.store(output + at, total / divisor, mask=wanted)
 
 
 @triton.jit
 def _largest(
-    channels: tl.tensor, lists: tl.tensor, length: tl.tensor, longest: tl.tensor, width: tl.tensor, wanted: tl.tensor
+    channels: tl.tensor, members: tl.tensor, length: tl.tensor, longest: tl.tensor, width: tl.tensor, wanted: tl.tensor
 ) -> tl.tuple:
-    """Each group's maximum and the first row that has it; 0 and −1 for an empty group."""
-    best, winner = tl.zeros(wanted.shape, tl.float32), tl.full(wanted.shape, -1, length.dtype)
+    """Each group's maximum and the first row that has it; 0 and −1 for an empty group.
+
+    `channels` points into the first row of the source, and `members` to each group's `length` row numbers.
+    """
+    best = tl.zeros(wanted.shape, tl.float32)
+    winner = tl.full(wanted.shape, -1, length.dtype)
     for step in range(longest):
-        row = tl.load(lists + step, mask=step < length, other=0).to(length.dtype)
-        value = load_f32(channels + row * width, wanted & (step < length))
-        beats = wanted & (step < length) & ((winner < 0) | (value > best) | ((value != value) & (best == best)))
-        best, winner = tl.where(beats, value, best), tl.where(beats, row, winner)
+        row = tl.load(members + step, mask=step < length, other=0).to(length.dtype)
+        is_member = wanted & (step < length)
+        value = load_f32(channels + row * width, is_member)
+        is_first_nan = (value != value) & (best == best)
+        beats = is_member & ((winner < 0) | (value > best) | is_first_nan)
+        best = tl.where(beats, value, best)
+        winner = tl.where(beats, row, winner)
     return best, winner

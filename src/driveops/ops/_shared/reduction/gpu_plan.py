@@ -11,6 +11,7 @@ from driveops.core.platform import Platform
 def scatter_reduce(platform: Platform, src: Tensor, index: Tensor, size: int, *_: Any) -> GpuPlan:
     """Small blocks, since each runs for as long as its largest group."""
     width = math.prod(src.shape[1:])
-    channels = block_for(width, 128)
+    channels = block_for(width, largest=128)
     groups = max(256 // channels if channels > 4 else 32, 2)
-    return launch(ceil_div(size, groups) * ceil_div(width, channels), platform, 1, GROUPS=groups, CHANNELS=channels)
+    programs = ceil_div(size, groups) * ceil_div(width, channels)
+    return launch(programs, platform, warps=1, GROUPS=groups, CHANNELS=channels)

@@ -8,10 +8,8 @@ from driveops.core import checks
 from driveops.core.backends import Backends
 from driveops.core.gradient import define_backward
 from driveops.core.operator import Operator
-from driveops.core.plan import Plan
-from driveops.core.platform import Platform
-from driveops.ops._shared.reduction import reference
-from driveops.ops._shared.reduction.plan import REDUCTIONS, plan_groups
+from driveops.ops._shared.reduction import plan, reference
+from driveops.ops._shared.reduction.plan import REDUCTIONS
 
 
 def check_groups(src: Tensor, index: Tensor) -> None:
@@ -28,7 +26,8 @@ def _infer(src: Tensor, index: Tensor, size: int, reduce: str | None = None) -> 
     check_groups(src, index)
     if reduce is not None:
         checks.one_of("reduce", reduce, REDUCTIONS)
-    shape, dtype = (size, *src.shape[1:]), torch.int64 if reduce is None else src.dtype
+    shape = (size, *src.shape[1:])
+    dtype = torch.int64 if reduce is None else src.dtype
     checks.size("size", size)
     checks.fits_memory("size, or the largest index,", math.prod(shape) * dtype.itemsize)
     checks.fits_memory("size, or the largest index,", 8 * size)  # Each group has a list of rows, however narrow.
@@ -39,16 +38,12 @@ def _validate(src: Tensor, index: Tensor, size: int, *_: Any) -> None:
     checks.index_within("index", index, size)
 
 
-def _plan(platform: Platform, src: Tensor, index: Tensor, size: int, *_: Any) -> Plan:
-    return plan_groups(src.shape, size, platform)
-
-
 REDUCE = Operator(
     "scatter_reduce(Tensor src, Tensor index, SymInt size, str reduce) -> Tensor",
     backends=Backends(__package__, cpu="cpu", gpu="gpu"),
     infer=_infer,
     reference=reference.scatter_reduce,
-    plan=_plan,
+    plan=plan.scatter_reduce,
     validate=_validate,
 )
 define_backward(REDUCE, "src")

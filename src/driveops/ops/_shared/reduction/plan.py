@@ -1,11 +1,23 @@
 import math
+from typing import Any
+
+from torch import Tensor
 
 from driveops.core.plan import Plan, streaming_plan
 from driveops.core.platform import Platform
 
 REDUCTIONS = ("sum", "mean", "max")
-MEAN, MAX = REDUCTIONS.index("mean"), REDUCTIONS.index("max")
+MEAN = REDUCTIONS.index("mean")
+MAX = REDUCTIONS.index("max")
+
+_OVERHEAD_PER_ROW = 8  # The work of finding a row, beside that of its elements.
 
 
-def plan_groups(shape: tuple[int, ...], size: int, platform: Platform) -> Plan:
-    return streaming_plan("output row", size, (math.prod(shape[1:]) + 8) * (1 + shape[0] // max(1, size)), platform)
+def scatter_reduce(platform: Platform, src: Tensor, index: Tensor, size: int, *_: Any) -> Plan:
+    rows, *row_shape = src.shape
+    rows_per_group = 1 + rows // max(1, size)
+    return streaming_plan("output row", size, (math.prod(row_shape) + _OVERHEAD_PER_ROW) * rows_per_group, platform)
+
+
+def sum_gradient(platform: Platform, rows: int, width: int) -> Plan:
+    return streaming_plan("row", rows, 2 * width + _OVERHEAD_PER_ROW, platform)

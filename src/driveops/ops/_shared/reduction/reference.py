@@ -22,13 +22,14 @@ def scatter_reduce(src: Tensor, index: Tensor, size: int, reduce: str) -> Tensor
 
 
 def scatter_argmax(src: Tensor, index: Tensor, size: int) -> Tensor:
-    values, shape = src.detach().to(compute_dtype(src.dtype)), (size + 1, *src.shape[1:])
-    group, rows = _along_rows(_with_spare_group(index, size), src), torch.arange(len(src), device=src.device)
+    values = src.detach().to(compute_dtype(src.dtype))
+    shape = (size + 1, *src.shape[1:])
+    group = _along_rows(_with_spare_group(index, size), src)
+    rows = torch.arange(len(src), device=src.device)
     best = values.new_full(shape, -math.inf).scatter_reduce(0, group, values, "amax")
     wins = (values == best.gather(0, group)) | values.isnan()
-    first = rows.new_full(shape, len(src)).scatter_reduce(
-        0, group, _along_rows(rows, src).where(wins, len(src)), "amin"
-    )
+    winning_rows = _along_rows(rows, src).where(wins, len(src))
+    first = rows.new_full(shape, len(src)).scatter_reduce(0, group, winning_rows, "amin")
     return torch.where(first == len(src), -1, first)[:size]
 
 
@@ -41,6 +42,7 @@ def number_cells(cells: Tensor, sizes: list[int]) -> Tensor:
 
 
 def _with_spare_group(index: Tensor, size: int) -> Tensor:
+    """The index, with every row that is to be skipped sent to one more group, which the caller cuts off."""
     return torch.where((index >= 0) & (index < size), index.long(), size)
 
 

@@ -3,31 +3,37 @@ from torch import Tensor
 from driveops.core import settings
 from driveops.cpu.kernel import Share, inline, kernel
 from driveops.cpu.vector import Buffer, Vector, floor, interleave, lanes, load, load_strided, load_triples, store, where
+from driveops.ops._shared.voxel_grid import plan as cpu_plan
 from driveops.ops._shared.voxel_grid.grid import Grid, make_grid
-from driveops.ops._shared.voxel_grid.plan import plan_points
 
 
 def dynamic_voxelize(cells: Tensor, points: Tensor, voxel_size: list[float], point_range: list[float]) -> None:
-    plan = plan_points(points.shape[0], settings.current_platform())
-    _voxelize(plan, make_grid(tuple(voxel_size), tuple(point_range)), points, *points.stride(), cells)
+    plan = cpu_plan.dynamic_voxelize(settings.current_platform(), points)
+    grid = make_grid(tuple(voxel_size), tuple(point_range))
+    point_stride, axis_stride = points.stride()
+    _voxelize(plan, grid, points, point_stride, axis_stride, cells)
 
 
 @kernel
 def _voxelize(share: Share, grid: Grid, points: Buffer, point_stride: int, axis_stride: int, cells: Buffer) -> None:
-    """Each lane is a point."""
-    step, first = lanes(points), share.start
-    if axis_stride == 1 and point_stride > 0:
+    """Fills (N, 3) `cells` from (N, F) `points`. Each lane is a point, and the two usual layouts have quicker loads."""
+    step = lanes(points)
+    first = share.start
+    if axis_stride == 1 and point_stride > 0:  # Each point is contiguous.
         while first + step < share.stop:  # Never the last point, which may have no fourth element.
             x, y, z = load_triples(points, first * point_stride, point_stride)
             store(cells, 3 * first, _cells(grid, x, y, z))
             first += step
-    elif point_stride == 1:
+    elif point_stride == 1:  # Each axis is contiguous.
         while first + step <= share.stop:
-            x, y, z = load(points, first), load(points, first + axis_stride), load(points, first + 2 * axis_stride)
+            x = load(points, first)
+            y = load(points, first + axis_stride)
+            z = load(points, first + 2 * axis_stride)
             store(cells, 3 * first, _cells(grid, x, y, z))
             first += step
-    while first < share.stop:
-        count, at = share.stop - first, first * point_stride
+    while first < share.stop:  # Any other layout, and the last few points of those two.
+        count = share.stop - first
+        at = first * point_stride
         x = load_strided(points, at, point_stride, count)
         y = load_strided(points, at + axis_stride, point_stride, count)
         z = load_strided(points, at + 2 * axis_stride, point_stride, count)
@@ -37,10 +43,12 @@ def _voxelize(share: Share, grid: Grid, points: Buffer, point_stride: int, axis_
 
 @inline
 def _cells(grid: Grid, x: Vector, y: Vector, z: Vector) -> Vector:
-    """Rows of three, as they are stored."""
-    (x, x_inside), (y, y_inside), (z, z_inside) = _cell(grid, 0, x), _cell(grid, 1, y), _cell(grid, 2, z)
+    """The points' cells in rows of three, as they are stored; −1 three times for a point outside the grid."""
+    cell_x, x_inside = _cell(grid, 0, x)
+    cell_y, y_inside = _cell(grid, 1, y)
+    cell_z, z_inside = _cell(grid, 2, z)
     inside = x_inside & y_inside & z_inside
-    return interleave(where(inside, x, -1.0), where(inside, y, -1.0), where(inside, z, -1.0))
+    return interleave(where(inside, cell_x, -1.0), where(inside, cell_y, -1.0), where(inside, cell_z, -1.0))
 
 
 @inline

@@ -11,7 +11,9 @@ from driveops.ops._shared.voxel_grid.grid import make_grid
 def dynamic_voxelize(cells: Tensor, points: Tensor, voxel_size: list[float], point_range: list[float]) -> None:
     low, voxel, counts = make_grid(tuple(voxel_size), tuple(point_range))
     plan = gpu_plan.dynamic_voxelize(platform_of(points.device), points)
-    _voxelize(plan, points, *points.stride(), points.shape[0], low, voxel, tuple(map(float, counts)), cells)
+    point_stride, axis_stride = points.stride()
+    limit = tuple(map(float, counts))
+    _voxelize(plan, points, point_stride, axis_stride, points.shape[0], low, voxel, limit, cells)
 
 
 @kernel
@@ -27,8 +29,10 @@ def _voxelize(
     POINTS: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
+    """Fills a block of (count, 3) `cells` from (count, F) `points`. The grid has `limit` cells along each axis."""
     point = program(INDEX) * POINTS + tl.arange(0, POINTS)
-    wanted, xs = point < count, points + point * point_stride
+    wanted = point < count
+    xs = points + point * point_stride
     x, x_inside = _cell(load_f32(xs, wanted), low[0], voxel[0], limit[0])
     y, y_inside = _cell(load_f32(xs + axis_stride, wanted), low[1], voxel[1], limit[1])
     z, z_inside = _cell(load_f32(xs + axis_stride + axis_stride, wanted), low[2], voxel[2], limit[2])

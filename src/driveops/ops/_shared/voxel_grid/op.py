@@ -5,11 +5,8 @@ from driveops.core import checks
 from driveops.core.backends import Backends
 from driveops.core.changing_numbers import allow_changing_numbers
 from driveops.core.operator import Operator
-from driveops.core.plan import Plan
-from driveops.core.platform import Platform
-from driveops.ops._shared.voxel_grid import reference
+from driveops.ops._shared.voxel_grid import plan, reference
 from driveops.ops._shared.voxel_grid.grid import ANY_GRID, make_grid
-from driveops.ops._shared.voxel_grid.plan import plan_points
 
 
 def check_scan(points: Tensor, voxel_size: list[float], point_range: list[float]) -> None:
@@ -24,16 +21,12 @@ def _infer(points: Tensor, voxel_size: list[float], point_range: list[float]) ->
     return points.new_empty((points.shape[0], 3), dtype=torch.int32)
 
 
-def _plan(platform: Platform, points: Tensor, *_: list[float]) -> Plan:
-    return plan_points(points.shape[0], platform)
-
-
 POINT_CELLS = Operator(
     "dynamic_voxelize(Tensor points, float[] voxel_size, float[] point_range) -> Tensor",
     backends=Backends(__package__, cpu="cpu", gpu="gpu", onnx="reference"),
     infer=_infer,
     reference=reference.dynamic_voxelize,
-    plan=_plan,
+    plan=plan.dynamic_voxelize,
     differentiable=False,
 )
 allow_changing_numbers(POINT_CELLS, **ANY_GRID)

@@ -1,11 +1,22 @@
+from typing import Any
+
+from torch import Tensor
+
 from driveops.core.plan import Plan, cached, streaming_plan
 from driveops.core.platform import Platform
 
+_WORK_PER_POINT = 16
+_MOST_LANES = 16
+
+
+def dynamic_voxelize(platform: Platform, points: Tensor, *_: Any) -> Plan:
+    return _divide_points(platform, points.shape[0])
+
 
 @cached
-def plan_points(points: int, platform: Platform) -> Plan:
+def _divide_points(platform: Platform, points: int) -> Plan:
     if platform.rules == "cpu":
-        return streaming_plan("point", points, 16, platform, multiple=16)
+        return streaming_plan("point", points, _WORK_PER_POINT, platform, multiple=_MOST_LANES)
     each, remainder = divmod(points, platform.matrix_cores)
     shares = (each,) * (platform.matrix_cores - 1) + (each + remainder,)
     return Plan("point", tuple(share for share in shares if share), tile=max(each + remainder, 1))
