@@ -8,8 +8,8 @@ from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout, reduce
 from driveops.cpu.kernel import Scratch
 from driveops.ops.sparse import cpu_conv, cpu_pool
+from driveops.ops.sparse import plan as cpu_plan
 from driveops.ops.sparse.cpu_maps import sparse_transpose
-from driveops.ops.sparse.plan import plan_pooling
 
 sparse_conv = cpu_conv.convolve
 
@@ -26,19 +26,20 @@ def sparse_conv_backward(
     grad_features, grad_weight, grad_bias = unpack(gradients, needed)
     grad = layout.dense(grad, compute_dtype(grad.dtype))
     if grad_bias is not None:
-        grad_bias.copy_(reduce.sum_middle_axis(grad, 1, *grad.shape))
+        sites, outputs = grad.shape
+        grad_bias.copy_(reduce.sum_middle_axis(grad, 1, sites, outputs))
     if grad_weight is not None:
         cpu_conv.weight_gradient(grad_weight, features, grad, table)
     if grad_features is not None:
-        with layout.filling(grad_features) as rows:
-            cpu_conv.convolve(rows, grad, weight.transpose(1, 2), None, _transposed(table, len(features)))
+        with layout.filling(grad_features) as rows:  # The same convolution, from the output sites to the input rows.
+            cpu_conv.convolve(rows, grad, weight.transpose(1, 2), bias=None, table=_transposed(table, len(features)))
 
 
 def sparse_max_pool(output: Tensor, features: Tensor, table: Tensor) -> None:
-    plan = plan_pooling(len(table), table.shape[1], features.shape[1], settings.current_platform())
-    cpu_pool.pool(
-        plan, _pooling_sizes(features, table), features.contiguous(), table.contiguous(), output, _taps(table)
-    )
+    plan = cpu_plan.sparse_max_pool(settings.current_platform(), features, table)
+    sizes = _pooling_sizes(features, table)
+    active_taps = Scratch(sizes.taps, table.dtype)
+    cpu_pool.pool(plan, sizes, features.contiguous(), table.contiguous(), output, active_taps)
 
 
 def sparse_max_pool_backward(
@@ -46,20 +47,24 @@ def sparse_max_pool_backward(
 ) -> None:
     if not gradients:
         return
-    s, platform = _pooling_sizes(features, table), settings.current_platform()
-    by_site, by_row = (plan_pooling(count, s.taps, s.channels, platform) for count in (s.sites, s.rows))
+    platform = settings.current_platform()
+    sizes = _pooling_sizes(features, table)
+    active_taps = Scratch(sizes.taps, table.dtype)
+
+    by_site = cpu_plan.sparse_max_pool(platform, features, table)
     winners = memory.empty(grad.numel(), compute_dtype(grad.dtype))
-    cpu_pool.find_winners(by_site, s, features.contiguous(), table.contiguous(), winners, _taps(table))
-    with layout.filling(gradients[0]) as rows:
-        cpu_pool.route(by_row, s, _transposed(table, s.rows), winners, grad.contiguous(), rows, _taps(table))
+    cpu_pool.find_winners(by_site, sizes, features.contiguous(), table.contiguous(), winners, active_taps)
+
+    transposed = _transposed(table, sizes.rows)
+    by_row = cpu_plan.sparse_max_pool(platform, features, transposed)
+    with layout.filling(gradients[0]) as grad_features:
+        cpu_pool.collect_gradients(by_row, sizes, transposed, winners, grad.contiguous(), grad_features, active_taps)
 
 
 def _pooling_sizes(features: Tensor, table: Tensor) -> cpu_conv.Sizes:
-    return cpu_conv.Sizes(len(features), len(table), table.shape[1], features.shape[1], features.shape[1])
-
-
-def _taps(table: Tensor) -> Scratch:
-    return Scratch(table.shape[1], table.dtype)
+    rows, channels = features.shape
+    sites, taps = table.shape
+    return cpu_conv.Sizes(rows, sites, taps, channels, outputs=channels)
 
 
 def _transposed(table: Tensor, rows: int) -> Tensor:

@@ -17,129 +17,194 @@ from driveops.cpu.vector import Buffer
 from driveops.ops.sparse.reference import check_sorted_sites
 from driveops.ops.sparse.window import Triple, Window, make_window, most_reached, output_grid
 
+_CELL_WIDTH = 4  # A cell is (batch, x, y, z).
+_LINEAR_STEPS = 4  # A search tries so many places one by one before it gallops.
+_GALLOP_FACTOR = 4
+_WORK_PER_SEARCHED_TAP = 4
+_WORK_PER_TRANSPOSED_TAP = 2
+_WORK_PER_UNPACKED_KEY = 64
+
 
 def sparse_neighbours(table: Tensor, cells: Tensor, out_cells: Tensor, sizes: list[int], *geometry: list[int]) -> None:
-    window, cells, out_cells = make_window(*geometry), cells.contiguous(), out_cells.contiguous()
-    ordered, order = keys.sort(keys.to_keys(cells, sizes), math.prod(sizes))
-    check_sorted_sites(cells, sizes, ordered, order)
+    window = make_window(*geometry)
+    cells = cells.contiguous()
+    out_cells = out_cells.contiguous()
+    sorted_keys, order = keys.sort(keys.to_keys(cells, sizes), largest=math.prod(sizes))
+    check_sorted_sites(cells, sizes, sorted_keys, order)
     # Other output cells come from `sparse_output_cells`, already sorted. Any order is right, but others are slow.
-    visits = order if out_cells is cells else torch.arange(len(out_cells), device="cpu")
-    plan = streaming_plan("output site", len(table), 4 * table.shape[1], settings.current_platform())
+    site_order = order if out_cells is cells else torch.arange(len(out_cells), device="cpu")
+    sites, taps = table.shape
+    plan = streaming_plan("output site", sites, _WORK_PER_SEARCHED_TAP * taps, settings.current_platform())
     cursors = Scratch(window.kernel[0] * window.kernel[1], torch.int64)
-    _find_neighbours(plan, window, tuple(sizes), ordered, order, len(cells), out_cells, visits, table, cursors)
+    _find_neighbours(plan, window, tuple(sizes), sorted_keys, order, len(cells), out_cells, site_order, table, cursors)
 
 
 def sparse_output_cells(cells: Tensor, sizes: list[int], *geometry: list[int]) -> Tensor:
     window = make_window(*geometry)
     out_sizes = (sizes[0], *output_grid(tuple(sizes[1:]), window))
-    reached, total = memory.empty(most_reached(window) * len(cells), torch.int64), memory.empty(1, torch.int64)
-    landed = Scratch(sum(window.kernel), torch.int64)
-    _reach(SERIAL, window, out_sizes, cells.contiguous(), len(cells), landed, reached, total)
-    distinct = keys.sort(reached[: int(total)], math.prod(out_sizes))[0].unique_consecutive()
-    out_cells = cells.new_empty((len(distinct), 4))
-    _unpack(streaming_plan("site", len(distinct), 64, settings.current_platform()), out_sizes, distinct, out_cells)
+    out_keys = memory.empty(most_reached(window) * len(cells), torch.int64)
+    total = memory.empty(1, torch.int64)
+    positions = Scratch(sum(window.kernel), torch.int64)
+    _list_output_keys(SERIAL, window, out_sizes, cells.contiguous(), len(cells), positions, out_keys, total)
+
+    sorted_keys, _ = keys.sort(out_keys[: int(total)], largest=math.prod(out_sizes))
+    distinct = sorted_keys.unique_consecutive()
+    out_cells = cells.new_empty((len(distinct), _CELL_WIDTH))
+    plan = streaming_plan("site", len(distinct), _WORK_PER_UNPACKED_KEY, settings.current_platform())
+    _unpack(plan, out_sizes, distinct, out_cells)
     return out_cells
 
 
 def sparse_transpose(transposed: Tensor, table: Tensor, rows: int) -> None:
-    plan = streaming_plan("output site", len(table), 2 * table.shape[1], settings.current_platform())
-    _transpose(plan, table.contiguous(), table.shape[1], rows, transposed.fill_(-1))
+    sites, taps = table.shape
+    plan = streaming_plan("output site", sites, _WORK_PER_TRANSPOSED_TAP * taps, settings.current_platform())
+    transposed.fill_(-1)
+    _transpose(plan, table.contiguous(), taps, rows, transposed)
 
 
 @inline
-def _first_not_below(ordered: Buffer, count: int, cursor: int, key: int) -> int:
+def _key(sizes: Triple, batch: int, x: int, y: int, z: int) -> int:
+    return ((batch * sizes[1] + x) * sizes[2] + y) * sizes[3] + z
+
+
+@inline
+def _lower_bound(sorted_keys: Buffer, count: int, cursor: int, key: int) -> int:
     """The first place whose key is not below `key`. It is usually at the cursor or just after it."""
-    low, high = 0, cursor
-    if cursor == 0 or ordered[cursor - 1] < key:
-        for _ in range(4):
-            if cursor == count or ordered[cursor] >= key:
+    low = 0
+    high = cursor
+    if cursor == 0 or sorted_keys[cursor - 1] < key:  # It is not behind the cursor.
+        for _ in range(_LINEAR_STEPS):
+            if cursor == count or sorted_keys[cursor] >= key:
                 return cursor
             cursor += 1
-        low, high = cursor, min(cursor + 4, count)
-        while high < count and ordered[high] < key:
-            low, high = high, min(high + 4 * (high - low), count)
+        # Gallop: take ever longer steps, until one passes the key.
+        low = cursor
+        high = min(cursor + _LINEAR_STEPS, count)
+        while high < count and sorted_keys[high] < key:
+            step = _GALLOP_FACTOR * (high - low)
+            low = high
+            high = min(high + step, count)
     while low < high:
         middle = (low + high) >> 1
-        low, high = (middle + 1, high) if ordered[middle] < key else (low, middle)
+        if sorted_keys[middle] < key:
+            low = middle + 1
+        else:
+            high = middle
     return low
 
 
 @kernel
 def _find_neighbours(
     share: Share,
-    w: Window,
+    window: Window,
     sizes: Triple,
-    ordered: Buffer,
+    sorted_keys: Buffer,
     order: Buffer,
     count: int,
     out_cells: Buffer,
-    visits: Buffer,
+    site_order: Buffer,
     table: Buffer,
     cursors: Buffer,
 ) -> None:
-    columns, depth = w.kernel[0] * w.kernel[1], w.kernel[2]
+    """Fills (M, K) `table` for (M, 4) `out_cells`, which it visits in `site_order`.
+
+    `sorted_keys` are those of the `count` input cells, and `order` has the row of each. The cells under one column of
+    taps differ only in z, so they are one run of `sorted_keys`.
+    """
+    columns = window.kernel[0] * window.kernel[1]
+    depth = window.kernel[2]
+    dilation_z = window.dilation[2]
     for column in range(columns):
         cursors[column] = 0
     for visit in range(share.start, share.stop):
-        cell, row = out_cells + 4 * visits[visit], table + visits[visit] * columns * depth
+        site = site_order[visit]
+        cell = out_cells + _CELL_WIDTH * site
+        neighbours = table + site * columns * depth
         for tap in range(columns * depth):
-            row[tap] = -1
-        bottom = cell[3] * w.stride[2] - w.padding[2]
-        low, high = max(bottom, 0), min(bottom + (depth - 1) * w.dilation[2], sizes[3] - 1)
-        for i in range(w.kernel[0] if 0 <= cell[0] < sizes[0] and low <= high else 0):
-            x = cell[1] * w.stride[0] - w.padding[0] + i * w.dilation[0]
-            for j in range(w.kernel[1] if 0 <= x < sizes[1] else 0):
-                y, column = cell[2] * w.stride[1] - w.padding[1] + j * w.dilation[1], i * w.kernel[1] + j
+            neighbours[tap] = -1
+
+        # The z of the window's first tap, and of the part of the window that is in the grid.
+        first_z = cell[3] * window.stride[2] - window.padding[2]
+        lowest_z = max(first_z, 0)
+        highest_z = min(first_z + (depth - 1) * dilation_z, sizes[3] - 1)
+        if not (0 <= cell[0] < sizes[0] and lowest_z <= highest_z):
+            continue
+        for tap_x in range(window.kernel[0]):
+            x = cell[1] * window.stride[0] - window.padding[0] + tap_x * window.dilation[0]
+            if not 0 <= x < sizes[1]:
+                continue
+            for tap_y in range(window.kernel[1]):
+                y = cell[2] * window.stride[1] - window.padding[1] + tap_y * window.dilation[1]
                 if not 0 <= y < sizes[2]:
                     continue
-                floor = ((cell[0] * sizes[1] + x) * sizes[2] + y) * sizes[3]
-                place = cursors[column] = _first_not_below(ordered, count, cursors[column], floor + low)
-                while place < count and ordered[place] <= floor + high:
-                    rise = ordered[place] - floor - bottom
-                    tap, rest = (rise, 0) if w.dilation[2] == 1 else divmod(rise, w.dilation[2])
-                    if rest == 0:
-                        row[column * depth + tap] = order[place]
+                column = tap_x * window.kernel[1] + tap_y
+                column_key = _key(sizes, cell[0], x, y, 0)
+                place = _lower_bound(sorted_keys, count, cursors[column], column_key + lowest_z)
+                cursors[column] = place
+                while place < count and sorted_keys[place] <= column_key + highest_z:
+                    offset_z = sorted_keys[place] - column_key - first_z
+                    # Most layers have no dilation, and are spared the division.
+                    tap_z, remainder = (offset_z, 0) if dilation_z == 1 else divmod(offset_z, dilation_z)
+                    if remainder == 0:
+                        neighbours[column * depth + tap_z] = order[place]
                     place += 1
 
 
 @inline
-def _land(w: Window, axis: int, position: int, size: int, landed: Buffer) -> int:
+def _list_outputs_along(window: Window, axis: int, position: int, size: int, outputs: Buffer) -> int:
     """Lists the output positions along one axis whose windows hold `position`, and returns how many there are."""
     count = 0
-    for tap in range(w.kernel[axis]):
-        output, rest = divmod(position + w.padding[axis] - tap * w.dilation[axis], w.stride[axis])
-        landed[count] = output
-        count += (rest == 0) & (output >= 0) & (output < size)
+    for tap in range(window.kernel[axis]):
+        output, remainder = divmod(position + window.padding[axis] - tap * window.dilation[axis], window.stride[axis])
+        outputs[count] = output  # It stays only if the count moves on. A branch would be hard to predict.
+        count += (remainder == 0) & (output >= 0) & (output < size)
     return count
 
 
 @kernel
-def _reach(
-    share: Share, w: Window, sizes: Triple, cells: Buffer, count: int, landed: Buffer, reached: Buffer, total: Buffer
+def _list_output_keys(
+    share: Share,
+    window: Window,
+    out_sizes: Triple,
+    cells: Buffer,
+    count: int,
+    positions: Buffer,
+    out_keys: Buffer,
+    total: Buffer,
 ) -> None:
-    """Lists the key of every output cell, once for each input that reaches it."""
-    xs, ys, zs, found = landed, landed + w.kernel[0], landed + (w.kernel[0] + w.kernel[1]), 0
+    """Lists the key of each output cell once for each of (count, 4) `cells` in its window. `total` gets how many."""
+    xs = positions
+    ys = xs + window.kernel[0]
+    zs = ys + window.kernel[1]
+    found = 0
     for row in range(count):
-        cell = cells + 4 * row
-        along_y, along_z = _land(w, 1, cell[2], sizes[2], ys), _land(w, 2, cell[3], sizes[3], zs)
-        for i in range(_land(w, 0, cell[1], sizes[1], xs) if 0 <= cell[0] < sizes[0] else 0):
-            for j in range(along_y):
-                for k in range(along_z):
-                    reached[found] = ((cell[0] * sizes[1] + xs[i]) * sizes[2] + ys[j]) * sizes[3] + zs[k]
+        cell = cells + _CELL_WIDTH * row
+        if not 0 <= cell[0] < out_sizes[0]:
+            continue
+        x_count = _list_outputs_along(window, 0, cell[1], out_sizes[1], xs)
+        y_count = _list_outputs_along(window, 1, cell[2], out_sizes[2], ys)
+        z_count = _list_outputs_along(window, 2, cell[3], out_sizes[3], zs)
+        for i in range(x_count):
+            for j in range(y_count):
+                for k in range(z_count):
+                    out_keys[found] = _key(out_sizes, cell[0], xs[i], ys[j], zs[k])
                     found += 1
     total[0] = found
 
 
 @kernel
-def _unpack(share: Share, sizes: Triple, distinct: Buffer, cells: Buffer) -> None:
+def _unpack(share: Share, sizes: Triple, cell_keys: Buffer, cells: Buffer) -> None:
+    """Turns (M,) keys back into (M, 4) `cells`."""
     for row in range(share.start, share.stop):
-        key = distinct[row]
-        for axis in range(3, -1, -1):
-            key, cells[4 * row + axis] = divmod(key, sizes[axis])
+        key = cell_keys[row]
+        for axis in range(_CELL_WIDTH - 1, -1, -1):
+            key, position = divmod(key, sizes[axis])
+            cells[_CELL_WIDTH * row + axis] = position
 
 
 @kernel
 def _transpose(share: Share, table: Buffer, taps: int, rows: int, transposed: Buffer) -> None:
+    """Writes into (rows, K) `transposed` the site that has each row under each tap of (M, K) `table`."""
     for site in range(share.start, share.stop):
         for tap in range(taps):
             row = table[site * taps + tap]

@@ -1,66 +1,90 @@
-"""Sparse max pooling. Lanes run along the channels, and `taps` is a share's room to list the taps that meet a row."""
+"""Sparse max pooling. Lanes run along the channels.
+
+A tap is active if its entry in the neighbour table names a row. `active_taps` is (K,) scratch in which to list those.
+"""
 
 import math
 
 from driveops.cpu.kernel import Share, inline, kernel
 from driveops.cpu.rows import larger
 from driveops.cpu.vector import Buffer, Vector, lanes, load, splat, store, where
+from driveops.ops._shared.reduction.cpu import is_maximum
 from driveops.ops.sparse.cpu_conv import Sizes
 
 _NO_WINNER = -1.0
 
 
 @inline
-def _list_taps(s: Sizes, neighbours: Buffer, rows: int, taps: Buffer) -> int:
+def _list_active_taps(sizes: Sizes, neighbours: Buffer, rows: int, active_taps: Buffer) -> int:
+    """Lists the taps whose entry in (K,) `neighbours` is one of `rows` rows, and returns how many there are."""
     count = 0
-    for tap in range(s.taps):  # Without a branch, which would be hard to predict.
-        taps[count] = tap
+    for tap in range(sizes.taps):
+        active_taps[count] = tap  # It stays only if the count moves on. A branch would be hard to predict.
         count += (neighbours[tap] >= 0) & (neighbours[tap] < rows)
     return count
 
 
 @inline
-def _largest(s: Sizes, features: Buffer, neighbours: Buffer, taps: Buffer, count: int, i: int) -> Vector:
+def _largest(
+    sizes: Sizes, features: Buffer, neighbours: Buffer, active_taps: Buffer, count: int, channel: int
+) -> Vector:
+    """The maximum over the active taps, for a vector of channels; 0 if there are none."""
     best = splat(features, -math.inf if count else 0.0)
-    for listed in range(count):
-        best = larger(best, load(features, neighbours[taps[listed]] * s.channels + i, s.channels - i))
+    for i in range(count):
+        row = neighbours[active_taps[i]]
+        best = larger(best, load(features, row * sizes.channels + channel, sizes.channels - channel))
     return best
 
 
 @kernel
-def pool(share: Share, s: Sizes, features: Buffer, table: Buffer, output: Buffer, taps: Buffer) -> None:
+def pool(share: Share, sizes: Sizes, features: Buffer, table: Buffer, output: Buffer, active_taps: Buffer) -> None:
+    """Fills (M, C) `output` with the maximum of the rows of (N, C) `features` that (M, K) `table` names."""
     for site in range(share.start, share.stop):
-        neighbours = table + site * s.taps
-        count = _list_taps(s, neighbours, s.rows, taps)
-        for i in range(0, s.channels, lanes(features)):
-            store(output, site * s.channels + i, _largest(s, features, neighbours, taps, count, i), s.channels - i)
+        neighbours = table + site * sizes.taps
+        count = _list_active_taps(sizes, neighbours, sizes.rows, active_taps)
+        for channel in range(0, sizes.channels, lanes(features)):
+            best = _largest(sizes, features, neighbours, active_taps, count, channel)
+            store(output, site * sizes.channels + channel, best, sizes.channels - channel)
 
 
 @kernel
-def find_winners(share: Share, s: Sizes, features: Buffer, table: Buffer, winners: Buffer, taps: Buffer) -> None:
-    """The first tap that has each maximum, as a float."""
-    for site in range(share.start, share.stop):
-        neighbours = table + site * s.taps
-        count = _list_taps(s, neighbours, s.rows, taps)
-        for i in range(0, s.channels, lanes(features)):
-            best, winner = _largest(s, features, neighbours, taps, count, i), splat(features, _NO_WINNER)
-            for listed in range(count - 1, -1, -1):
-                value = load(features, neighbours[taps[listed]] * s.channels + i, s.channels - i)
-                winner = where((value == best) | (value != value), taps[listed], winner)
-            store(winners, site * s.channels + i, winner, s.channels - i)
-
-
-@kernel
-def route(
-    share: Share, s: Sizes, transposed: Buffer, winners: Buffer, grad: Buffer, grad_features: Buffer, taps: Buffer
+def find_winners(
+    share: Share, sizes: Sizes, features: Buffer, table: Buffer, winners: Buffer, active_taps: Buffer
 ) -> None:
-    """Each input row collects from the sites at which it won."""
+    """Fills (M, C) `winners` with the first tap that has each maximum, as a float."""
+    for site in range(share.start, share.stop):
+        neighbours = table + site * sizes.taps
+        count = _list_active_taps(sizes, neighbours, sizes.rows, active_taps)
+        for channel in range(0, sizes.channels, lanes(features)):
+            remaining = sizes.channels - channel
+            best = _largest(sizes, features, neighbours, active_taps, count, channel)
+            winner = splat(features, _NO_WINNER)
+            for i in range(count - 1, -1, -1):  # Backwards, so that the first of equals is written last.
+                tap = active_taps[i]
+                value = load(features, neighbours[tap] * sizes.channels + channel, remaining)
+                winner = where(is_maximum(value, best), tap, winner)
+            store(winners, site * sizes.channels + channel, winner, remaining)
+
+
+@kernel
+def collect_gradients(
+    share: Share,
+    sizes: Sizes,
+    transposed: Buffer,
+    winners: Buffer,
+    grad: Buffer,
+    grad_features: Buffer,
+    active_taps: Buffer,
+) -> None:
+    """Fills (N, C) `grad_features`: each input row sums (M, C) `grad` over the sites at which it was the maximum."""
     for row in range(share.start, share.stop):
-        sites = transposed + row * s.taps
-        count = _list_taps(s, sites, s.sites, taps)
-        for i in range(0, s.channels, lanes(grad)):
-            total, left = splat(grad, 0.0), s.channels - i
-            for listed in range(count):
-                at = sites[taps[listed]] * s.channels + i
-                total += where(load(winners, at, left) == taps[listed], load(grad, at, left), 0.0)
-            store(grad_features, row * s.channels + i, total, left)
+        sites = transposed + row * sizes.taps
+        count = _list_active_taps(sizes, sites, sizes.sites, active_taps)
+        for channel in range(0, sizes.channels, lanes(grad)):
+            remaining = sizes.channels - channel
+            total = splat(grad, 0.0)
+            for i in range(count):
+                tap = active_taps[i]
+                at = sites[tap] * sizes.channels + channel
+                total += where(load(winners, at, remaining) == tap, load(grad, at, remaining), 0.0)
+            store(grad_features, row * sizes.channels + channel, total, remaining)

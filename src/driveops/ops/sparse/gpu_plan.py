@@ -6,19 +6,30 @@ from driveops.core.gpu_plan import LEAST_DOT, GpuPlan, block_for, launch
 from driveops.core.plan import ceil_div
 from driveops.core.platform import Platform
 
+_SITES = 64
+_PROGRAMS_PER_CORE = 8  # The weight gradient makes chunks until it has so many,
+_LEAST_SITES_PER_CHUNK = 256  # or the chunks become this small.
+
 
 def sparse_conv(platform: Platform, features: Tensor, weight: Tensor, bias: Tensor | None, table: Tensor) -> GpuPlan:
-    half = features.itemsize == 2
-    channels = block_for(weight.shape[1], 64 if half else 16, LEAST_DOT)
-    outputs = block_for(weight.shape[2], 128 if half else 64, LEAST_DOT)
-    programs = ceil_div(table.shape[0], 64) * ceil_div(weight.shape[2], outputs)
-    return launch(programs, platform, 4 if half else 8, 2, SITES=64, CHANNELS=channels, OUTPUTS=outputs)
+    _, channels, outputs = weight.shape
+    is_half = features.itemsize == 2
+    channel_block = block_for(channels, largest=64 if is_half else 16, smallest=LEAST_DOT)
+    output_block = block_for(outputs, largest=128 if is_half else 64, smallest=LEAST_DOT)
+    programs = ceil_div(table.shape[0], _SITES) * ceil_div(outputs, output_block)
+    warps = 4 if is_half else 8
+    return launch(programs, platform, warps=warps, stages=2, SITES=_SITES, CHANNELS=channel_block, OUTPUTS=output_block)
 
 
-def for_weights(platform: Platform, weight: Tensor, table: Tensor) -> tuple[GpuPlan, int]:
+def weight_gradient(platform: Platform, weight: Tensor, table: Tensor) -> tuple[GpuPlan, int]:
     """The plan, and how many chunks of sites it sums separately so as to occupy the GPU."""
-    channels, outputs = (block_for(size, 64, LEAST_DOT) for size in weight.shape[1:])
-    blocks = weight.shape[0] * ceil_div(weight.shape[1], channels) * ceil_div(weight.shape[2], outputs)
-    chunks = max(1, min(ceil_div(8 * platform.matrix_cores, max(1, blocks)), table.shape[0] // 256))
-    sites = 64 if weight.itemsize == 2 else 16
-    return launch(chunks * blocks, platform, 4, 2, SITES=sites, CHANNELS=channels, OUTPUTS=outputs), chunks
+    taps, channels, outputs = weight.shape
+    site_block = 64 if weight.itemsize == 2 else 16
+    channel_block = block_for(channels, largest=64, smallest=LEAST_DOT)
+    output_block = block_for(outputs, largest=64, smallest=LEAST_DOT)
+    programs_per_chunk = taps * ceil_div(channels, channel_block) * ceil_div(outputs, output_block)
+    wanted_chunks = ceil_div(_PROGRAMS_PER_CORE * platform.matrix_cores, max(1, programs_per_chunk))
+    chunks = max(1, min(wanted_chunks, table.shape[0] // _LEAST_SITES_PER_CHUNK))
+    programs = chunks * programs_per_chunk
+    plan = launch(programs, platform, warps=4, stages=2, SITES=site_block, CHANNELS=channel_block, OUTPUTS=output_block)
+    return plan, chunks

@@ -1,7 +1,8 @@
 """The operators that find a layer's output sites and their neighbours.
 
-`sizes` is a grid as (batch, X, Y, Z). A neighbour table is (M, K) int32: the input row under each of an output site's
-K taps, or −1. No row appears twice in one column.
+A site is an active cell, and a tap is one of the K positions in a layer's window. `sizes` is a grid as
+(batch, X, Y, Z). A neighbour table is (M, K) int32: the input row under each tap of each output site, or −1. No row
+appears twice in one column.
 """
 
 import math

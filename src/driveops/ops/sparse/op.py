@@ -9,12 +9,9 @@ from driveops.core.catalogue import publish
 from driveops.core.checks import IntOrInts
 from driveops.core.gradient import define_backward
 from driveops.core.operator import Operator
-from driveops.core.plan import Plan
-from driveops.core.platform import Platform
 from driveops.core.tensors import autocast
 from driveops.core.torch_private import inlined_or_untraced
-from driveops.ops.sparse import maps, reference
-from driveops.ops.sparse.plan import plan_pooling, plan_sites
+from driveops.ops.sparse import maps, plan, reference
 from driveops.ops.sparse.sites import Sites
 from driveops.ops.sparse.tensor import SparseTensor, on_sites
 from driveops.ops.sparse.window import centred_window, make_window
@@ -56,7 +53,8 @@ def sparse_inverse_conv3d(x: SparseTensor, weight: Tensor, bias: Tensor | None =
 
     It has that layer's stride, padding and dilation, and `weight` must have its kernel size.
     """
-    kernel, origin = _kernel_size(weight, bias), _sites(x).origin
+    kernel = _kernel_size(weight, bias)
+    origin = _sites(x).origin
     if origin is None:
         raise ValueError("x must come from sparse_conv3d or sparse_max_pool3d, but has no such layer left to undo")
     if kernel != origin.window.kernel:
@@ -131,11 +129,6 @@ def _check(features: Tensor, table: Tensor) -> None:
     checks.same_device("features", features, table=table)
 
 
-def _plan(platform: Platform, features: Tensor, weight: Tensor, bias: Tensor | None, table: Tensor) -> Plan:
-    taps, channels, outputs = weight.shape
-    return plan_sites(table.shape[0], taps, channels, outputs, platform)
-
-
 def _autocast(dtype: torch.dtype, *arguments: Any) -> tuple[Any, ...]:
     return tuple(autocast(argument, dtype) for argument in arguments)
 
@@ -145,7 +138,7 @@ CONVOLUTION = Operator(
     backends=Backends(__package__, cpu="cpu", gpu="gpu"),
     infer=_infer_convolution,
     reference=reference.sparse_conv,
-    plan=_plan,
+    plan=plan.sparse_conv,
     autocast=_autocast,
 )
 define_backward(CONVOLUTION, "features", "weight", "bias")
@@ -154,7 +147,7 @@ POOLING = Operator(
     backends=Backends(__package__, cpu="cpu"),
     infer=_infer_pooling,
     reference=reference.sparse_max_pool,
-    plan=lambda platform, features, table: plan_pooling(table.shape[0], table.shape[1], features.shape[1], platform),
+    plan=plan.sparse_max_pool,
 )
 define_backward(POOLING, "features")
 

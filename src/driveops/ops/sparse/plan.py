@@ -1,25 +1,40 @@
+from torch import Tensor
+
 from driveops.core.plan import Plan, cores_for, even_shares, streaming_plan
 from driveops.core.platform import Platform
 
+_SHORTEST_TILE = 48  # Sites.
+_LONGEST_TILE = 1024
+_LEAST_SITES_PER_CHUNK = 1024
 _PARTIAL_SUMS = 1 << 21  # Elements that the weight gradient's partial sums may have together.
 
 
-def plan_sites(sites: int, taps: int, channels: int, outputs: int, platform: Platform) -> Plan:
+def sparse_conv(platform: Platform, features: Tensor, weight: Tensor, bias: Tensor | None, table: Tensor) -> Plan:
     """A tile's sums and table take a quarter of the fast memory. Most taps meet few sites, so tiles are long."""
-    tile = min(1024, max(48, platform.fast_memory // (16 * (outputs + taps))))
-    return Plan("output site", even_shares(sites, _cores(sites, taps, channels, outputs, platform)), tile)
+    sites = table.shape[0]
+    taps, channels, outputs = weight.shape
+    bytes_per_site = 4 * (outputs + taps)
+    tile = min(_LONGEST_TILE, max(_SHORTEST_TILE, platform.fast_memory // 4 // bytes_per_site))
+    cores = _cores(platform, sites, taps, channels, outputs)
+    return Plan("output site", even_shares(sites, cores), tile)
 
 
-def plan_weights(sites: int, taps: int, channels: int, outputs: int, platform: Platform) -> tuple[Plan, int]:
-    """The plan, and the number of chunks of sites, which depends on the shapes alone."""
-    chunks = max(1, min(sites // 1024, _PARTIAL_SUMS // (taps * channels * outputs)))
-    shares = even_shares(chunks * taps, _cores(sites, taps, channels, outputs, platform))
-    return Plan("(site chunk, tap)", shares, tile=taps), chunks
+def weight_gradient(platform: Platform, weight: Tensor, table: Tensor) -> tuple[Plan, int]:
+    """The plan, and how many chunks of sites are summed separately, which depends on the shapes alone."""
+    sites = table.shape[0]
+    taps, channels, outputs = weight.shape
+    chunks = max(1, min(sites // _LEAST_SITES_PER_CHUNK, _PARTIAL_SUMS // (taps * channels * outputs)))
+    cores = _cores(platform, sites, taps, channels, outputs)
+    return Plan("(site chunk, tap)", even_shares(chunks * taps, cores), tile=taps), chunks
 
 
-def plan_pooling(sites: int, taps: int, channels: int, platform: Platform) -> Plan:
-    return streaming_plan("site", sites, taps * (channels // 2 + 2), platform)
+def sparse_max_pool(platform: Platform, features: Tensor, table: Tensor) -> Plan:
+    """Divides the rows of `table`, which for the gradient is the transposed one."""
+    sites, taps = table.shape
+    work_per_site = taps * (features.shape[1] // 2 + 2)
+    return streaming_plan("site", sites, work_per_site, platform)
 
 
-def _cores(sites: int, taps: int, channels: int, outputs: int, platform: Platform) -> int:
-    return cores_for(sites * taps * (2 + channels * outputs // 32), platform)
+def _cores(platform: Platform, sites: int, taps: int, channels: int, outputs: int) -> int:
+    work_per_tap = 2 + channels * outputs // 32
+    return cores_for(sites * taps * work_per_tap, platform)

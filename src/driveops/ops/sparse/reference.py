@@ -24,7 +24,8 @@ def sparse_max_pool(features: Tensor, table: Tensor) -> Tensor:
     missing = len(features)
     winners = table.new_full((len(table), rows.shape[1]), missing)
     for column in table.unbind(1):
-        value, best = rows.detach()[column], rows.detach().gather(0, winners)
+        value = rows.detach()[column]
+        best = rows.detach().gather(0, winners)
         beats = (winners == missing) | (value > best) | (value.isnan() & ~best.isnan())
         winners = torch.where(beats & (column[:, None] != missing), column[:, None], winners)
     return rows.gather(0, winners)
@@ -33,7 +34,8 @@ def sparse_max_pool(features: Tensor, table: Tensor) -> Tensor:
 def sparse_output_cells(cells: Tensor, sizes: list[int], *geometry: list[int]) -> Tensor:
     window = make_window(*geometry)
     out_sizes = (sizes[0], *output_grid(tuple(sizes[1:]), window))
-    stride, reached = cells.new_tensor((1, *window.stride), dtype=torch.int64), []
+    stride = cells.new_tensor((1, *window.stride), dtype=torch.int64)
+    reached = []
     for shift in _shifts(window, cells):
         scaled = cells - shift
         keys = to_keys(scaled // stride, out_sizes)
@@ -46,7 +48,8 @@ def sparse_neighbours(cells: Tensor, out_cells: Tensor, sizes: list[int], *geome
     keys, order = to_keys(cells, sizes).sort(stable=True)
     check_sorted_sites(cells, sizes, keys, order)
     keys, order = (torch.nn.functional.pad(each, (0, 1), value=-1) for each in (keys, order))
-    corners, columns = out_cells * cells.new_tensor((1, *window.stride), dtype=torch.int64), []
+    corners = out_cells * cells.new_tensor((1, *window.stride), dtype=torch.int64)
+    columns = []
     for shift in _shifts(window, cells):
         wanted = to_keys(corners + shift, sizes)
         place = torch.searchsorted(keys[:-1], wanted)
@@ -62,6 +65,7 @@ def sparse_transpose(table: Tensor, rows: int) -> Tensor:
 
 
 def check_sorted_sites(cells: Tensor, sizes: list[int], keys: Tensor, order: Tensor) -> None:
+    """Raises if a cell is outside the grid or appears twice. `keys` are sorted, and came from the rows `order`."""
     if len(keys) and keys[-1] == math.prod(sizes):
         raise outside_error(cells, sizes)
     if len(repeats := (keys[1:] == keys[:-1]).nonzero()):
@@ -71,7 +75,10 @@ def check_sorted_sites(cells: Tensor, sizes: list[int], keys: Tensor, order: Ten
 
 def _shifts(window: Window, like: Tensor) -> Iterator[Tensor]:
     """(K, 4): where each tap lies from the output cell times the stride."""
-    axes = [range(-p, k * d - p, d) for k, _, p, d in zip(*window, strict=True)]
+    axes = [
+        range(-padding, kernel * dilation - padding, dilation)
+        for kernel, padding, dilation in zip(window.kernel, window.padding, window.dilation, strict=True)
+    ]
     return iter(like.new_tensor(list(itertools.product([0], *axes)), dtype=torch.int64))
 
 

@@ -44,7 +44,10 @@ def centred_window(kernel_size: IntOrInts, dilation: IntOrInts) -> Window:
 
 def output_grid(grid_size: Triple, window: Window) -> Triple:
     sizes = tuple(
-        [(size + 2 * p - d * (k - 1) - 1) // s + 1 for size, k, s, p, d in zip(grid_size, *window, strict=True)]
+        [
+            (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
+            for size, kernel, stride, padding, dilation in zip(grid_size, *window, strict=True)
+        ]
     )
     if not all(holds(size >= 1) and holds(size <= checks.LARGEST_INT) for size in sizes):
         raise ValueError(
@@ -54,5 +57,6 @@ def output_grid(grid_size: Triple, window: Window) -> Triple:
 
 
 def most_reached(window: Window) -> int:
-    """How many output cells one input can reach. Of an axis's taps, only every (stride / gcd)-th lands on one."""
-    return math.prod(ceil_div(k, s // math.gcd(s, d)) for k, s, _, d in zip(*window, strict=True))
+    """How many output cells one input can reach. Of an axis's taps, only every (stride / gcd)-th leads to one."""
+    axes = zip(window.kernel, window.stride, window.dilation, strict=True)
+    return math.prod(ceil_div(kernel, stride // math.gcd(stride, dilation)) for kernel, stride, dilation in axes)
