@@ -1,4 +1,6 @@
-"""Each lane is a pair. Overlaps are worked out in f64, whatever the boxes' dtype."""
+"""Each lane is a pair. Boxes come as (9, boxes) tables, which for overlaps are f64 whatever the boxes' dtype."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,135 +12,184 @@ from driveops.cpu import layout
 from driveops.cpu.kernel import Scratch, Share, kernel
 from driveops.cpu.rows import fill_row
 from driveops.cpu.vector import Buffer, absolute, flag_bits, lanes, load, lowest_bit, splat, store, sum_lanes, where
-from driveops.ops._shared.boxes.cpu_geometry import are_near, gradient, load_boxes, overlap, repeat_box, turned_back
+from driveops.ops._shared.boxes.cpu_geometry import (
+    are_near,
+    gradient,
+    in_footprint,
+    load_boxes,
+    overlap,
+    repeat_box,
+    turned_back,
+)
 from driveops.ops._shared.boxes.table import FOOTPRINT, MEASURES, make_table
 from driveops.ops._shared.ranking import row_chunks
-from driveops.ops.boxes.plan import plan_aligned, plan_pairwise, plan_points
+from driveops.ops.boxes import plan as cpu_plan
+
+_PARAMETERS = 7  # Of a box: x, y, z, dx, dy, dz and yaw.
+_Z_AND_HEIGHT = slice(2, None, 3)
+
+
+class Sizes(NamedTuple):
+    points: int  # N, of one scan.
+    features: int  # F
+    boxes: int  # M, of one scan.
+    all_boxes: int  # B·M
 
 
 def box_overlap(output: Tensor, a: Tensor, b: Tensor, measure: str) -> None:
-    plan, results = plan_pairwise(len(a), len(b), settings.current_platform()), Scratch(16, torch.float64)
+    plan = cpu_plan.box_overlap(settings.current_platform(), a, b)
+    results = Scratch(cpu_plan.MOST_LANES, torch.float64)
     _pairwise(plan, _table(a, measure), len(a), _table(b, measure), len(b), MEASURES.index(measure), output, results)
 
 
 def aligned_box_overlap(output: Tensor, a: Tensor, b: Tensor, measure: str) -> None:
-    plan = plan_aligned(output.numel(), settings.current_platform())
-    with layout.filling(output, torch.float64) as wide:
-        _aligned(plan, _table(a, measure), _table(b, measure), output.numel(), MEASURES.index(measure), wide)
+    plan = cpu_plan.aligned_box_overlap(settings.current_platform(), a)
+    with layout.filling(output, torch.float64) as results:
+        _aligned(plan, _table(a, measure), _table(b, measure), output.numel(), MEASURES.index(measure), results)
 
 
 def box_overlap_backward(
     gradients: list[Tensor], grad: Tensor, a: Tensor, b: Tensor, measure: str, needed: list[bool]
 ) -> None:
-    for into, own, other, incoming in zip(unpack(gradients, needed), (a, b), (b, a), (grad, grad.T), strict=True):
-        if into is None:
-            continue
-        others = (_table(other, measure), len(other), MEASURES.index(measure))
-        for rows in row_chunks(0, len(own), len(other)):  # So that no f64 copy of the whole gradient is made.
-            count, part = rows.stop - rows.start, layout.dense(incoming[rows], torch.float64)
-            plan = plan_pairwise(count, len(other), settings.current_platform())
-            columns = memory.empty(7 * count, torch.float64)
-            _sum_gradients(plan, _table(own[rows], measure), count, *others, part, columns)
-            _write_columns(columns, into[rows], measure)
+    grad_a, grad_b = unpack(gradients, needed)
+    if grad_a is not None:
+        _gradient_of_first(grad_a, grad, a, b, measure)
+    if grad_b is not None:  # Every measure is symmetric.
+        _gradient_of_first(grad_b, grad.T, b, a, measure)
+
+
+def _gradient_of_first(grad_a: Tensor, grad: Tensor, a: Tensor, b: Tensor, measure: str) -> None:
+    b_table = _table(b, measure)
+    for rows in row_chunks(0, len(a), len(b)):  # So that no f64 copy of the whole gradient is made.
+        chunk = a[rows]
+        count = len(chunk)
+        chunk_grad = layout.dense(grad[rows], torch.float64)
+        sums = memory.empty(_PARAMETERS * count, torch.float64)
+        plan = cpu_plan.box_overlap(settings.current_platform(), chunk, b)
+        _sum_gradients(plan, _table(chunk, measure), count, b_table, len(b), MEASURES.index(measure), chunk_grad, sums)
+        _write_gradient(sums, grad_a[rows], measure)
 
 
 def aligned_box_overlap_backward(
     gradients: list[Tensor], grad: Tensor, a: Tensor, b: Tensor, measure: str, needed: list[bool]
 ) -> None:
-    pairs, tables, grad = grad.numel(), (_table(a, measure), _table(b, measure)), layout.dense(grad, torch.float64)
-    for into, (own, other) in zip(unpack(gradients, needed), (tables, tables[::-1]), strict=True):
-        if into is not None:
-            columns, plan = memory.empty(7 * pairs, torch.float64), plan_aligned(pairs, settings.current_platform())
-            _aligned_gradients(plan, own, other, pairs, MEASURES.index(measure), grad, columns)
-            _write_columns(columns, into, measure)
+    grad_a, grad_b = unpack(gradients, needed)
+    plan = cpu_plan.aligned_box_overlap(settings.current_platform(), a)
+    pairs = grad.numel()
+    grad = layout.dense(grad, torch.float64)
+    a_table = _table(a, measure)
+    b_table = _table(b, measure)
+    for grad_boxes, own, other in ((grad_a, a_table, b_table), (grad_b, b_table, a_table)):
+        if grad_boxes is not None:
+            by_parameter = memory.empty(_PARAMETERS * pairs, torch.float64)
+            _aligned_gradients(plan, own, other, pairs, MEASURES.index(measure), grad, by_parameter)
+            _write_gradient(by_parameter, grad_boxes, measure)
 
 
 def points_in_boxes(output: Tensor, points: Tensor, boxes: Tensor, every_box: bool) -> None:
+    plan = cpu_plan.points_in_boxes(settings.current_platform(), points, boxes)
     dtype = compute_dtype(torch.promote_types(points.dtype, boxes.dtype))
-    table, sizes = make_table(boxes, dtype, solid=True), (*points.shape[-2:], boxes.shape[-2])
-    plan = plan_points(points.shape[:-1].numel(), sizes[2], settings.current_platform())
-    _find_boxes(plan, layout.dense(points, dtype), sizes, table, table.shape[1], every_box, output)
+    table = make_table(boxes, dtype, solid=True)
+    sizes = Sizes(points=points.shape[-2], features=points.shape[-1], boxes=boxes.shape[-2], all_boxes=table.shape[1])
+    _find_boxes(plan, sizes, layout.dense(points, dtype), table, every_box, output)
 
 
 def _table(boxes: Tensor, measure: str) -> Tensor:
     return make_table(boxes, torch.float64, solid=measure == "iou_3d")
 
 
-def _write_columns(columns: Tensor, into: Tensor, measure: str) -> None:
-    """From (7, boxes)."""
-    by_box = columns.view(7, *into.shape[:-1]).movedim(0, -1)
-    into.copy_(by_box if into.shape[-1] == 7 else by_box[..., FOOTPRINT])
-    if into.shape[-1] == 7 and measure != "iou_3d":
-        into[..., 2::3] = 0
+def _write_gradient(by_parameter: Tensor, grad_boxes: Tensor, measure: str) -> None:
+    """From a kernel's (7, boxes) into (…, 7) or (…, 5)."""
+    by_box = by_parameter.view(_PARAMETERS, *grad_boxes.shape[:-1]).movedim(0, -1)
+    has_height = grad_boxes.shape[-1] == _PARAMETERS
+    grad_boxes.copy_(by_box if has_height else by_box[..., FOOTPRINT])
+    if has_height and measure != "iou_3d":
+        grad_boxes[..., _Z_AND_HEIGHT] = 0
 
 
 @kernel
 def _pairwise(
     share: Share, a: Buffer, rows: int, b: Buffer, columns: int, measure: int, output: Buffer, results: Buffer
 ) -> None:
+    """Fills (rows, columns) `output` with the overlap of each box of `a` with each of `b`.
+
+    A vector of overlaps goes through `results`, which is f64, on its way to the output's own dtype.
+    """
     for row in range(share.start, share.stop):
-        box, into = repeat_box(a, rows, row), output + row * columns
-        fill_row(into, 0.0, columns)
+        box = repeat_box(a, rows, row)
+        output_row = output + row * columns
+        fill_row(output_row, 0.0, columns)
         for first in range(0, columns, lanes(b)):
-            if flag_bits(are_near(box, b, columns, first, columns - first)):
-                store(results, 0, overlap(box, load_boxes(b, columns, first, columns - first), measure))
-                for lane in range(min(lanes(b), columns - first)):
-                    into[first + lane] = results[lane]
+            remaining = columns - first
+            if flag_bits(are_near(box, b, columns, first, remaining)):
+                others = load_boxes(b, columns, first, remaining)
+                store(results, 0, overlap(box, others, measure))
+                for lane in range(min(lanes(b), remaining)):
+                    output_row[first + lane] = results[lane]
 
 
 @kernel
 def _aligned(share: Share, a: Buffer, b: Buffer, pairs: int, measure: int, output: Buffer) -> None:
+    """Fills (pairs,) `output` with the overlap of each box of `a` with its partner in `b`."""
     for first in range(share.start, share.stop, lanes(a)):
-        count = share.stop - first
-        own, other = load_boxes(a, pairs, first, count), load_boxes(b, pairs, first, count)
-        store(output, first, overlap(own, other, measure), count)
+        remaining = share.stop - first
+        own = load_boxes(a, pairs, first, remaining)
+        other = load_boxes(b, pairs, first, remaining)
+        store(output, first, overlap(own, other, measure), remaining)
 
 
 @kernel
 def _aligned_gradients(
-    share: Share, a: Buffer, b: Buffer, pairs: int, measure: int, grad: Buffer, columns: Buffer
+    share: Share, a: Buffer, b: Buffer, pairs: int, measure: int, grad: Buffer, grad_a: Buffer
 ) -> None:
+    """Fills (7, pairs) `grad_a` from (pairs,) `grad`."""
     for first in range(share.start, share.stop, lanes(a)):
-        count = share.stop - first
-        own, other = load_boxes(a, pairs, first, count), load_boxes(b, pairs, first, count)
-        parts = gradient(own, other, measure, load(grad, first, count))
-        for column in range(7):
-            store(columns, column * pairs + first, parts[column], count)
+        remaining = share.stop - first
+        own = load_boxes(a, pairs, first, remaining)
+        other = load_boxes(b, pairs, first, remaining)
+        gradients = gradient(own, other, measure, load(grad, first, remaining))
+        for parameter in range(_PARAMETERS):
+            store(grad_a, parameter * pairs + first, gradients[parameter], remaining)
 
 
 @kernel
 def _sum_gradients(
-    share: Share, a: Buffer, rows: int, b: Buffer, others: int, measure: int, grad: Buffer, columns: Buffer
+    share: Share, a: Buffer, rows: int, b: Buffer, columns: int, measure: int, grad: Buffer, grad_a: Buffer
 ) -> None:
+    """Fills (7, rows) `grad_a` from (rows, columns) `grad`: each box of `a` sums over the boxes of `b` near it."""
     for row in range(share.start, share.stop):
         box = repeat_box(a, rows, row)
-        for column in range(7):
-            columns[column * rows + row] = 0
-        for first in range(0, others, lanes(b)):
-            count = others - first
-            if flag_bits(are_near(box, b, others, first, count)):
-                parts = gradient(
-                    box, load_boxes(b, others, first, count), measure, load(grad, row * others + first, count)
-                )
-                for column in range(7):
-                    columns[column * rows + row] += sum_lanes(parts[column])
+        for parameter in range(_PARAMETERS):
+            grad_a[parameter * rows + row] = 0
+        for first in range(0, columns, lanes(b)):
+            remaining = columns - first
+            if flag_bits(are_near(box, b, columns, first, remaining)):
+                others = load_boxes(b, columns, first, remaining)
+                gradients = gradient(box, others, measure, load(grad, row * columns + first, remaining))
+                for parameter in range(_PARAMETERS):
+                    grad_a[parameter * rows + row] += sum_lanes(gradients[parameter])
 
 
 @kernel
-def _find_boxes(
-    share: Share, points: Buffer, sizes: tuple[int, ...], table: Buffer, all_boxes: int, every_box: int, output: Buffer
-) -> None:
-    per_batch, features, boxes = sizes
+def _find_boxes(share: Share, sizes: Sizes, points: Buffer, table: Buffer, every_box: int, output: Buffer) -> None:
+    """Tests each of (B, N, F) `points` against the M boxes of its scan.
+
+    With `every_box`, `output` is (B, N, M) flags. Otherwise it is (B, N): the first box that holds the point, or −1.
+    """
     for point in range(share.start, share.stop):
-        at, first_box, found = points + point * features, point // per_batch * boxes, -1
-        x, y, z = splat(at, at[0]), splat(at, at[1]), splat(at, at[2])
-        for first in range(0, boxes, lanes(table)):
-            box = load_boxes(table, all_boxes, first_box + first, boxes - first)
+        position = points + point * sizes.features
+        x = splat(points, position[0])
+        y = splat(points, position[1])
+        z = splat(points, position[2])
+        scan = point // sizes.points
+        found = -1
+        for first in range(0, sizes.boxes, lanes(table)):
+            remaining = sizes.boxes - first
+            box = load_boxes(table, sizes.all_boxes, scan * sizes.boxes + first, remaining)
             along, beside = turned_back(x - box.x, y - box.y, box)
-            inside = (absolute(along) <= box.half_x) & (absolute(beside) <= box.half_y)
-            inside &= (absolute(z - box.z) <= box.half_z) & (box.radius > 0)
+            inside = in_footprint(along, beside, box) & (absolute(z - box.z) <= box.half_z)
             if every_box:
-                store(output, point * boxes + first, where(inside, splat(at, 1.0), 0.0), boxes - first)
+                store(output, point * sizes.boxes + first, where(inside, splat(points, 1.0), 0.0), remaining)
             elif flag_bits(inside):
                 found = first + lowest_bit(flag_bits(inside))
                 break

@@ -15,35 +15,64 @@ from driveops.ops.boxes import gpu_plan
 
 
 def box_overlap(output: Tensor, a: Tensor, b: Tensor, measure: str) -> None:
-    plan, tables = gpu_plan.box_overlap(platform_of(a.device), a, b), (_table(a, measure), _table(b, measure))
-    _pairwise(plan, *tables, len(a), len(b), output, MEASURE=measure, enable_fp_fusion=False)
+    plan = gpu_plan.box_overlap(platform_of(a.device), a, b)
+    a_table = _table(a, measure)
+    b_table = _table(b, measure)
+    _pairwise(plan, a_table, b_table, len(a), len(b), output, MEASURE=measure, enable_fp_fusion=False)
 
 
 def aligned_box_overlap(output: Tensor, a: Tensor, b: Tensor, measure: str) -> None:
-    plan, tables = gpu_plan.aligned_box_overlap(platform_of(a.device), a), (_table(a, measure), _table(b, measure))
-    _aligned(plan, *tables, output.numel(), output, MEASURE=measure, enable_fp_fusion=False)
+    plan = gpu_plan.aligned_box_overlap(platform_of(a.device), a)
+    a_table = _table(a, measure)
+    b_table = _table(b, measure)
+    _aligned(plan, a_table, b_table, output.numel(), output, MEASURE=measure, enable_fp_fusion=False)
 
 
 def nms_bev(boxes: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold: float) -> Tensor:
     """The GPU marks which boxes each would suppress. The host then sweeps down the ranking."""
-    count, words, ranked = len(boxes), ceil_div(len(boxes), gpu_plan.WORD_BITS), by_falling_score(scores)
-    checks.fits_memory("every pair of boxes", 4 * count * words)
+    count = len(boxes)
+    words = ceil_div(count, gpu_plan.WORD_BITS)
+    checks.fits_memory("every pair of boxes", torch.int32.itemsize * count * words)
     mask = boxes.new_zeros((count, words), dtype=torch.int32)
-    plan = gpu_plan.box_overlap(platform_of(boxes.device), boxes, boxes)
+    ranked = by_falling_score(scores)
+    table = _table(boxes[ranked], "iou")
     classes = None if labels is None else labels[ranked]
-    _mark(plan, _table(boxes[ranked], "iou"), classes, count, iou_threshold, mask, enable_fp_fusion=False)
-    beaten, kept = np.zeros(4 * words, np.uint8), []
-    for index, row in enumerate(mask.cpu().numpy().view(np.uint8)):
-        if not beaten[index >> 3] >> (index & 7) & 1:
-            kept.append(index)
-            beaten |= row
-    return ranked[ranked.new_tensor(kept)]
+    plan = gpu_plan.box_overlap(platform_of(boxes.device), boxes, boxes)
+    _mark_suppressed(plan, table, classes, count, iou_threshold, mask, enable_fp_fusion=False)
+    return ranked[ranked.new_tensor(_sweep(mask.cpu()))]
+
+
+def _sweep(mask: Tensor) -> list[int]:
+    """The boxes that no kept box before them suppresses. Bit j of row i of `mask` says whether i would suppress j."""
+    suppressed = np.zeros(mask.shape[1] * mask.itemsize, np.uint8)
+    kept = []
+    for box, row in enumerate(mask.numpy().view(np.uint8)):
+        byte, bit = divmod(box, 8)
+        if not (suppressed[byte] >> bit) & 1:
+            kept.append(box)
+            suppressed |= row
+    return kept
 
 
 def points_in_boxes(output: Tensor, points: Tensor, boxes: Tensor, every_box: bool) -> None:
-    plan, table = gpu_plan.points_in_boxes(platform_of(points.device), points), _table(boxes, "iou_3d")
-    sizes = (*points.shape[-2:], boxes.shape[-2], table.shape[1])
-    _find_boxes(plan, points.contiguous(), table, *sizes, output, EVERY_BOX=every_box, enable_fp_fusion=False)
+    plan = gpu_plan.points_in_boxes(platform_of(points.device), points)
+    table = _table(boxes, "iou_3d")
+    points = points.contiguous()
+    per_scan, features = points.shape[-2:]
+    scan_boxes = boxes.shape[-2]
+    all_boxes = table.shape[1]
+    _find_boxes(
+        plan,
+        points,
+        table,
+        per_scan,
+        features,
+        scan_boxes,
+        all_boxes,
+        output,
+        EVERY_BOX=every_box,
+        enable_fp_fusion=False,
+    )
 
 
 def _table(boxes: Tensor, measure: str) -> Tensor:
@@ -62,10 +91,13 @@ def _pairwise(
     COLUMNS: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
+    """Fills a block of (rows, columns) `output` with the overlap of each box of table `a` with each of table `b`."""
     row_block, column_block = split(program(INDEX), tl.cdiv(columns, COLUMNS))
     row = row_block * ROWS + tl.arange(0, ROWS)[:, None]
     column = column_block * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    result = overlap(load_boxes(a, rows, row, row < rows), load_boxes(b, columns, column, column < columns), MEASURE)
+    row_boxes = load_boxes(a, rows, row, row < rows)
+    column_boxes = load_boxes(b, columns, column, column < columns)
+    result = overlap(row_boxes, column_boxes, MEASURE)
     tl.store(output + row * columns + column, result, mask=(row < rows) & (column < columns))
 
 
@@ -79,13 +111,15 @@ def _aligned(
     PAIRS: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
+    """Fills a block of (pairs,) `output` with the overlap of each box of table `a` with its partner in table `b`."""
     pair = program(INDEX) * PAIRS + tl.arange(0, PAIRS)
-    result = overlap(load_boxes(a, pairs, pair, pair < pairs), load_boxes(b, pairs, pair, pair < pairs), MEASURE)
-    tl.store(output + pair, result, mask=pair < pairs)
+    wanted = pair < pairs
+    result = overlap(load_boxes(a, pairs, pair, wanted), load_boxes(b, pairs, pair, wanted), MEASURE)
+    tl.store(output + pair, result, mask=wanted)
 
 
 @kernel
-def _mark(
+def _mark_suppressed(
     table: tl.tensor,
     classes: tl.tensor,
     count: tl.tensor,
@@ -95,16 +129,18 @@ def _mark(
     COLUMNS: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
-    """Sets bit j of row i if box i would suppress the later box j."""
+    """Sets bit j of row i of (count, words) `mask` if box i would suppress the later box j. It starts as zeros."""
     row_block, word = split(program(INDEX), tl.cdiv(count, COLUMNS))
-    if (word + 1) * COLUMNS > row_block * ROWS:
-        row, bit = row_block * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
+    if (word + 1) * COLUMNS > row_block * ROWS:  # A block below the diagonal has no later box.
+        row = row_block * ROWS + tl.arange(0, ROWS)[:, None]
+        bit = tl.arange(0, COLUMNS)[None, :]
         column = word * COLUMNS + bit
-        better, worse = load_boxes(table, count, row, row < count), load_boxes(table, count, column, column < count)
-        beats = (overlap(better, worse, "iou") > threshold) & (column > row)
+        better = load_boxes(table, count, row, row < count)
+        worse = load_boxes(table, count, column, column < count)
+        suppresses = (overlap(better, worse, "iou") > threshold) & (column > row)
         if classes is not None:
-            beats &= tl.load(classes + row, mask=row < count) == tl.load(classes + column, mask=column < count)
-        bits = tl.sum(beats.to(tl.int32) << bit, axis=1, keep_dims=True)
+            suppresses &= tl.load(classes + row, mask=row < count) == tl.load(classes + column, mask=column < count)
+        bits = tl.sum(suppresses.to(tl.int32) << bit, axis=1, keep_dims=True)
         tl.store(mask + row * tl.cdiv(count, COLUMNS) + word, bits, mask=row < count)
 
 
@@ -112,7 +148,7 @@ def _mark(
 def _find_boxes(
     points: tl.tensor,
     table: tl.tensor,
-    per_batch: tl.tensor,
+    per_scan: tl.tensor,
     features: tl.tensor,
     boxes: tl.tensor,
     all_boxes: tl.tensor,
@@ -122,15 +158,22 @@ def _find_boxes(
     BOXES: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
-    batch, block = split(program(INDEX), tl.cdiv(per_batch, POINTS))
+    """Tests a block of (B, per_scan, features) `points` against the `boxes` boxes of their scan.
+
+    With EVERY_BOX, `output` is (B, N, M) flags. Otherwise it is (B, N): the first box that holds the point, or −1.
+    """
+    scan, block = split(program(INDEX), tl.cdiv(per_scan, POINTS))
     within = block * POINTS + tl.arange(0, POINTS)[:, None]
-    point, wanted = batch * per_batch + within, within < per_batch
+    point = scan * per_scan + within
+    wanted = within < per_scan
     at = points + point * features
-    x, y, z = load_f32(at, wanted), load_f32(at + 1, wanted), load_f32(at + 2, wanted)
-    found = tl.zeros((POINTS, 1), INDEX) + boxes
+    x = load_f32(at, wanted)
+    y = load_f32(at + 1, wanted)
+    z = load_f32(at + 2, wanted)
+    found = tl.zeros((POINTS, 1), INDEX) + boxes  # One past the last box stands for none.
     for first in range(0, boxes, BOXES):
         index = first + tl.arange(0, BOXES)[None, :]
-        box = load_boxes(table, all_boxes, batch * boxes + index, index < boxes)
+        box = load_boxes(table, all_boxes, scan * boxes + index, index < boxes)
         along, beside = turned_back(x - box.x, y - box.y, box.cos, box.sin)
         inside = (tl.abs(along) <= box.half_x) & (tl.abs(beside) <= box.half_y)
         inside &= (tl.abs(z - box.z) <= box.half_z) & (box.radius > 0)

@@ -7,14 +7,16 @@ from driveops.core.plan import ceil_div
 from driveops.core.platform import Platform
 
 WORD_BITS = 32
-_ROWS, _PAIRS = 8, 128
+_ROWS = 8
+_PAIRS = 128
+_POINTS = 64
+_BOXES = 16
 
 
 def box_overlap(platform: Platform, a: Tensor, b: Tensor, *_: Any) -> GpuPlan:
-    """Also for the NMS mask, whose words are a block's rows."""
-    return launch(
-        ceil_div(a.shape[0], _ROWS) * ceil_div(b.shape[0], WORD_BITS), platform, ROWS=_ROWS, COLUMNS=WORD_BITS
-    )
+    """Also for the NMS mask, in which each row of a block becomes one word of bits."""
+    programs = ceil_div(a.shape[0], _ROWS) * ceil_div(b.shape[0], WORD_BITS)
+    return launch(programs, platform, ROWS=_ROWS, COLUMNS=WORD_BITS)
 
 
 def aligned_box_overlap(platform: Platform, a: Tensor, *_: Any) -> GpuPlan:
@@ -22,4 +24,5 @@ def aligned_box_overlap(platform: Platform, a: Tensor, *_: Any) -> GpuPlan:
 
 
 def points_in_boxes(platform: Platform, points: Tensor, *_: Any) -> GpuPlan:
-    return launch(points.shape[:-2].numel() * ceil_div(points.shape[-2], 64), platform, POINTS=64, BOXES=16)
+    programs = points.shape[:-2].numel() * ceil_div(points.shape[-2], _POINTS)
+    return launch(programs, platform, POINTS=_POINTS, BOXES=_BOXES)

@@ -10,8 +10,7 @@ from driveops.core.gradient import define_backward
 from driveops.core.operator import Operator
 from driveops.core.tensors import autocast
 from driveops.ops._shared.boxes.table import MEASURES, check_boxes
-from driveops.ops.boxes import reference
-from driveops.ops.boxes.plan import plan_aligned, plan_pairwise
+from driveops.ops.boxes import plan, reference
 
 
 def box_overlap_bev(a: Tensor, b: Tensor, *, aligned: bool = False) -> Tensor:
@@ -75,7 +74,7 @@ _PAIRWISE = Operator(
     backends=Backends(__package__, cpu="cpu", gpu="gpu"),
     infer=_infer_pairwise,
     reference=reference.box_overlap,
-    plan=lambda platform, a, b, _: plan_pairwise(a.shape[0], b.shape[0], platform),
+    plan=plan.box_overlap,
     autocast=_autocast,
 )
 define_backward(_PAIRWISE, "a", "b", backends=Backends(__package__, cpu="cpu"))
@@ -84,7 +83,7 @@ _ALIGNED = Operator(
     backends=Backends(__package__, cpu="cpu", gpu="gpu"),
     infer=_infer_aligned,
     reference=reference.aligned_box_overlap,
-    plan=lambda platform, a, *_: plan_aligned(a.shape[:-1].numel(), platform),
+    plan=plan.aligned_box_overlap,
     autocast=_autocast,
 )
 define_backward(_ALIGNED, "a", "b", backends=Backends(__package__, cpu="cpu"))

@@ -8,8 +8,7 @@ from driveops.core.backends import Backends
 from driveops.core.catalogue import publish
 from driveops.core.operator import Operator
 from driveops.ops._shared.boxes.table import check_points_and_boxes
-from driveops.ops.boxes import reference
-from driveops.ops.boxes.plan import plan_points
+from driveops.ops.boxes import plan, reference
 
 
 def points_in_boxes(points: Tensor, boxes: Tensor) -> Tensor:
@@ -46,7 +45,7 @@ _INSIDE = Operator(
     backends=Backends(__package__, cpu="cpu", gpu="gpu"),
     infer=_infer,
     reference=reference.points_in_boxes,
-    plan=lambda platform, points, boxes, _: plan_points(points.shape[:-1].numel(), boxes.shape[-2], platform),
+    plan=plan.points_in_boxes,
     differentiable=False,
 )
 

@@ -1,4 +1,4 @@
-"""A box reads its scan in order. Each lane is a point."""
+"""Each box goes through the points of its scan in order. Each lane is a point."""
 
 import math
 from typing import NamedTuple
@@ -22,60 +22,88 @@ from driveops.cpu.vector import (
     store,
     truncate,
 )
-from driveops.ops._shared.boxes.cpu_geometry import repeat_box, turned_back
+from driveops.ops._shared.boxes.cpu_geometry import in_footprint, repeat_box, turned_back
 from driveops.ops._shared.boxes.table import Box, make_table
 from driveops.ops._shared.scans import coordinates
-from driveops.ops.roi.plan import plan_boxes
+from driveops.ops.roi import plan as cpu_plan
 from driveops.ops.roi.reference import check_members
+
+_MOST_LANES = 16
 
 
 class Scene(NamedTuple):
     xyz: Buffer  # (3, all_points)
-    all_points: int
-    points: int  # Of one scan.
+    all_points: int  # B·N
+    points: int  # N, of one scan.
     table: Buffer  # (9, all_boxes)
-    all_boxes: int
-    boxes: int
+    all_boxes: int  # B·M
+    boxes: int  # M, of one scan.
 
 
 def roi_members(points: Tensor, boxes: Tensor, grid: list[int], max_points: int) -> tuple[Tensor, Tensor]:
     """The first pass only counts, which tells each box where to write in the second."""
+    plan = cpu_plan.roi_members(settings.current_platform(), points, boxes)
     scene, dtype = _scene(points, boxes)
-    plan = plan_boxes(scene.all_boxes, scene.points, settings.current_platform())
     starts = memory.empty(scene.all_boxes + 1, torch.int64)
-    scratch, nowhere = (Scratch(math.prod(grid), torch.int64), Scratch(3 * 16, dtype)), starts[:0]
-    _list_members(plan, scene, tuple(grid), max_points, starts, False, nowhere, nowhere, *scratch)
+    cell_counts = Scratch(math.prod(grid), torch.int64)
+    positions = Scratch(3 * _MOST_LANES, dtype)
+
+    def run_pass(writes: bool, rows: Tensor, cells: Tensor) -> None:
+        _list_members(plan, scene, tuple(grid), max_points, starts, writes, rows, cells, cell_counts, positions)
+
+    nowhere = starts[:0]
+    run_pass(writes=False, rows=nowhere, cells=nowhere)
     starts[0] = 0
     total = int(starts.cumsum_(0)[-1])
     check_members(total)
-    rows, cells = memory.empty(total, torch.int64), memory.empty(total, torch.int64)
-    _list_members(plan, scene, tuple(grid), max_points, starts, True, rows, cells, *scratch)
+    rows = memory.empty(total, torch.int64)
+    cells = memory.empty(total, torch.int64)
+    run_pass(writes=True, rows=rows, cells=cells)
     return rows, cells
 
 
 def roi_first_points(output: list[Tensor], points: Tensor, boxes: Tensor, samples: int, from_floor: bool) -> None:
+    plan = cpu_plan.roi_first_points(settings.current_platform(), points, boxes)
     scene, _ = _scene(points, boxes)
-    plan = plan_boxes(scene.all_boxes, scene.points, settings.current_platform())
-    _take_first(plan, scene, samples, from_floor, *output)
+    index, counts = output
+    _take_first(plan, scene, samples, from_floor, index, counts)
 
 
 def _scene(points: Tensor, boxes: Tensor) -> tuple[Scene, torch.dtype]:
     dtype = compute_dtype(torch.promote_types(points.dtype, boxes.dtype))
-    xyz, table = coordinates(points).to(dtype), make_table(boxes.detach(), dtype, solid=True)
+    xyz = coordinates(points).to(dtype)
+    table = make_table(boxes.detach(), dtype, solid=True)
     return Scene(xyz, xyz.shape[1], points.shape[-2], table, table.shape[1], boxes.shape[-2]), dtype  # type: ignore[arg-type]
 
 
 @inline
-def _in_frame(scene: Scene, box: Box, first: int, i: int) -> tuple[Vector, Vector, Vector]:
-    """Points from `i` on of the scan that begins at `first`; NaN beyond its end."""
-    xs, left = scene.xyz + (first + i), scene.points - i
-    along, beside = turned_back(load(xs, 0, left, math.nan) - box.x, load(xs, scene.all_points, left) - box.y, box)
-    return along, beside, load(xs, 2 * scene.all_points, left) - box.z
+def _in_frame(scene: Scene, box: Box, scan_start: int, first: int) -> tuple[Vector, Vector, Vector]:
+    """A scan's points from its `first` on, from the box's centre and along its axes; NaN beyond the scan's end."""
+    xyz = scene.xyz + (scan_start + first)
+    remaining = scene.points - first
+    x = load(xyz, 0, remaining, math.nan)
+    y = load(xyz, scene.all_points, remaining)
+    z = load(xyz, 2 * scene.all_points, remaining)
+    along, beside = turned_back(x - box.x, y - box.y, box)
+    return along, beside, z - box.z
 
 
 @inline
-def _over_footprint(box: Box, along: Vector, beside: Vector) -> Vector:
-    return (absolute(along) <= box.half_x) & (absolute(beside) <= box.half_y) & (box.radius > 0)
+def _without_lowest_bit(bits: int) -> int:
+    return bits & (bits - 1)
+
+
+@inline
+def _in_cells(offset: Vector, half: Vector, cells: int) -> Vector:
+    """An offset from a box's centre, as the number of cells from its lower face."""
+    return (offset + half) / (half * 2 / cells)
+
+
+@inline
+def _cell_at(position: float, cells: int) -> int:
+    """From 0 to cells − 1. The float is put in range before it becomes an integer; NaN gives 0."""
+    whole = truncate(min(position, cast(position, cells))) if position > 0 else 0
+    return min(whole, cells - 1)
 
 
 @kernel
@@ -88,51 +116,67 @@ def _list_members(
     writes: int,
     rows: Buffer,
     cells: Buffer,
-    used: Buffer,
-    places: Buffer,
+    cell_counts: Buffer,
+    positions: Buffer,
 ) -> None:
-    """Unless it `writes`, it leaves each box's count in the next box's start."""
-    step, volume = lanes(places), grid[0] * grid[1] * grid[2]
-    for number in range(share.start, share.stop):
-        box, first, count = repeat_box(scene.table, scene.all_boxes, number), number // scene.boxes * scene.points, 0
-        clear(used, volume)
-        for i in range(0, scene.points, step):
-            along, beside, up = _in_frame(scene, box, first, i)
-            inside = flag_bits(_over_footprint(box, along, beside) & (absolute(up) <= box.half_z))
+    """Finds each box's members: the points in it that are among the first `max_points` of their cell.
+
+    If it `writes`, each member's row of all B·N goes into `rows`, and its cell of all B·M·X·Y·Z into `cells`, from the
+    box's entry of (B·M + 1,) `starts` on. Otherwise it leaves their number in the next box's entry. `cell_counts` is
+    (X·Y·Z,) scratch, and `positions` is (3, lanes).
+    """
+    step = lanes(positions)
+    cells_per_box = grid[0] * grid[1] * grid[2]
+    for box_index in range(share.start, share.stop):
+        box = repeat_box(scene.table, scene.all_boxes, box_index)
+        scan_start = box_index // scene.boxes * scene.points
+        count = 0
+        clear(cell_counts, cells_per_box)
+        for first in range(0, scene.points, step):
+            along, beside, up = _in_frame(scene, box, scan_start, first)
+            inside = flag_bits(in_footprint(along, beside, box) & (absolute(up) <= box.half_z))
             if inside:
-                store(places, 0, (along + box.half_x) / (box.half_x * 2 / grid[0]))
-                store(places, step, (beside + box.half_y) / (box.half_y * 2 / grid[1]))
-                store(places, 2 * step, (up + box.half_z) / (box.half_z * 2 / grid[2]))
+                store(positions, 0, _in_cells(along, box.half_x, grid[0]))
+                store(positions, step, _in_cells(beside, box.half_y, grid[1]))
+                store(positions, 2 * step, _in_cells(up, box.half_z, grid[2]))
             while inside:
-                lane, cell = lowest_bit(inside), 0
-                inside &= inside - 1
+                lane = lowest_bit(inside)
+                inside = _without_lowest_bit(inside)
+                cell = 0
                 for axis in range(3):
-                    place = places[axis * step + lane]
-                    whole = truncate(min(place, cast(place, grid[axis]))) if place > 0 else 0
-                    cell = cell * grid[axis] + min(whole, grid[axis] - 1)
-                if used[cell] < max_points:
+                    cell = cell * grid[axis] + _cell_at(positions[axis * step + lane], grid[axis])
+                if cell_counts[cell] < max_points:
                     if writes:
-                        rows[starts[number] + count] = first + i + lane
-                        cells[starts[number] + count] = number * volume + cell
-                    used[cell] += 1
+                        rows[starts[box_index] + count] = scan_start + first + lane
+                        cells[starts[box_index] + count] = box_index * cells_per_box + cell
+                    cell_counts[cell] += 1
                     count += 1
         if not writes:
-            starts[number + 1] = count
+            starts[box_index + 1] = count
 
 
 @kernel
 def _take_first(share: Share, scene: Scene, samples: int, from_floor: int, index: Buffer, counts: Buffer) -> None:
-    for number in range(share.start, share.stop):
-        box, taken, count, i = repeat_box(scene.table, scene.all_boxes, number), index + number * samples, 0, 0
-        first = number // scene.boxes * scene.points
-        low, high = box.half_z * (from_floor - 1), box.half_z * (from_floor + 1)
-        while i < scene.points and count < samples:
-            along, beside, up = _in_frame(scene, box, first, i)
-            inside = flag_bits(_over_footprint(box, along, beside) & (up >= low) & (up <= high))
+    """Fills (B·M, samples) `index` with the first points of each box, and (B·M,) `counts` with how many it found.
+
+    Too few points repeat in turn, and an empty box gets −1. With `from_floor`, a box's z is that of its bottom face.
+    """
+    for box_index in range(share.start, share.stop):
+        box = repeat_box(scene.table, scene.all_boxes, box_index)
+        scan_start = box_index // scene.boxes * scene.points
+        bottom = box.half_z * (0 if from_floor else -1)
+        top = box.half_z * (2 if from_floor else 1)
+        taken = index + box_index * samples
+        count = 0
+        first = 0
+        while first < scene.points and count < samples:
+            along, beside, up = _in_frame(scene, box, scan_start, first)
+            inside = flag_bits(in_footprint(along, beside, box) & (up >= bottom) & (up <= top))
             while inside != 0 and count < samples:
-                taken[count] = i + lowest_bit(inside)
-                inside, count = inside & inside - 1, count + 1
-            i += lanes(scene.xyz)
-        counts[number] = count
+                taken[count] = first + lowest_bit(inside)
+                inside = _without_lowest_bit(inside)
+                count += 1
+            first += lanes(scene.xyz)
+        counts[box_index] = count
         for slot in range(count, samples):
             taken[slot] = taken[slot - count] if count else -1

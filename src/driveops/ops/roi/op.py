@@ -1,5 +1,5 @@
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,15 +11,12 @@ from driveops.core.changing_numbers import allow_changing_numbers
 from driveops.core.checks import IntOrInts
 from driveops.core.data_dependent import DataDependentOperator
 from driveops.core.operator import Operator
-from driveops.core.plan import Plan
-from driveops.core.platform import Platform
 from driveops.core.results import result
 from driveops.ops._shared.boxes.table import check_points_and_boxes
 from driveops.ops._shared.links.gathering import NUMBER_POINTS, gather_rows
 from driveops.ops._shared.links.op import SUM_LINKS
 from driveops.ops._shared.reduction.op import REDUCE
-from driveops.ops.roi import reference
-from driveops.ops.roi.plan import plan_boxes
+from driveops.ops.roi import plan, reference
 
 
 @result
@@ -74,8 +71,9 @@ def roi_point_pool3d(points: Tensor, features: Tensor, boxes: Tensor, samples: i
         int64, how many distinct points each box gave.
     """
     _check(points, features, boxes)
-    samples, row = checks.integer("samples", samples, 1), (3 + features.shape[-1]) * features.element_size()
-    checks.fits_memory("samples", math.prod(boxes.shape[:-1]) * samples * row)
+    samples = checks.integer("samples", samples, 1)
+    row_bytes = (3 + features.shape[-1]) * features.element_size()
+    checks.fits_memory("samples", math.prod(boxes.shape[:-1]) * samples * row_bytes)
     index, counts = FIRST_POINTS.call(points, boxes, samples, False)
     return PooledPoints(gather_rows(torch.cat((points[..., :3], features), dim=-1), index), counts)
 
@@ -100,17 +98,13 @@ def _infer_first(points: Tensor, boxes: Tensor, samples: int, _: bool) -> list[T
     return [boxes.new_empty(shape, dtype=torch.int64) for shape in ((*boxes.shape[:-1], samples), boxes.shape[:-1])]
 
 
-def _plan(platform: Platform, points: Tensor, boxes: Tensor, *_: Any) -> Plan:
-    return plan_boxes(boxes.shape[:-1].numel(), points.shape[-2], platform)
-
-
 MEMBERS = DataDependentOperator(
     "roi_members(Tensor points, Tensor boxes, int[] grid_size, int max_points) -> (Tensor, Tensor)",
     backends=Backends(__package__, cpu="cpu"),
     check=_check_members,
     allocate=lambda total, points, *_: tuple(points.new_empty(total, dtype=torch.int64) for _ in range(2)),
     reference=reference.roi_members,
-    plan=_plan,
+    plan=plan.roi_members,
     padding=-1,
 )
 allow_changing_numbers(MEMBERS)
@@ -120,7 +114,7 @@ FIRST_POINTS = Operator(
     backends=Backends(__package__, cpu="cpu"),
     infer=_infer_first,
     reference=reference.roi_first_points,
-    plan=_plan,
+    plan=plan.roi_first_points,
     differentiable=False,
 )
 

@@ -13,14 +13,15 @@ from driveops.ops._shared.ranking import first_hits, row_chunks
 def roi_members(points: Tensor, boxes: Tensor, grid: list[int], max_points: int) -> tuple[Tensor, Tensor]:
     """For each point in each box, by box and then by point: its row of all B·N, and its cell of all B·M·X·Y·Z."""
     found = [points.new_empty((2, 0), dtype=torch.int64)]
-    for scan, numbers, box, inside, offsets in _each_chunk(points, boxes, from_floor=False):
-        member, point = inside.nonzero().unbind(1)
-        cell = member + numbers.start
+    for scan, chunk, box, inside, offsets in _each_chunk(points, boxes, from_floor=False):
+        in_chunk, point = inside.nonzero().unbind(1)
+        cell = in_chunk + chunk.start
         for offset, half, size in zip(offsets, (box.half_x, box.half_y, box.half_z), grid, strict=True):
-            half = half[member, 0]
+            half = half[in_chunk, 0]
             # A tensor divides exactly on every device, but a number does not.
-            place = (offset[member, point] + half) / (2 * half / half.new_full((1,), size))
+            place = (offset[in_chunk, point] + half) / (2 * half / half.new_full((1,), size))
             cell = cell * size + place.nan_to_num(0).clamp(0, size).long().clamp(max=size - 1)
+        # A point's rank is the number of earlier points in its cell.
         ordered, order = cell.sort(stable=True)
         rank = torch.arange(len(cell), device=cell.device) - torch.searchsorted(ordered, ordered)
         kept = order[rank < max_points].sort().values
@@ -37,25 +38,26 @@ def check_members(total: int) -> None:
 def roi_first_points(points: Tensor, boxes: Tensor, samples: int, from_floor: bool) -> list[Tensor]:
     index = torch.empty((math.prod(boxes.shape[:-1]), samples), dtype=torch.int64, device=points.device)
     counts = index.new_empty(len(index))
-    for _, numbers, _, inside, _ in _each_chunk(points, boxes, from_floor):
-        counts[numbers] = inside.sum(dim=1).clamp(max=samples)
-        turns = torch.arange(samples, device=points.device) % counts[numbers, None].clamp(min=1)
-        index[numbers] = first_hits(inside, samples).gather(1, turns)
+    for _, chunk, _, inside, _ in _each_chunk(points, boxes, from_floor):
+        counts[chunk] = inside.sum(dim=1).clamp(max=samples)
+        cycled = torch.arange(samples, device=points.device) % counts[chunk, None].clamp(min=1)
+        index[chunk] = first_hits(inside, samples).gather(1, cycled)
     return [index.view(*boxes.shape[:-1], samples), counts.view(boxes.shape[:-1])]
 
 
 def _each_chunk(
     points: Tensor, boxes: Tensor, from_floor: bool
 ) -> Iterator[tuple[int, slice, Box, Tensor, tuple[Tensor, ...]]]:
-    """A scan, some of its boxes' numbers, those boxes, which points they hold, and the points in their frames."""
-    dtype, per_scan = compute_dtype(torch.promote_types(points.dtype, boxes.dtype)), boxes.shape[-2]
+    """A scan, a slice of all B·M boxes, those boxes, which points they hold, and the points in their frames."""
+    dtype = compute_dtype(torch.promote_types(points.dtype, boxes.dtype))
+    per_scan = boxes.shape[-2]
     table = make_table(boxes.detach(), dtype, solid=True)
     for scan, cloud in enumerate(points.detach() if points.dim() == 3 else points.detach()[None]):
         x, y, z = cloud[:, :3].to(dtype).unbind(1)
-        for numbers in row_chunks(scan * per_scan, (scan + 1) * per_scan, len(cloud)):
-            box = Box(*table[:, numbers, None])
+        for chunk in row_chunks(scan * per_scan, (scan + 1) * per_scan, len(cloud)):
+            box = Box(*table[:, chunk, None])
             along, beside = turned_back(x - box.x, y - box.y, box)
             up = z - box.z
-            level = (up >= 0) & (up <= 2 * box.half_z) if from_floor else up.abs() <= box.half_z
-            inside = (along.abs() <= box.half_x) & (beside.abs() <= box.half_y) & level & (box.radius > 0)
-            yield scan, numbers, box, inside, (along, beside, up)
+            within_height = (up >= 0) & (up <= 2 * box.half_z) if from_floor else up.abs() <= box.half_z
+            inside = (along.abs() <= box.half_x) & (beside.abs() <= box.half_y) & within_height & (box.radius > 0)
+            yield scan, chunk, box, inside, (along, beside, up)

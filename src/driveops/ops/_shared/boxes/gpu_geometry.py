@@ -1,4 +1,4 @@
-"""The overlap of a block of pairs in f32, as `reference` explains it."""
+"""The overlap of a block of pairs in f32, as `ops/boxes/reference.py` explains it."""
 
 import triton
 import triton.language as tl
@@ -10,7 +10,8 @@ from driveops.ops._shared.boxes.table import Box
 @triton.jit
 def load_boxes(table: tl.tensor, boxes: tl.tensor, index: tl.tensor, wanted: tl.tensor) -> Box:
     """From a (9, boxes) table. Those that are not wanted are void."""
-    at, step = table + index, tl.cast(boxes, index.dtype)
+    at = table + index
+    step = tl.cast(boxes, index.dtype)
     return Box(
         load_f32(at, wanted),
         load_f32(at + step, wanted),
@@ -26,60 +27,94 @@ def load_boxes(table: tl.tensor, boxes: tl.tensor, index: tl.tensor, wanted: tl.
 
 @triton.jit
 def turned_back(x: tl.tensor, y: tl.tensor, cos: tl.tensor, sin: tl.tensor) -> tl.tuple:
+    """A vector in the axes of a box with that yaw."""
     return x * cos + y * sin, y * cos - x * sin
 
 
 @triton.jit
 def overlap(a: Box, b: Box, MEASURE: tl.constexpr) -> tl.tensor:
-    """A block whose boxes are all far apart does no more than find that out."""
+    """The shared area, or the IoU of the volumes. A block whose boxes are all far apart only finds that out."""
     reach = a.radius + b.radius
-    near = (a.x - b.x) * (a.x - b.x) + (a.y - b.y) * (a.y - b.y) < reach * tl.abs(reach)
+    dx = a.x - b.x
+    dy = a.y - b.y
+    near = dx * dx + dy * dy < reach * tl.abs(reach)  # A square that keeps the sign of a void box's −inf.
     result = tl.zeros(near.shape, tl.float32)
     if tl.max(near.to(tl.int32)) > 0:
         result = tl.where(near, _shared_area(a, b), 0.0)
         if MEASURE != "area":
-            height = tl.minimum(a.half_z, b.z - a.z + b.half_z) - tl.maximum(-a.half_z, b.z - a.z - b.half_z)
+            dz = b.z - a.z
+            height = tl.minimum(a.half_z, dz + b.half_z) - tl.maximum(-a.half_z, dz - b.half_z)
             shared = result * tl.maximum(height, 0.0)
-            result = _unit(shared / (8 * (a.half_x * a.half_y * a.half_z + b.half_x * b.half_y * b.half_z) - shared))
+            volumes = 8 * (a.half_x * a.half_y * a.half_z + b.half_x * b.half_y * b.half_z)
+            result = _clamp_to_unit(shared / (volumes - shared))
     return result
 
 
 @triton.jit
 def _shared_area(a: Box, b: Box) -> tl.tensor:
-    first = a.half_x * a.half_y <= b.half_x * b.half_y
-    w, h = tl.where(first, a.half_x, b.half_x), tl.where(first, a.half_y, b.half_y)
-    long, wide = tl.where(first, b.half_x, a.half_x), tl.where(first, b.half_y, a.half_y)
-    frame_cos, frame_sin = tl.where(first, a.cos, b.cos), tl.where(first, a.sin, b.sin)
+    """The area that the footprints share: an integral round the larger one, in the frame of the smaller."""
+    a_is_smaller = a.half_x * a.half_y <= b.half_x * b.half_y
+    half_x, half_y, frame_cos, frame_sin = _choose_shape(a_is_smaller, a, b)
+    other_half_x, other_half_y, other_cos, other_sin = _choose_shape(a_is_smaller, b, a)
     # Both boxes are symmetric about their centres, so the direction from one to the other does not matter.
     x, y = turned_back(b.x - a.x, b.y - a.y, frame_cos, frame_sin)
-    cos, sin = turned_back(tl.where(first, b.cos, a.cos), tl.where(first, b.sin, a.sin), frame_cos, frame_sin)
-    ux, uy, vx, vy = long * cos, long * sin, -wide * sin, wide * cos
-    touching = (tl.abs(x) < w + tl.abs(ux) + tl.abs(vx)) & (tl.abs(y) < h + tl.abs(uy) + tl.abs(vy))
-    touching &= tl.abs(x * cos + y * sin) < long + w * tl.abs(cos) + h * tl.abs(sin)
-    touching &= tl.abs(y * cos - x * sin) < wide + w * tl.abs(sin) + h * tl.abs(cos)
-    x0, x1, x2, x3 = x + ux + vx, x - ux + vx, x - ux - vx, x + ux - vx
-    y0, y1, y2, y3 = y + uy + vy, y - uy + vy, y - uy - vy, y + uy - vy
-    area = _edge_integral(x0, y0, x1, y1, w, h) + _edge_integral(x1, y1, x2, y2, w, h)
-    area += _edge_integral(x2, y2, x3, y3, w, h) + _edge_integral(x3, y3, x0, y0, w, h)
-    return tl.where(touching & (area > 0), tl.minimum(area, 4 * w * h), 0.0)
+    cos, sin = turned_back(other_cos, other_sin, frame_cos, frame_sin)
+    # From the other box's centre to the middles of its front and left sides.
+    ux, uy = other_half_x * cos, other_half_x * sin
+    vx, vy = -other_half_y * sin, other_half_y * cos
+
+    # The separating axis test, on both axes of both boxes, so that boxes that are apart get exactly 0.
+    touching = tl.abs(x) < half_x + tl.abs(ux) + tl.abs(vx)
+    touching &= tl.abs(y) < half_y + tl.abs(uy) + tl.abs(vy)
+    touching &= tl.abs(x * cos + y * sin) < other_half_x + half_x * tl.abs(cos) + half_y * tl.abs(sin)
+    touching &= tl.abs(y * cos - x * sin) < other_half_y + half_x * tl.abs(sin) + half_y * tl.abs(cos)
+
+    # The other box's corners, counter-clockwise.
+    x0, y0 = x + ux + vx, y + uy + vy
+    x1, y1 = x - ux + vx, y - uy + vy
+    x2, y2 = x - ux - vx, y - uy - vy
+    x3, y3 = x + ux - vx, y + uy - vy
+    area = _edge_integral(x0, y0, x1, y1, half_x, half_y) + _edge_integral(x1, y1, x2, y2, half_x, half_y)
+    area += _edge_integral(x2, y2, x3, y3, half_x, half_y) + _edge_integral(x3, y3, x0, y0, half_x, half_y)
+    return tl.where(touching & (area > 0), tl.minimum(area, 4 * half_x * half_y), 0.0)
 
 
 @triton.jit
-def _edge_integral(x0: tl.tensor, y0: tl.tensor, x1: tl.tensor, y1: tl.tensor, w: tl.tensor, h: tl.tensor) -> tl.tensor:
-    low, high = _clamp(y0, h), _clamp(y1, h)
-    enters, leaves = x0 + (x1 - x0) * _unit((low - y0) / (y1 - y0)), x1 - (x1 - x0) * _unit((y1 - high) / (y1 - y0))
-    left, right = tl.minimum(leaves, -w) - tl.minimum(enters, -w), tl.maximum(leaves, w) - tl.maximum(enters, w)
-    within, middle = _clamp(leaves, w) - _clamp(enters, w), (_clamp(leaves, w) + _clamp(enters, w)) * 0.5
+def _choose_shape(flags: tl.tensor, a: Box, b: Box) -> tl.tuple:
+    """The half sides and the yaw of `a` where a flag is set, and of `b` elsewhere."""
+    half_x = tl.where(flags, a.half_x, b.half_x)
+    half_y = tl.where(flags, a.half_y, b.half_y)
+    cos = tl.where(flags, a.cos, b.cos)
+    sin = tl.where(flags, a.sin, b.sin)
+    return half_x, half_y, cos, sin
+
+
+@triton.jit
+def _edge_integral(
+    x0: tl.tensor, y0: tl.tensor, x1: tl.tensor, y1: tl.tensor, half_x: tl.tensor, half_y: tl.tensor
+) -> tl.tensor:
+    """∫ clamp(x) d clamp(y) along the edge from (x0, y0) to (x1, y1), in the frame of a box with those half sides."""
+    # Only the stretch with |y| ≤ half_y counts. It goes from (start_x, start_y) to (end_x, end_y).
+    start_y = _clamp(y0, half_y)
+    end_y = _clamp(y1, half_y)
+    start_x = x0 + (x1 - x0) * _clamp_to_unit((start_y - y0) / (y1 - y0))
+    end_x = x1 - (x1 - x0) * _clamp_to_unit((y1 - end_y) / (y1 - y0))
+    # The mean of clamp(x) on that stretch, from its parts to the left of the box, within it and to the right.
+    left = tl.minimum(end_x, -half_x) - tl.minimum(start_x, -half_x)
+    right = tl.maximum(end_x, half_x) - tl.maximum(start_x, half_x)
+    within = _clamp(end_x, half_x) - _clamp(start_x, half_x)
+    middle = (_clamp(end_x, half_x) + _clamp(start_x, half_x)) * 0.5
     run = left + within + right
-    return (high - low) * tl.where(run == 0, middle, (within * middle + (right - left) * w) / run)
+    return (end_y - start_y) * tl.where(run == 0, middle, (within * middle + (right - left) * half_x) / run)
 
 
 @triton.jit
 def _clamp(value: tl.tensor, half: tl.tensor) -> tl.tensor:
+    """Within −half to half."""
     return tl.minimum(tl.maximum(value, -half), half)
 
 
 @triton.jit
-def _unit(value: tl.tensor) -> tl.tensor:
+def _clamp_to_unit(value: tl.tensor) -> tl.tensor:
     """Within 0 to 1; NaN gives 0."""
     return tl.where(value > 0, tl.minimum(value, 1.0), 0.0)

@@ -1,4 +1,4 @@
-"""Boxes as the kernels read them."""
+"""Boxes as the kernels read them: a table with one row for each field of `Box`, and one column for each box."""
 
 from typing import Any, NamedTuple
 
@@ -9,7 +9,8 @@ from driveops.core import checks
 from driveops.core.tensors import widest_dtype
 
 MEASURES = ("area", "iou", "iou_3d")
-AREA, IOU = MEASURES.index("area"), MEASURES.index("iou")
+AREA = MEASURES.index("area")
+IOU = MEASURES.index("iou")
 FOOTPRINT = [0, 1, 3, 4, 6]  # The five columns of a BEV box, among seven.
 
 
@@ -43,11 +44,11 @@ def describe(boxes: Tensor, dtype: torch.dtype, solid: bool) -> Box:
     if not solid:
         x, y, dx, dy, yaw = (boxes[..., column] for column in (FOOTPRINT if boxes.shape[-1] == 7 else range(5)))
         boxes = torch.stack((x, y, torch.zeros_like(x), dx, dy, torch.ones_like(x), yaw), dim=-1)
-    sound = boxes.isfinite().all(dim=-1) & (boxes[..., 3:6] > 0).all(dim=-1)
-    x, y, z, dx, dy, dz, yaw = torch.where(sound[..., None], boxes, 1).unbind(-1)
+    is_valid = boxes.isfinite().all(dim=-1) & (boxes[..., 3:6] > 0).all(dim=-1)
+    x, y, z, dx, dy, dz, yaw = torch.where(is_valid[..., None], boxes, 1).unbind(-1)
     # In f64, so that every device rounds to the same f32.
     angle = yaw.to(widest_dtype(boxes.device))
-    radius = torch.where(sound, torch.hypot(dx, dy).detach() / 2, -torch.inf)
+    radius = torch.where(is_valid, torch.hypot(dx, dy).detach() / 2, -torch.inf)
     return Box(x, y, z, dx / 2, dy / 2, dz / 2, angle.cos().to(dtype), angle.sin().to(dtype), radius)
 
 
