@@ -13,6 +13,7 @@ from torch import Tensor
 from driveops.core import settings
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.vector import Buffer, cast, lanes, lowest_bit
+from driveops.ops.points import plan as cpu_plan
 from driveops.ops.points.cpu_fitted_bounds import Fits, fitted_bounds, forget_fits, scratch_for_fits
 from driveops.ops.points.cpu_in_order import (
     RUN,
@@ -45,7 +46,6 @@ from driveops.ops.points.cpu_tree import (
     tree_of,
 )
 from driveops.ops.points.cpu_tree_building import build_forest
-from driveops.ops.points.plan import plan_queries
 from driveops.ops.points.reference import squared
 
 _LEAF_SIZE = 64
@@ -86,7 +86,7 @@ def ball_query(
     low, high = squared(points, min_radius, radius)
     shell = Shell(low, high, with_centre)
     is_stacked = counts is not None
-    plan = plan_queries(queries.shape[:-1].numel(), samples, settings.current_platform())
+    plan = cpu_plan.ball_query(settings.current_platform(), points, queries, counts, query_counts, samples)
     run_boxes = build_run_boxes(cloud, forest)
     query_cloud = make_cloud(queries, query_counts)
     _find_within(plan, cloud, forest, run_boxes, query_cloud, is_stacked, shell, samples, output, walk)

@@ -9,6 +9,7 @@ from torch import Tensor
 from driveops.core import settings
 from driveops.cpu.kernel import Scratch, Share, helper, inline, kernel
 from driveops.cpu.vector import Buffer, cast, flag_bits, lanes, load, lowest_bit, store
+from driveops.ops.points import plan as cpu_plan
 from driveops.ops.points.cpu_fitted_bounds import Fits, fitted_bounds, forget_fits, scratch_for_fits
 from driveops.ops.points.cpu_tree import (
     Cloud,
@@ -27,7 +28,6 @@ from driveops.ops.points.cpu_tree import (
     tree_of,
 )
 from driveops.ops.points.cpu_tree_building import build_forest
-from driveops.ops.points.plan import plan_queries
 
 _LEAF_SIZE = 32
 _USUAL_NODES = 40  # A query that opens more, beyond one for every two neighbours, starts again with fitted bounds.
@@ -65,7 +65,7 @@ def knn(
     )
     neighbours = Neighbours(squares, indices, k)  # type: ignore[arg-type]
     is_stacked = counts is not None
-    plan = plan_queries(queries.shape[:-1].numel(), k, settings.current_platform())
+    plan = cpu_plan.knn(settings.current_platform(), points, queries, counts, query_counts, k)
     _find_nearest(plan, cloud, forest, make_cloud(queries, query_counts), is_stacked, neighbours, walk)
 
 

@@ -6,23 +6,36 @@ from driveops.core.gpu_plan import GpuPlan, block_for, launch
 from driveops.core.platform import Platform
 from driveops.ops._shared.scans import count_scans
 
+_POINTS_PER_WARP = 512  # Of a sampling program.
 
-def furthest_point_sample(platform: Platform, points: Tensor, _: int, counts: Tensor | None) -> GpuPlan:
+
+def furthest_point_sample(platform: Platform, points: Tensor, samples: int, counts: Tensor | None) -> GpuPlan:
     """Few programs run, so each may have all the registers, which the launcher grants to a plan with two stages."""
-    block = block_for(points.shape[-2], 4096, 128)
-    return launch(count_scans(points, counts), platform, max(1, block // 512), 2, POINTS=block)
+    block = block_for(points.shape[-2], largest=4096, smallest=128)
+    warps = max(1, block // _POINTS_PER_WARP)
+    return launch(count_scans(points, counts), platform, warps=warps, stages=2, POINTS=block)
 
 
 def furthest_sample_by_distance(platform: Platform, distances: Tensor, samples: int) -> GpuPlan:
-    return furthest_point_sample(platform, distances, samples, None)
+    return furthest_point_sample(platform, distances, samples, counts=None)
 
 
-def knn(platform: Platform, points: Tensor, queries: Tensor, _: Any, __: Any, k: int) -> GpuPlan:
+def knn(
+    platform: Platform, points: Tensor, queries: Tensor, counts: Tensor | None, query_counts: Tensor | None, k: int
+) -> GpuPlan:
     """One warp a query, so that choosing among its candidates needs no barrier."""
-    return launch(queries.shape[:-1].numel() if k else 0, platform, 1, POINTS=128, SLOTS=block_for(k, 1024, 32))
+    programs = queries.shape[:-1].numel() if k else 0
+    return launch(programs, platform, warps=1, POINTS=128, SLOTS=block_for(k, largest=1024, smallest=32))
 
 
 def ball_query(
-    platform: Platform, points: Tensor, queries: Tensor, _: Any, __: Any, samples: int, *rest: Any
+    platform: Platform,
+    points: Tensor,
+    queries: Tensor,
+    counts: Tensor | None,
+    query_counts: Tensor | None,
+    samples: int,
+    *_: Any,
 ) -> GpuPlan:
-    return launch(queries.shape[:-1].numel() if samples else 0, platform, 1, POINTS=256)
+    programs = queries.shape[:-1].numel() if samples else 0
+    return launch(programs, platform, warps=1, POINTS=256)

@@ -10,12 +10,9 @@ from driveops.core.catalogue import publish
 from driveops.core.changing_numbers import allow_changing_numbers
 from driveops.core.data_dependent import DataDependentOperator
 from driveops.core.operator import Operator
-from driveops.core.plan import Plan
-from driveops.core.platform import Platform
 from driveops.core.results import result
 from driveops.ops._shared import scans
-from driveops.ops.points import reference
-from driveops.ops.points.plan import plan_queries
+from driveops.ops.points import plan, reference
 
 MOST_NEAREST = 1024  # A query's time grows with the square of k.
 
@@ -112,10 +109,10 @@ def query_shell(
     """`ball_query`. With `with_centre`, a point that lies on the query is found whatever the `min_radius`."""
     checks.tensors(points=points, queries=queries)
     checks.optional_tensors(counts=counts, query_counts=query_counts)
-    radii = checks.number("min_radius", min_radius, 0), checks.number("radius", radius, 0)
-    return _WITHIN.call(
-        points, queries, counts, query_counts, checks.integer("samples", samples, 0), *radii, with_centre
-    )
+    min_radius = checks.number("min_radius", min_radius, 0)
+    radius = checks.number("radius", radius, 0)
+    samples = checks.integer("samples", samples, 0)
+    return _WITHIN.call(points, queries, counts, query_counts, samples, min_radius, radius, with_centre)
 
 
 def _slot_bytes(queries: Tensor, slots: int) -> int:
@@ -162,17 +159,13 @@ def _validate(points: Tensor, queries: Tensor, counts: Tensor | None, query_coun
     scans.validate_counts("query_counts", queries, query_counts)
 
 
-def _plan(platform: Platform, points: Tensor, queries: Tensor, _: Any, __: Any, slots: int, *rest: Any) -> Plan:
-    return plan_queries(queries.shape[:-1].numel(), slots, platform)
-
-
 _CLOUDS = "Tensor points, Tensor queries, Tensor? counts, Tensor? query_counts"
 _NEAREST = Operator(
     f"knn({_CLOUDS}, SymInt k) -> Tensor[]",
     backends=Backends(__package__, cpu="cpu_knn", gpu="gpu"),
     infer=_infer_nearest,
     reference=reference.knn,
-    plan=_plan,
+    plan=plan.knn,
     validate=_validate,
     differentiable=False,
 )
@@ -181,7 +174,7 @@ _WITHIN = Operator(
     backends=Backends(__package__, cpu="cpu_ball_query", gpu="gpu"),
     infer=_infer_within,
     reference=reference.ball_query,
-    plan=_plan,
+    plan=plan.ball_query,
     validate=_validate,
     differentiable=False,
 )

@@ -13,11 +13,16 @@ from driveops.ops._shared.ranking import first_hits, row_chunks
 
 
 def furthest_point_sample(points: Tensor, samples: int, counts: Tensor | None) -> Tensor:
-    bounds, xyz = scans.bounds(points, counts), scans.coordinates(points)
-    longest = points.shape[-2] if counts is None else int(bounds.diff().max()) if len(counts) else 0
+    """Pads every scan to the longest, and samples them all at once."""
+    bounds = scans.bounds(points, counts)
+    longest = points.shape[-2]
+    if counts is not None:
+        longest = int(bounds.diff().max()) if len(counts) else 0
     rows = bounds[:-1, None] + torch.arange(longest, device=points.device)
+    xyz = scans.coordinates(points)
     xyz = xyz[:, rows.clamp(max=xyz.shape[1] - 1)]
-    usable, scan = xyz.isfinite().all(dim=0) & (rows < bounds[1:, None]), torch.arange(len(rows), device=rows.device)
+    usable = xyz.isfinite().all(dim=0) & (rows < bounds[1:, None])
+    scan = torch.arange(len(rows), device=rows.device)
     taken = _sample(usable, samples, xyz.dtype, lambda last: _squares(xyz, xyz[:, scan, last, None]))
     if counts is None:
         return taken.view(*points.shape[:-2], samples)
@@ -34,10 +39,14 @@ def furthest_sample_by_distance(distances: Tensor, samples: int) -> Tensor:
 
 
 def _sample(usable: Tensor, samples: int, dtype: torch.dtype, distances_from: Callable[[Tensor], Tensor]) -> Tensor:
+    """(B, samples) indices among the (B, N) points that are `usable`. `distances_from` takes (B,) and gives (B, N)."""
     taken = torch.full((len(usable), samples), -1, device=usable.device)
+    if usable.numel() == 0:
+        return taken
     nearest = torch.where(usable, math.inf, -math.inf).to(dtype)
-    for step in range(samples if usable.numel() else 0):
-        taken[:, step] = last = nearest.argmax(dim=1)
+    for step in range(samples):
+        last = nearest.argmax(dim=1)
+        taken[:, step] = last
         distances = distances_from(last)
         nearest = torch.where(distances < nearest, distances, nearest)
     return taken.where(usable.any(dim=1, keepdim=True), -1)
@@ -48,7 +57,8 @@ def knn(points: Tensor, queries: Tensor, counts: Tensor | None, query_counts: Te
     indices = torch.full(shape, -1, device=points.device).flatten(0, -2)
     nearest = torch.full_like(indices, math.inf, dtype=compute_dtype(points.dtype))
     for rows, first, squares in _each_chunk(points, queries, counts, query_counts):
-        ordered, order = (each[:, :k] for each in squares.where(squares < math.inf, math.inf).sort(dim=1, stable=True))
+        without_nan = squares.where(squares < math.inf, math.inf)
+        ordered, order = (each[:, :k] for each in without_nan.sort(dim=1, stable=True))
         nearest[rows, : order.shape[1]] = ordered
         indices[rows, : order.shape[1]] = torch.where(ordered < math.inf, order + first, -1)
     return [nearest.view(shape), indices.view(shape)]
@@ -92,8 +102,11 @@ def _each_chunk(
     points: Tensor, queries: Tensor, counts: Tensor | None, query_counts: Tensor | None
 ) -> Iterator[tuple[slice, int, Tensor]]:
     """Some queries, the index that their scan's first point has in a result, and their squared distances."""
-    xyz, centres = scans.coordinates(points), scans.coordinates(queries)
-    spans = [itertools.pairwise(scans.bounds(*cloud).tolist()) for cloud in ((points, counts), (queries, query_counts))]
-    for (start, stop), (first_query, end) in zip(*spans, strict=True):
-        for rows in row_chunks(first_query, end, stop - start):
-            yield rows, 0 if counts is None else start, _squares(xyz[:, None, start:stop], centres[:, rows, None])
+    xyz = scans.coordinates(points)
+    centres = scans.coordinates(queries)
+    point_spans = itertools.pairwise(scans.bounds(points, counts).tolist())
+    query_spans = itertools.pairwise(scans.bounds(queries, query_counts).tolist())
+    for (start, stop), (query_start, query_stop) in zip(point_spans, query_spans, strict=True):
+        first_index = 0 if counts is None else start
+        for rows in row_chunks(query_start, query_stop, stop - start):
+            yield rows, first_index, _squares(xyz[:, None, start:stop], centres[:, rows, None])

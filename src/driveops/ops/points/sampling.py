@@ -7,11 +7,8 @@ from driveops.core import checks, symbols
 from driveops.core.backends import Backends
 from driveops.core.catalogue import publish
 from driveops.core.operator import Operator
-from driveops.core.plan import Plan
-from driveops.core.platform import Platform
 from driveops.ops._shared import scans
-from driveops.ops._shared.scans import plan_scans
-from driveops.ops.points import reference
+from driveops.ops.points import plan, reference
 
 
 def furthest_point_sample(points: Tensor, samples: int, *, counts: Tensor | None = None) -> Tensor:
@@ -56,17 +53,12 @@ def _infer_by_distance(distances: Tensor, samples: int) -> Tensor:
     return _allocate(distances, *distances.shape[:-2], samples)
 
 
-def _plan(platform: Platform, points: Tensor, _: int, counts: Tensor | None = None) -> Plan:
-    """Distances have a row for each point too."""
-    return plan_scans(scans.count_scans(points, counts), points.shape[:-1].numel(), platform)
-
-
 _FROM_POINTS = Operator(
     "furthest_point_sample(Tensor points, SymInt samples, Tensor? counts) -> Tensor",
     backends=Backends(__package__, cpu="cpu_sampling", gpu="gpu"),
     infer=_infer,
     reference=reference.furthest_point_sample,
-    plan=_plan,
+    plan=plan.furthest_point_sample,
     validate=lambda points, _, counts: scans.validate_counts("counts", points, counts),
     differentiable=False,
 )
@@ -75,7 +67,7 @@ _FROM_DISTANCES = Operator(
     backends=Backends(__package__, cpu="cpu_sampling", gpu="gpu"),
     infer=_infer_by_distance,
     reference=reference.furthest_sample_by_distance,
-    plan=_plan,
+    plan=plan.furthest_sample_by_distance,
     differentiable=False,
 )
 
