@@ -7,6 +7,9 @@ from array import array
 
 from driveops.core.platform import Platform
 
+MOST_LANES = 16  # Of a vector of f32, on any processor.
+FLOATS_PER_LINE = 16  # Of the cache.
+
 # A core is woken only for this many simple vector operations or more: tens of microseconds. Less than that is
 # quicker on the calling thread, above all when another process holds the other cores.
 _LEAST_WORK_PER_CORE = 1 << 17

@@ -13,11 +13,10 @@ import torch
 from torch import Tensor
 
 from driveops.core import memory, settings
-from driveops.core.plan import cached, ceil_div, streaming_plan
+from driveops.core.plan import FLOATS_PER_LINE, cached, ceil_div, streaming_plan
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import target
 from driveops.cpu.kernel import Scratch, Share, helper, inline, kernel
-from driveops.cpu.rows import FLOATS_PER_LINE
 from driveops.cpu.vector import (
     Buffer,
     Vector,

@@ -1,9 +1,8 @@
-"""Small loops over a row of elements."""
+"""Small loops over a row of elements, and steps that many such loops take."""
 
+from driveops.core.plan import FLOATS_PER_LINE
 from driveops.cpu.kernel import inline
 from driveops.cpu.vector import Buffer, Vector, lanes, load, prefetch, splat, store, where
-
-FLOATS_PER_LINE = 16  # Of the cache.
 
 
 @inline
@@ -36,3 +35,15 @@ def prefetch_row(row: Buffer, width: int) -> None:
 def larger(best: Vector, value: Vector) -> Vector:
     """The maximum, in which NaN beats everything."""
     return where((value > best) | (value != value), value, best)
+
+
+@inline
+def is_maximum(value: Vector, maximum: Vector) -> Vector:
+    """Whether one of the values that `maximum` was taken over attains it. NaN beats everything, but equals nothing."""
+    return (value == maximum) | (value != value)
+
+
+@inline
+def without_lowest_bit(bits: int) -> int:
+    """For visiting the lanes of `flag_bits` in turn."""
+    return bits & (bits - 1)

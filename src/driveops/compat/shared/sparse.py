@@ -15,7 +15,7 @@ from torch import Tensor
 from driveops.core import checks
 from driveops.ops.sparse import maps
 from driveops.ops.sparse.op import CONVOLUTION
-from driveops.ops.sparse.sites import Sites
+from driveops.ops.sparse.sites import Sites, narrowed
 from driveops.ops.sparse.window import Window
 
 _WARNED = "driveops warned of a shared key"  # An entry of `indice_dict`, which reaches the layers that follow.
@@ -52,11 +52,6 @@ def grid_sizes(shape: Any, batch_size: Any) -> tuple[int, ...]:
     """(batch, X, Y, Z), from Python's, NumPy's or torch's numbers."""
     sides = checks.integers("spatial_shape", [int(size) for size in shape], 3, minimum=1)
     return (checks.integer("batch_size", int(batch_size), minimum=0), *sides)
-
-
-def narrowed(indices: Tensor) -> Tensor:
-    """An int32 copy, in which an index that was out of range still is."""
-    return indices.long().clamp(-1, checks.LARGEST_INT).int()
 
 
 def make_map(indices: Tensor, shape: Any, batch_size: Any, window: Window, subm: bool) -> Map:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from driveops.core.plan import round_up
+from driveops.core.plan import MOST_LANES, round_up
 from driveops.core.tensors import compute_dtype
 from driveops.cpu.bilinear import Cell, Corners, Weights
 from driveops.cpu.kernel import Scratch, inline
@@ -15,7 +15,6 @@ from driveops.cpu.vector import Buffer, deinterleave, floor, lanes, load, splat,
 from driveops.ops._shared.feature_maps.cpu import Map
 from driveops.ops.attention.cpu_padding import ROWS_ABOVE, SIDE_COLUMNS, padded_corners
 
-_MOST_LANES = 16
 _DEAD_Y = -float(ROWS_ABOVE)
 _DEAD_X = -float(SIDE_COLUMNS)
 
@@ -33,7 +32,7 @@ class Samples(NamedTuple):
 
 
 def samples_scratch(count: int, dtype: torch.dtype) -> Samples:
-    pitch = round_up(count, _MOST_LANES)
+    pitch = round_up(count, MOST_LANES)
     cells = Scratch(2 * pitch, torch.int32)
     factors = Scratch(_FACTOR_ROWS * pitch, compute_dtype(dtype))
     return Samples(cells, factors, pitch)  # type: ignore[arg-type]

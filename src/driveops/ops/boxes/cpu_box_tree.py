@@ -54,7 +54,7 @@ SPINE_FIELDS = len(Spine._fields)
 _FEATURES = len(Features._fields)
 _CENTRE_U, _CENTRE_V, _SPINE_U, _SPINE_V, _HALF_WIDTH = range(5)
 _TAIL_U, _TAIL_V, _HEAD_U, _HEAD_V, _AREA, _OUTLINE = range(5, _FEATURES)
-_MOST_LANES = 8
+_MOST_F64_LANES = 8
 
 
 class BoxTree(NamedTuple):
@@ -91,7 +91,7 @@ def scratch_for_tree(boxes: int) -> BoxTree:
         "frames": Scratch(4 * nodes, torch.float64),
         "ranges": Scratch(2 * _FEATURES * nodes, torch.float64),
         "keys": Scratch(boxes, torch.float64),
-        "lane_ranges": Scratch(2 * _FEATURES * _MOST_LANES, torch.float64),
+        "lane_ranges": Scratch(2 * _FEATURES * _MOST_F64_LANES, torch.float64),
     }
     return BoxTree(**buffers, pitch=boxes)
 

@@ -2,10 +2,9 @@ from typing import Any
 
 from torch import Tensor
 
-from driveops.core.plan import Plan, streaming_plan
+from driveops.core.plan import MOST_LANES, Plan, streaming_plan
 from driveops.core.platform import Platform
 
-MOST_LANES = 16
 _WORK_PER_OVERLAP = 128
 _WORK_PER_PAIR = 4  # Among all pairs, most are too far apart to need their overlap worked out.
 

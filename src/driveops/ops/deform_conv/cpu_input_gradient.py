@@ -17,7 +17,7 @@ from driveops.cpu import layout
 from driveops.cpu.bilinear import Region, corner_rows, corner_weights, derivatives, locate, spread_gradient
 from driveops.cpu.kernel import Scratch, Share, helper, inline, kernel
 from driveops.cpu.matmul import Matrix, scratch_matrix
-from driveops.cpu.rows import fill_row
+from driveops.cpu.rows import fill_row, without_lowest_bit
 from driveops.cpu.vector import Buffer, flag_bits, lanes, load, lowest_bit, store, sum_lanes
 from driveops.ops.deform_conv.cpu_sample_gradients import ImageTap, SampleGradients
 from driveops.ops.deform_conv.cpu_sampling import Sampler, tap_origin, tap_plane
@@ -187,13 +187,8 @@ def _find_samples(
             while live_lanes:
                 search.pixels[found] = pixel + lowest_bit(live_lanes)
                 found += 1
-                live_lanes = _without_lowest_bit(live_lanes)
+                live_lanes = without_lowest_bit(live_lanes)
     return found
-
-
-@inline
-def _without_lowest_bit(bits: int) -> int:
-    return bits & (bits - 1)
 
 
 @helper

@@ -9,11 +9,10 @@ import math
 from torch import Tensor
 
 from driveops.core import settings
-from driveops.core.plan import round_up
+from driveops.core.plan import FLOATS_PER_LINE, round_up
 from driveops.core.tensors import compute_dtype, dense_image, is_channels_last
 from driveops.cpu import target
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
-from driveops.cpu.rows import FLOATS_PER_LINE
 from driveops.cpu.vector import Buffer, Vector, lanes, load, splat, store, where
 from driveops.ops.pooling import cpu_backward
 from driveops.ops.pooling.cpu_window import next_row, prefetch_new_rows, split_row, window_rows

@@ -2,8 +2,8 @@
 
 import math
 
+from driveops.core.plan import FLOATS_PER_LINE
 from driveops.cpu.kernel import inline
-from driveops.cpu.rows import FLOATS_PER_LINE
 from driveops.cpu.vector import Buffer, Vector, deinterleave, lanes, load, prefetch, shift_in
 from driveops.ops.pooling.plan import Sizes
 

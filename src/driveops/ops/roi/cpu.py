@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from driveops.core import memory, settings
+from driveops.core.plan import MOST_LANES
 from driveops.core.tensors import compute_dtype
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
+from driveops.cpu.rows import without_lowest_bit
 from driveops.cpu.vector import (
     Buffer,
     Vector,
@@ -28,8 +30,6 @@ from driveops.ops._shared.scans import coordinates
 from driveops.ops.roi import plan as cpu_plan
 from driveops.ops.roi.reference import check_members
 
-_MOST_LANES = 16
-
 
 class Scene(NamedTuple):
     xyz: Buffer  # (3, all_points)
@@ -46,7 +46,7 @@ def roi_members(points: Tensor, boxes: Tensor, grid: list[int], max_points: int)
     scene, dtype = _scene(points, boxes)
     starts = memory.empty(scene.all_boxes + 1, torch.int64)
     cell_counts = Scratch(math.prod(grid), torch.int64)
-    positions = Scratch(3 * _MOST_LANES, dtype)
+    positions = Scratch(3 * MOST_LANES, dtype)
 
     def run_pass(writes: bool, rows: Tensor, cells: Tensor) -> None:
         _list_members(plan, scene, tuple(grid), max_points, starts, writes, rows, cells, cell_counts, positions)
@@ -86,11 +86,6 @@ def _in_frame(scene: Scene, box: Box, scan_start: int, first: int) -> tuple[Vect
     z = load(xyz, 2 * scene.all_points, remaining)
     along, beside = turned_back(x - box.x, y - box.y, box)
     return along, beside, z - box.z
-
-
-@inline
-def _without_lowest_bit(bits: int) -> int:
-    return bits & (bits - 1)
 
 
 @inline
@@ -141,7 +136,7 @@ def _list_members(
                 store(positions, 2 * step, _in_cells(up, box.half_z, grid[2]))
             while inside:
                 lane = lowest_bit(inside)
-                inside = _without_lowest_bit(inside)
+                inside = without_lowest_bit(inside)
                 cell = 0
                 for axis in range(3):
                     cell = cell * grid[axis] + _cell_at(positions[axis * step + lane], grid[axis])
@@ -174,7 +169,7 @@ def _take_first(share: Share, scene: Scene, samples: int, from_floor: int, index
             inside = flag_bits(in_footprint(along, beside, box) & (up >= bottom) & (up <= top))
             while inside != 0 and count < samples:
                 taken[count] = first + lowest_bit(inside)
-                inside = _without_lowest_bit(inside)
+                inside = without_lowest_bit(inside)
                 count += 1
             first += lanes(scene.xyz)
         counts[box_index] = count

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from driveops.core import memory, settings
-from driveops.core.plan import round_up
+from driveops.core.plan import FLOATS_PER_LINE, round_up
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout, matmul, reduce, target
 from driveops.cpu.bilinear import zero_row
@@ -22,8 +22,7 @@ from driveops.ops.sparse import plan as cpu_plan
 
 _SITES_PER_BLOCK = 1024  # The weight gradient lists the pairs of so many sites at a time,
 _PAIRS_PER_PRODUCT = 128  # and multiplies so many of them at a time.
-_FLOATS_PER_CACHE_LINE = 16
-_PREFETCHED_CHANNELS = 2 * _FLOATS_PER_CACHE_LINE
+_PREFETCHED_CHANNELS = 2 * FLOATS_PER_LINE
 
 
 class Sizes(NamedTuple):
@@ -94,7 +93,7 @@ def _list_pairs(
         pairs.sites[count] = site
         count += (row >= 0) & (row < sizes.rows)
     for pair in range(count):
-        for channel in range(0, min(sizes.channels, _PREFETCHED_CHANNELS), _FLOATS_PER_CACHE_LINE):
+        for channel in range(0, min(sizes.channels, _PREFETCHED_CHANNELS), FLOATS_PER_LINE):
             prefetch(features, pairs.rows[pair] * sizes.channels + channel)
     return count
 

@@ -6,9 +6,8 @@ A tap is active if its entry in the neighbour table names a row. `active_taps` i
 import math
 
 from driveops.cpu.kernel import Share, inline, kernel
-from driveops.cpu.rows import larger
+from driveops.cpu.rows import is_maximum, larger
 from driveops.cpu.vector import Buffer, Vector, lanes, load, splat, store, where
-from driveops.ops._shared.reduction.cpu import is_maximum
 from driveops.ops.sparse.cpu_conv import Sizes
 
 _NO_WINNER = -1.0

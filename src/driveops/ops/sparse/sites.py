@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from driveops.core.checks import LARGEST_INT
 from driveops.core.operator import Operator
 from driveops.core.torch_private import inlined_or_untraced, nothing_intercepts
 from driveops.ops.sparse import maps
@@ -85,6 +86,11 @@ class Sites:
         copy._own = dict(self._own)
         copy._strided = dict(self._strided)
         return copy
+
+
+def narrowed(cells: Tensor) -> Tensor:
+    """An int32 copy, in which a cell that was out of range still is."""
+    return (cells if cells.dtype is torch.int32 else cells.long()).clamp(-1, LARGEST_INT).int()
 
 
 def _make(operator: Operator, *arguments: Any) -> Tensor:

@@ -13,6 +13,7 @@ from driveops.ops._shared.reduction.grid import check_rows, to_grid
 from driveops.ops.sparse import containers
 from driveops.ops.sparse.sites import Origin as Origin  # Pickles name these two here.
 from driveops.ops.sparse.sites import Sites as Sites
+from driveops.ops.sparse.sites import narrowed
 
 
 @containers.register
@@ -36,9 +37,8 @@ class SparseTensor:
             raise ValueError(f"cells must have shape (N, 4) or (N, 3), got {tuple(cells.shape)}")
         sizes = (checks.integer("batch_size", batch_size, minimum=0), *checks.integers("grid_size", grid_size, 3, 1))
         features, cells = with_one_symbol(features, cells)
-        # Clamping keeps a cell that is out of range so when it is narrowed.
-        narrowed = cells.clamp(-1, checks.LARGEST_INT).to(torch.int32)
-        self._sites = Sites(narrowed if cells.shape[1] == 4 else torch.nn.functional.pad(narrowed, (1, 0)), sizes)
+        cells = narrowed(cells)
+        self._sites = Sites(cells if cells.shape[1] == 4 else torch.nn.functional.pad(cells, (1, 0)), sizes)
         self._features = features
 
     @property

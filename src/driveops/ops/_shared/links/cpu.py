@@ -12,6 +12,7 @@ from torch import Tensor
 
 from driveops.core import settings
 from driveops.core.gradient import unpack
+from driveops.core.plan import MOST_LANES
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
@@ -23,7 +24,6 @@ from driveops.ops._shared.links.plan import count_links, plan_products, plan_sum
 _BLOCK = 64  # Links that are summed in registers before they join the total.
 _LINKS_AHEAD = 12  # How far the kernels prefetch,
 _PREFETCHED_CHANNELS = 256  # and how much of a row.
-_MOST_LANES = 16
 _NO_ROW = -1
 _UNUSED_INDEX = array("q", [0])
 
@@ -80,7 +80,7 @@ def sum_links(
     else:
         weights = layout.dense(weights, dtype)
         weight_stride = 1
-    block = Block(Scratch(_BLOCK, torch.int64), Scratch(_BLOCK, dtype), Scratch(width + _MOST_LANES, dtype))  # type: ignore[arg-type]
+    block = Block(Scratch(_BLOCK, torch.int64), Scratch(_BLOCK, dtype), Scratch(width + MOST_LANES, dtype))  # type: ignore[arg-type]
     plan = plan_sums(links, size, width, settings.current_platform())
     _sum_by_target(plan, _rows(features, sources, links), width, weights, weight_stride, by_target, output, block)
 

@@ -10,21 +10,19 @@ import torch
 from torch import Tensor
 
 from driveops.core import settings
-from driveops.core.plan import round_up
+from driveops.core.plan import FLOATS_PER_LINE, MOST_LANES, round_up
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.row_lists import sort_by_row
-from driveops.cpu.rows import copy_row, fill_row, larger
+from driveops.cpu.rows import copy_row, fill_row, is_maximum, larger
 from driveops.cpu.vector import Buffer, Vector, clear, lanes, load, prefetch, splat, splat_index, store, where
 from driveops.ops._shared.reduction import plan as cpu_plan
 from driveops.ops._shared.reduction.plan import MAX, MEAN, REDUCTIONS
 
 _BLOCK = 64  # Rows that are summed before they join the total, which keeps the rounding error of a large group small.
 _LOOK_AHEAD = 8  # The row of the member so far ahead is prefetched.
-_MOST_LANES = 16
-_FLOATS_PER_CACHE_LINE = 16
-_PREFETCHED_CHANNELS = 8 * _FLOATS_PER_CACHE_LINE
+_PREFETCHED_CHANNELS = 8 * FLOATS_PER_LINE
 
 
 class Groups(NamedTuple):
@@ -40,7 +38,7 @@ class Groups(NamedTuple):
 def scatter_reduce(output: Tensor, src: Tensor, index: Tensor, size: int, reduce: str) -> None:
     plan = cpu_plan.scatter_reduce(settings.current_platform(), src, index, size)
     groups = _list_groups(src, index, size)
-    totals = block_totals = Scratch(round_up(groups.width, _MOST_LANES), compute_dtype(src.dtype))  # Two buffers.
+    totals = block_totals = Scratch(round_up(groups.width, MOST_LANES), compute_dtype(src.dtype))  # Two buffers.
     _reduce(plan, groups, src.contiguous(), REDUCTIONS.index(reduce), output, totals, block_totals)
 
 
@@ -73,12 +71,6 @@ def _list_groups(src: Tensor, index: Tensor, size: int) -> Groups:
 
 
 @inline
-def is_maximum(value: Vector, maximum: Vector) -> Vector:
-    """Whether one of the values that `maximum` was taken over attains it. NaN beats everything, but equals nothing."""
-    return (value == maximum) | (value != value)
-
-
-@inline
 def _upcoming_row(groups: Groups, member: int) -> int:
     return groups.members[min(member + _LOOK_AHEAD, groups.rows - 1)]
 
@@ -100,7 +92,7 @@ def _largest(groups: Groups, src: Buffer, start: int, stop: int, channel: int) -
 @inline
 def _member_row(groups: Groups, src: Buffer, member: int) -> Buffer:
     upcoming = _upcoming_row(groups, member) * groups.width
-    for channel in range(0, min(groups.width, _PREFETCHED_CHANNELS), _FLOATS_PER_CACHE_LINE):
+    for channel in range(0, min(groups.width, _PREFETCHED_CHANNELS), FLOATS_PER_LINE):
         prefetch(src, upcoming + channel)
     return src + groups.members[member] * groups.width
 
