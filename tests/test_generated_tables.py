@@ -21,8 +21,7 @@ def by_function(describe):
     """The functions of one family share a row if it says the same of them."""
     rows = {}
     for name, entry in CATALOGUE.items():
-        family = entry.function.__module__.split(".")[2]
-        rows.setdefault((family, *describe(entry)), []).append(name)
+        rows.setdefault((entry.family, *describe(entry)), []).append(name)
     return [(quoted(names), *cells) for (_, *cells), names in sorted(rows.items(), key=lambda row: row[0][0])]
 
 

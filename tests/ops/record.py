@@ -47,7 +47,7 @@ class Record(Samples):
 
     @property
     def family(self):
-        return self.entry.function.__module__.split(".")[2]
+        return self.entry.family
 
     @property
     def entry(self):

@@ -1,17 +1,17 @@
 """Every family's sample arguments, which between them reach every kernel."""
 
 import importlib
-import pkgutil
 from collections.abc import Iterator
 
 import torch
 
-from driveops import ops
+from driveops.core.catalogue import CATALOGUE
 from driveops.ops._shared.samples import Arguments, Samples
 
 
 def families() -> list[str]:
-    return [module.name for module in pkgutil.iter_modules(ops.__path__) if not module.name.startswith("_")]
+    """Those with a public operator. Others hold only plain functions for the adapters, whose tests cover them."""
+    return sorted({entry.family for entry in CATALOGUE.values()})
 
 
 def all_samples() -> list[Samples]:

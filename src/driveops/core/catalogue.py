@@ -18,6 +18,10 @@ class Entry(NamedTuple):
     main: Operator
     helpers: tuple[Operator, ...]
 
+    @property
+    def family(self) -> str:
+        return self.function.__module__.removeprefix("driveops.ops.").partition(".")[0]
+
 
 CATALOGUE: dict[str, Entry] = {}
 
