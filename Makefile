@@ -5,13 +5,13 @@ PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 # pip compiles no bytecode here, which saves minutes, so Python must be free to keep what it compiles on import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo generated test lint test-cpu test-gpu test-family test-compat test-shapes test-bounds test-huge bench
+.PHONY: demo generated test lint test-cpu test-gpu test-family test-compat test-slow test-shapes test-bounds test-huge bench
 
 demo: .venv/has-package
 	$(BIN)/driveops demo $(FRAME)
 
 test: lint test-cpu test-gpu
-	$(MAKE) test-compat ONLY="not training_step or [PointPillars] or PV-RCNN"
+	$(MAKE) test-compat ONLY="(not training_step or [PointPillars] or PV-RCNN) and not mmcv_compiled"
 
 # The manual's tables and the record of the public API.
 generated: .venv/has-dev
@@ -40,6 +40,10 @@ test-family: .venv/has-dev
 # mmcv's wrappers and mmdetection3d's detectors, on mmcv-lite. The detectors need DRIVEOPS_DATA.
 test-compat: .venv-compat/has-mmdet3d
 	.venv-compat/bin/python -m pytest -q -n 2 --dist worksteal -W ignore tests/compat/mmdet3d -k "$(ONLY)"
+
+# Further combinations of compilers, opsets and spellings, which CI has no time for.
+test-slow: .venv/has-dev
+	$(PYTEST) --slow -m slow
 
 # Every CPU kernel in each of the four vector shapes. `make test` deals the families out among them.
 test-shapes: .venv/has-dev

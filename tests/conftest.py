@@ -26,6 +26,7 @@ def _seeded():
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="test the Triton kernels: on a GPU, or else in the interpreter")
     parser.addoption("--family", action="append", choices=families(), help="test only this family; may be repeated")
+    parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
     parser.addoption("--all-shapes", action="store_true", help="test every CPU kernel in every vector shape")
 
 
@@ -49,6 +50,8 @@ def pytest_collection_modifyitems(config, items):
     """With --gpu, only the tests that take a device run, and those that are marked for it."""
 
     def wanted(item):
+        if item.get_closest_marker("slow") and not config.getoption("--slow"):
+            return False
         if config.getoption("--family") and family_of(item) not in config.getoption("--family"):
             return False
         marked = any(item.get_closest_marker(name) for name in ("gpu_only", "needs_cuda"))

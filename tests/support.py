@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 ROOT = Path(__file__).parents[1]
@@ -32,6 +33,11 @@ def assert_close(actual, expected, tolerance=None):
 
 def assert_equal(actual, expected):
     assert_close(actual, expected, tolerance=0)
+
+
+def slow(*values, **options):
+    """A set of parameters that only `make test-slow` runs, since another set covers most of the same."""
+    return pytest.param(*values, marks=pytest.mark.slow, **options)
 
 
 class AsModule(torch.nn.Module):

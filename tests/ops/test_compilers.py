@@ -9,11 +9,10 @@ from torch._dynamo import convert_frame
 from torch._dynamo.decorators import mark_unbacked
 
 from tests.ops.record import each_record, each_record_with, tensors_of
-from tests.support import AsModule, assert_close
+from tests.support import AsModule, assert_close, slow
 
 SIZES = (3, 2, 4, 1)
 NEVER_TRACED = re.compile(r"numba|llvmlite|driveops/(cpu|gpu)/|driveops/ops/.*/(cpu|gpu|reference|plan)")
-each_setting = pytest.mark.parametrize("fullgraph", [False, True], ids=["default", "fullgraph"])
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +30,7 @@ def assert_as_eager(record, function, arguments):
 
 
 @each_record
-@each_setting
+@pytest.mark.parametrize("fullgraph", [pytest.param(False, id="default"), slow(True, id="fullgraph")])
 def test_compiles(record, fullgraph):
     function = compiled(record, fullgraph=fullgraph)
     for size in SIZES[:3]:
@@ -81,7 +80,7 @@ def grown(value, step):
 
 
 @each_record_with(numbers_of)
-@each_setting
+@pytest.mark.parametrize("fullgraph", [slow(False, id="default"), pytest.param(True, id="fullgraph")])
 def test_numbers_may_change_at_every_call(record, fullgraph):
     function = compiled(record, fullgraph=fullgraph)
     for step in range(6):

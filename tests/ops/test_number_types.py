@@ -6,7 +6,7 @@ import torch
 
 import driveops
 from tests.ops.record import each_record, each_record_with
-from tests.support import assert_close, assert_equal
+from tests.support import assert_close, assert_equal, slow
 
 
 def numpy_number(number):
@@ -45,7 +45,7 @@ def has_numbers(record):
     return any(type(value) in (int, float, tuple) for value in record.small(1).values())
 
 
-@pytest.mark.parametrize("spell", [SPELLINGS["numpy numbers"], np.array, tensor], ids=list(SPELLINGS)[:3])
+@pytest.mark.parametrize("spell", [slow(SPELLINGS["numpy numbers"]), np.array, slow(tensor)], ids=list(SPELLINGS)[:3])
 @each_record_with(has_numbers)
 def test_operators_under_compile(record, spell):
     torch.compiler.reset()

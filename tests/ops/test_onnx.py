@@ -6,7 +6,7 @@ import torch
 import driveops
 from driveops.ops.aggregation.samples import aggregation
 from driveops.ops.attention.samples import attention
-from tests.support import AsModule, assert_close
+from tests.support import AsModule, assert_close, slow
 
 GRID = ((1, 1, 8), (-4, -4, -4, 4, 4, 4))
 
@@ -59,13 +59,14 @@ def test_onnxruntime_agrees_at_another_batch(function, make, expected_operator):
     assert expected_operator in operators_of_a_right_model(function, make)
 
 
-@pytest.mark.parametrize("opset", [17, 18, 19])
+@pytest.mark.parametrize("opset", [17, slow(18), slow(19)])
 def test_opsets_with_and_without_a_deformable_convolution(opset):
     function, make, _ = CASES["backbone"]
     assert ("DeformConv" in operators_of_a_right_model(function, make, opset_version=opset)) == (opset >= 19)
 
 
 @pytest.mark.parametrize("name", ["attention", "bev"])
+@pytest.mark.slow
 def test_an_old_opset(name):
     function, make, expected_operator = CASES[name]
     assert expected_operator in operators_of_a_right_model(function, make, opset_version=17)

@@ -7,7 +7,7 @@ import torch
 
 import driveops
 from tests.ops.record import each_differentiable, each_record, tensors_of
-from tests.support import assert_close
+from tests.support import assert_close, slow
 
 SAMPLES = 3
 
@@ -43,7 +43,7 @@ def has_hidden_lengths(record, batched):
 
 
 @each_record
-@pytest.mark.parametrize("precision", ["single", "half", "autocast"])
+@pytest.mark.parametrize("precision", [slow("single"), "half", "autocast"])
 def test_vmap(record, precision):
     function, shared, samples = batches_of(record, torch.float16 if precision == "half" else torch.float32)
     with torch.autocast("cpu", torch.float16) if precision == "autocast" else contextlib.nullcontext():

@@ -6,7 +6,7 @@ from torch.export import Dim
 from torch.utils.checkpoint import checkpoint
 
 from tests.ops.sparse.backbone import Detector, encoder, scans, voxelized
-from tests.support import AsModule, assert_close, run_python
+from tests.support import AsModule, assert_close, run_python, slow
 
 # Batch norm divides by the spread of a few dozen sites, and compilers sum in another order.
 TOLERANCE = 1e-4
@@ -41,14 +41,14 @@ def assert_same_steps(wrap, model, batches):
         assert_close(step(wrapped, batch), step(model, batch), TOLERANCE)
 
 
-@pytest.mark.parametrize("training", [True, False], ids=["train", "eval"])
-@pytest.mark.parametrize("wrap", WAYS.values(), ids=WAYS)
-def test_a_detector_compiles(wrap, training):
-    assert_same_steps(wrap, Detector().train(training), [scans(300, 200), scans(90, 400), scans(40, 30)])
+@pytest.mark.parametrize("training", [True, slow(False)], ids=["train", "eval"])
+@pytest.mark.parametrize("way", ["default", slow("fullgraph"), "export"])  # The test with Inductor has a full graph.
+def test_a_detector_compiles(way, training):
+    assert_same_steps(WAYS[way], Detector().train(training), [scans(300, 200), scans(90, 400), scans(40, 30)])
 
 
 @pytest.mark.parametrize("training", [True, False], ids=["train", "eval"])
-@pytest.mark.parametrize("way", ["fullgraph", "export"])
+@pytest.mark.parametrize("way", [slow("fullgraph"), "export"])
 def test_norms_in_a_sequence_take_scans_with_nothing_in_range(way, training):
     model, outside = Detector(residual=False).train(training), [scan + 99 for scan in scans(20, 30)]
     assert_same_steps(WAYS[way], model, [scans(300, 200), outside, scans(40, 30)])
