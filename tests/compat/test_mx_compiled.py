@@ -5,6 +5,7 @@ import torch
 from torch import rand, randint, randn
 
 from tests.compat.compiling import assert_compiles
+from tests.support import slow
 
 GRID = ([0.25, 0.25, 0.5], [0, 0, 0, 1, 1, 1])
 
@@ -52,6 +53,6 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", [each if each in (voxels, detection) else slow(each) for each in MODELS])
 def test_values_and_gradients_are_those_of_eager(mx, model):
     assert_compiles(lambda *inputs: model(mx, *inputs), [MODELS[model](size) for size in (20, 13, 17)])

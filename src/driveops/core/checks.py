@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from driveops.core import memory_limit, symbols
 from driveops.core.symbols import holds
@@ -47,6 +48,9 @@ def rank(name: str, tensor: Tensor, dimensions: int, layout: str) -> None:
 
 
 def shape(name: str, tensor: Tensor, expected: tuple[int, ...], layout: str) -> None:
+    # Comparing whole shapes is quicker, and safe for a tensor that is no tracer's.
+    if type(tensor) is Tensor and not torch.compiler.is_compiling() and tensor.shape == expected:
+        return
     if not symbols.shapes_agree(tensor.shape, expected):
         raise ValueError(f"{name} must have shape {layout} = {expected}, got {tuple(tensor.shape)}")
 
@@ -61,7 +65,7 @@ def same_device(first_name: str, first: Tensor, **others: Tensor | None) -> None
 def fits_memory(cause: str, size: int) -> None:
     """For a result whose size a number decides, and not only the size of an input."""
     # A tracer's sizes are symbols. The operators check again when they run.
-    if torch.compiler.is_dynamo_compiling() or type(size) is not int:
+    if is_dynamo_compiling() or type(size) is not int:
         return
     if size > memory_limit.in_gib() * 2**30:
         raise ValueError(
@@ -77,6 +81,8 @@ def one_of(name: str, value: object, allowed: Sequence[str]) -> None:
 
 @inlined_or_untraced
 def integer(name: str, value: Any, minimum: int, maximum: int = LARGEST_INT) -> int:
+    if type(value) is int and not is_dynamo_compiling() and minimum <= value <= maximum:
+        return value
     if type(value) is not int:
         value = _one_number(name, value)
         if isinstance(value, bool) or not isinstance(value, (numbers.Integral, torch.SymInt)):
@@ -96,7 +102,7 @@ def size(name: str, value: int) -> None:
 @inlined_or_untraced
 def number(name: str, value: Any, minimum: float, maximum: float = math.inf) -> float:
     value = _real(name, value, "be a number")
-    if torch.compiler.is_dynamo_compiling() or type(value) is not float:
+    if is_dynamo_compiling() or type(value) is not float:
         return value  # Looking at a symbol would fix its value. The operators check again when they run.
     if not minimum <= value <= maximum:
         expected = f"at least {minimum}" if maximum == math.inf else f"from {minimum} to {maximum}"
@@ -115,6 +121,8 @@ def index_within(name: str, index: Tensor, size: int) -> None:
 @inlined_or_untraced
 def integers(name: str, values: IntOrInts, count: int, minimum: int) -> tuple[int, ...]:
     """`count` integers, from that many or from one that stands for all."""
+    if type(values) is int:
+        return (integer(name, values, minimum),) * count
     values = as_python(name, values)
     if not isinstance(values, (tuple, list)):
         return (integer(name, values, minimum),) * count
@@ -139,7 +147,7 @@ def floats(name: str, values: Any, count: int) -> tuple[float, ...]:
         raise TypeError(f"{name} must be a sequence of {count} numbers, got {values!r}")
     if len(values) != count:
         raise ValueError(f"{name} must hold {count} numbers, got {len(values)}")
-    return tuple([_real(name, value, "hold numbers") for value in values])
+    return tuple([value if type(value) is float else _real(name, value, "hold numbers") for value in values])
 
 
 @inlined_or_untraced
@@ -149,7 +157,7 @@ def as_python(name: str, value: Any) -> Any:
         return value
     if isinstance(value, Tensor) and torch.jit.is_tracing():
         raise TypeError(f"{name} must be no tensor or traced size under torch.jit.trace, which would make it constant")
-    if torch.compiler.is_dynamo_compiling():  # It follows `item`, but `tolist` only for integers and not by default.
+    if is_dynamo_compiling():  # It follows `item`, but `tolist` only for integers and not by default.
         tensor = torch.as_tensor(value)
         return tensor.item() if tensor.dim() == 0 else [each.item() for each in tensor]
     return value.tolist()
@@ -164,6 +172,8 @@ def _one_number(name: str, value: Any) -> Any:
 def _real(name: str, value: Any, expected: str) -> Any:
     if type(value) is float:
         return value
+    if type(value) is int and not is_dynamo_compiling():
+        return float(value)
     value = _one_number(name, value)
     if isinstance(value, bool) or not isinstance(value, (numbers.Real, torch.SymFloat, torch.SymInt)):
         raise TypeError(f"{name} must {expected}, got {value!r}")

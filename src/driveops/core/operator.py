@@ -67,6 +67,7 @@ class Operator:
         self.differentiable = differentiable
         self.backward: Operator | None = None
         self.symbolic: Operator | None = None
+        self._kernels: dict[str, Callable[..., Any] | None] = {}
         self._function: Any = None
         self._autocasts = autocast is not None
         self._constants = tuple(at for at, each in enumerate(self.schema.parameters) if each.type in _CONSTANT_TYPES)
@@ -98,7 +99,9 @@ class Operator:
 
     def kernel(self, backend: str) -> Callable[..., Any] | None:
         """None where the reference serves."""
-        return self.backends.find(backend, self.name)
+        if backend not in self._kernels:
+            self._kernels[backend] = self.backends.find(backend, self.name)
+        return self._kernels[backend]
 
     def backend_for(self, tensor: Tensor) -> str:
         backend = choose((tensor,))

@@ -10,12 +10,13 @@ from driveops.cpu.kernel import Share, inline, kernel
 from driveops.cpu.vector import Buffer
 
 
-def sort_by_row(keys: Tensor, rows: int) -> tuple[Tensor, Tensor]:
+def sort_by_row(keys: Tensor, rows: int, order: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """`order` and `starts`: the entries of row r are ``order[starts[r] : starts[r + 1]]``, in rising order.
 
-    Those whose key is out of range are one more list, at the end.
+    Those whose key is out of range are one more list, at the end. Given an `order`, it fills that one.
     """
-    order = memory.empty(len(keys), torch.int64)
+    if order is None:
+        order = memory.empty(len(keys), torch.int64)
     starts = layout.zero(memory.empty(rows + 3, torch.int64))  # `rows` + 1 lists, whose counts go two places on.
     _counting_sort(SERIAL, layout.dense(keys, torch.int64), len(keys), rows, order, starts)
     return order, starts

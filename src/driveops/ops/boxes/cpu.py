@@ -7,6 +7,7 @@ from torch import Tensor
 
 from driveops.core import memory, settings
 from driveops.core.gradient import unpack
+from driveops.core.plan import MOST_LANES
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout
 from driveops.cpu.kernel import Scratch, Share, kernel
@@ -38,7 +39,7 @@ class Sizes(NamedTuple):
 
 def box_overlap(output: Tensor, a: Tensor, b: Tensor, measure: str) -> None:
     plan = cpu_plan.box_overlap(settings.current_platform(), a, b)
-    results = Scratch(cpu_plan.MOST_LANES, torch.float64)
+    results = Scratch(MOST_LANES, torch.float64)
     _pairwise(plan, _table(a, measure), len(a), _table(b, measure), len(b), MEASURES.index(measure), output, results)
 
 

@@ -109,8 +109,9 @@ def sum_links_backward(
 
 
 def list_links(output: list[Tensor], targets: Tensor, size: int) -> None:
-    for into, found in zip(output, sort_by_row(targets, size), strict=True):
-        into.copy_(found[: len(into)])
+    order, starts = output
+    _, all_starts = sort_by_row(targets, size, order)
+    starts.copy_(all_starts[: len(starts)])
 
 
 def _rows(data: Tensor, index: Tensor | None, links: int) -> Rows:
