@@ -19,6 +19,8 @@ from driveops.ops.attention import deformable_attention, grouped_sample
 from driveops.ops.bev import BevGroups, bev_groups, bev_pool, frustum_cells
 from driveops.ops.boxes import box_iou_3d, box_iou_bev, box_overlap_bev, nms_bev, points_in_boxes, points_in_boxes_mask
 from driveops.ops.deform_conv import deform_conv2d, deform_unfold, split_offset_mask
+from driveops.ops.heatmap import Detections, HeatmapTargets, decode_heatmap, heatmap_targets
+from driveops.ops.losses import gaussian_focal_loss, sigmoid_focal_loss
 from driveops.ops.points import (
     ball_query,
     furthest_point_sample,
@@ -68,15 +70,18 @@ from driveops.ops.sparse import (
     submanifold_conv2d,
     submanifold_conv3d,
 )
-from driveops.ops.voxelize import Voxels, dynamic_voxelize, hard_voxelize, voxel_grid_size
+from driveops.ops.voxelize import VoxelMeans, Voxels, dynamic_voxelize, hard_voxelize, voxel_grid_size, voxel_means
 
 __version__ = "0.1.0"
 
 __all__ = [
     "BevGroups",
+    "Detections",
+    "HeatmapTargets",
     "Plan",
     "Platform",
     "SparseTensor",
+    "VoxelMeans",
     "Voxels",
     "accelerate",
     "add_relu",
@@ -89,6 +94,7 @@ __all__ = [
     "box_iou_bev",
     "box_overlap_bev",
     "compat",
+    "decode_heatmap",
     "deform_conv2d",
     "deform_unfold",
     "deformable_aggregation",
@@ -100,8 +106,10 @@ __all__ = [
     "furthest_point_sample",
     "furthest_sample_by_distance",
     "gather_points",
+    "gaussian_focal_loss",
     "grouped_sample",
     "hard_voxelize",
+    "heatmap_targets",
     "interpolate_points",
     "knn",
     "max_pool2d",
@@ -123,6 +131,7 @@ __all__ = [
     "scatter_softmax",
     "segment_reduce",
     "set_memory_limit",
+    "sigmoid_focal_loss",
     "sparse_add",
     "sparse_avg_pool1d",
     "sparse_avg_pool2d",
@@ -148,6 +157,7 @@ __all__ = [
     "submanifold_conv3d",
     "vector_pool",
     "voxel_grid_size",
+    "voxel_means",
     "voxel_query",
 ]
 

@@ -63,8 +63,8 @@ def test_compiles_for_sizes_that_values_decide(record):
         assert_as_eager(record, with_unknown_sizes, record.small(size))
 
 
-# Windows are left out: like a weight's shape, they are constants of a network.
-WINDOWS = ("kernel_size", "stride", "padding", "dilation", "offset_scale")
+# Windows and the settings of losses are left out: like a weight's shape, they are constants of a network.
+WINDOWS = ("kernel_size", "stride", "padding", "dilation", "offset_scale", "alpha", "beta", "gamma")
 
 
 def numbers_of(record):

@@ -21,7 +21,7 @@ def spoilt_tensors(tensor):
     for axis, size in enumerate(tensor.shape):
         yield from (tensor.narrow(axis, 0, length) for length in {0, 1, size - 1} if 0 <= length < size)
         yield torch.cat((tensor, tensor), dim=axis)
-    if not tensor.is_floating_point():
+    if not tensor.is_floating_point() and tensor.dtype is not torch.bool:
         yield from (torch.full_like(tensor, wild) for wild in (-2, torch.iinfo(tensor.dtype).max))
 
 
@@ -59,7 +59,7 @@ def outcome(operator, arguments, backend):
 
 def has_undefined_values(operator, name):
     """Lists and tables that contradict themselves give no stray access, but each backend reads them its own way."""
-    is_listed = name in ("order", "starts", "table", "winners", "output")
+    is_listed = name in ("order", "starts", "table", "winners", "output", "divisor")
     return is_listed or (operator.__name__.startswith("sum_links") and name == "targets")
 
 

@@ -71,6 +71,7 @@ MODULES = {
     "SparseConvTranspose3d": CHANNELS | {"stride": (2, 2, 1), "output_padding": 1},
     "SparseInverseConv3d": CHANNELS,
     "SparseMaxPool3d": {"kernel_size": (2, 3, 2)},
+    "SparseResidualBlock": {"channels": 200, "kernel_size": (3, 1)},
     "SubMConv3d": CHANNELS | {"dilation": (1, 2, 1)},
 }
 for axes in (1, 2):

@@ -107,6 +107,14 @@ def absolute(vector: Vector) -> Vector:
     """Without its sign."""
 
 
+def exp(vector: Vector) -> Vector:
+    """Within a few roundings. What would be subnormal is 0, and what is above half the largest float is infinite."""
+
+
+def log1p(vector: Vector) -> Vector:
+    """ln(1 + x), within a few roundings, for x of at least −1."""
+
+
 def where(flags: Vector, if_set: Vector | float, otherwise: Vector | float) -> Vector:
     """Chooses lane by lane. At least one of the two choices is a vector."""
 

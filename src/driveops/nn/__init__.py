@@ -28,6 +28,7 @@ from driveops.nn.sparse import (
     SubMConv2d,
     SubMConv3d,
 )
+from driveops.nn.sparse_residual import SparseResidualBlock
 from driveops.nn.voxelize import DynamicVoxelization
 
 __all__ = [
@@ -54,6 +55,7 @@ __all__ = [
     "SparseMaxPool2d",
     "SparseMaxPool3d",
     "SparseModule",
+    "SparseResidualBlock",
     "SparseSequential",
     "SparseToBev",
     "SubMConv1d",

@@ -9,6 +9,11 @@ from driveops.core import symbols
 from driveops.core.torch_private import assume
 
 
+def apply_to_rows(module: torch.nn.Module, rows: Tensor) -> Tensor:
+    """``module(rows)``, for any module that takes a sparse tensor's (N, C) features."""
+    return normalize_any_rows(module, rows) if isinstance(module, torch.nn.BatchNorm1d) else module(rows)
+
+
 def normalize_any_rows(norm: Any, rows: Tensor) -> Tensor:
     """``norm(rows)``, for (N, C) rows. A compiled program that called that directly would assert that N is not 0.
 

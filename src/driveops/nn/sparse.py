@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from driveops.core import checks
 from driveops.core.checks import IntOrInts
 from driveops.nn import spconv2
-from driveops.nn.batch_norm import normalize_any_rows
+from driveops.nn.batch_norm import apply_to_rows
 from driveops.ops import sparse
 from driveops.ops.sparse.tensor import SparseTensor
 from driveops.ops.sparse.window import make_window, pooling_window
@@ -26,10 +26,8 @@ class SparseSequential(nn.Sequential, SparseModule):
         for module in self:
             if not isinstance(input, SparseTensor) or isinstance(module, SparseModule):
                 input = module(input)
-            elif isinstance(module, nn.BatchNorm1d):
-                input = input.with_features(normalize_any_rows(module, input.features))
             else:
-                input = input.with_features(module(input.features))
+                input = input.with_features(apply_to_rows(module, input.features))
         return input
 
 

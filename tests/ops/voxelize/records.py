@@ -46,4 +46,15 @@ RECORDS = [
         planned=False,
         exact=True,
     ),
+    Record.of(
+        samples.VOXEL_MEANS,
+        large=lambda: cloud(60_000, 5),
+        sized=crowded,
+        budget=(6, 1),
+        typical=lambda: [crowded(100, 5)],
+        empties=[lambda: crowded(0), lambda: crowded(9, max_voxels=0)],
+        bad=[({"max_points": 0}, ValueError, "max_points must be from 1")],
+        data_dependent=True,
+        planned=False,
+    ),
 ]

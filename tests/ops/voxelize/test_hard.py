@@ -59,3 +59,13 @@ def test_a_real_scan_has_the_cpus_voxels(voxel_size, max_points, real_data, devi
         expected = driveops.hard_voxelize(points, *arguments)
     assert (len(expected.counts), expected.counts.max()) == (7000, max_points)  # Both limits bite.
     assert_equal(driveops.hard_voxelize(points.to(device), *arguments), expected)
+
+
+def test_means_by_hand(device):
+    """Voxels are in first-come order. The third point of the first is beyond `max_points`, and one point is outside."""
+    scan = torch.tensor([[1.2, 0, 0, 1], [0.5, 0, 0, 7], [9, 0, 0, 5], [1.4, 0, 0, 3], [1.9, 0, 0, 8]], device=device)
+    grid = ((1, 1, 1), (0, 0, 0, 2, 1, 1))
+    features, cells, counts = driveops.voxel_means([scan, scan[:1]], *grid, max_points=2)
+    torch.testing.assert_close(features.cpu(), torch.tensor([[1.3, 0, 0, 2], [0.5, 0, 0, 7], [1.2, 0, 0, 1]]))
+    assert (cells.tolist(), counts.tolist()) == ([[0, 1, 0, 0], [0, 0, 0, 0], [1, 1, 0, 0]], [2, 1, 1])
+    assert driveops.voxel_means(scan, *grid).features[:, 3].tolist() == [4, 7]

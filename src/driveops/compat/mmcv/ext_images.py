@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 import driveops
+from driveops.compat.shared.focal_loss import sigmoid_focal_loss
 from driveops.compat.shared.names import gradients, gradients_by_autograd
 from driveops.compat.shared.outputs import add_to, fill
-from driveops.ops.losses.focal import sigmoid_focal_loss
 from driveops.ops.roi.align import roi_align
 
 

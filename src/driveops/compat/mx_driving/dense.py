@@ -5,12 +5,12 @@ import torch
 from torch import Tensor
 
 import driveops
+from driveops.compat.shared import focal_loss
 from driveops.compat.shared.names import function_class
 from driveops.compat.shared.outputs import check_output
 from driveops.core import checks
 from driveops.ops.dense.activation import bias_leaky_relu
 from driveops.ops.dense.projection import project
-from driveops.ops.losses import focal
 from driveops.ops.scatter import along_axis
 
 
@@ -101,5 +101,5 @@ def _targets(src: Tensor, index: Tensor, out: Tensor | None, dim: int, size: Any
 
 
 npu_add_relu = driveops.add_relu
-sigmoid_focal_loss = focal.sigmoid_focal_loss
+sigmoid_focal_loss = focal_loss.sigmoid_focal_loss
 Hypot = function_class("Hypot", hypot)

@@ -85,15 +85,15 @@ def _truncate(_: Any) -> Any:
     return types.int64, lambda emit, value: emit.builder.fptosi(value, I64)
 
 
+def multiply_add(emit: Emitter, a: Any, b: Any, c: Any) -> Any:
+    if target.current().is_x86 and not target.current().has("fma"):
+        return emit.builder.fadd(emit.builder.fmul(a, b), c)
+    return emit.intrinsic(f"llvm.fma.{suffix(a.type)}", a.type, a, b, c)
+
+
 @primitive(vector.fma)
 def _fma(kind: VectorType, factor: Any, _: VectorType) -> Any:
-    def code(emit: Emitter, a: Any, b: Any, c: Any) -> Any:
-        b = emit.cast(b, factor, kind)
-        if target.current().is_x86 and not target.current().has("fma"):
-            return emit.builder.fadd(emit.builder.fmul(a, b), c)
-        return emit.intrinsic(f"llvm.fma.{suffix(a.type)}", a.type, a, b, c)
-
-    return kind, code
+    return kind, lambda emit, a, b, c: multiply_add(emit, a, emit.cast(b, factor, kind), c)
 
 
 @primitive(vector.floor)

@@ -38,7 +38,7 @@ def widen(emit: Emitter, buffer: BufferType, stored: Any) -> Any:
         if _converts_f16():
             return builder.fpext(builder.bitcast(stored, like.of(ir.HalfType())), like.of(F32))
         return _widen_f16_by_hand(emit, stored)
-    if buffer.dtype is torch.int32:
+    if buffer.dtype in (torch.int32, torch.bool):
         return builder.sext(stored, like.of(ir.IntType(64)))
     return stored
 

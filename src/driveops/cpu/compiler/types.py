@@ -20,7 +20,7 @@ _ELEMENTS = {
     torch.float64: (F64, types.float64),
     torch.float16: (I16, types.float32),
     torch.bfloat16: (I16, types.float32),
-    torch.bool: (I8, types.int64),  # Only written.
+    torch.bool: (I8, types.int64),  # Only one element at a time.
     torch.int32: (I32, types.int64),
     torch.int64: (I64, types.int64),
 }

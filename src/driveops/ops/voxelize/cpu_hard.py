@@ -8,7 +8,7 @@ from driveops.core.plan import SERIAL, streaming_plan
 from driveops.cpu import layout
 from driveops.cpu.kernel import Share, inline, kernel
 from driveops.cpu.rows import copy_row
-from driveops.cpu.vector import Buffer, prefetch
+from driveops.cpu.vector import Buffer, clear, prefetch
 from driveops.ops._shared.voxel_grid.cpu import dynamic_voxelize
 from driveops.ops._shared.voxel_grid.grid import check_voxel_memory
 
@@ -27,29 +27,48 @@ _HASH_MIX = 0x2545F4914F6CDD1D
 def hard_voxelize(
     points: Tensor, voxel_size: list[float], point_range: list[float], max_points: int, max_voxels: int
 ) -> tuple[Tensor, ...]:
-    cells = memory.empty(3 * len(points), torch.int32)
-    dynamic_voxelize(cells, points, voxel_size, point_range)
-    return _gather_voxels(points, cells, max_points, max_voxels)
-
-
-def _gather_voxels(points: Tensor, point_cells: Tensor, max_points: int, max_voxels: int) -> tuple[Tensor, ...]:
     count, features = points.shape
-    capacity = min(count, max_voxels)  # One more voxel, with this number, takes the points that are dropped.
-    slot_bits = max(1, (_SLOTS_PER_VOXEL * capacity).bit_length())
-    slots = memory.empty(1 << slot_bits, torch.int32).fill_(_FREE)
-    voxel_cells = memory.empty(3 * (capacity + 1), torch.int32)
-    counts = memory.empty(capacity + 1, torch.int32).zero_()
-    places = memory.empty(count, torch.int64)  # First each point's voxel, then its row of the result.
-    found = memory.empty(1, torch.int64)
-    _number_voxels(SERIAL, point_cells, count, capacity, slots, slot_bits, voxel_cells, places, found)
-    _assign_rows(SERIAL, count, max_points, capacity, counts, places)
-
-    total = int(found)
+    places, cells = _find_voxels(points, voxel_size, point_range, max_voxels)
+    total = len(cells)
     check_voxel_memory(total, max_points, points)
+    counts = memory.empty(total + 1, torch.int32).zero_()
+    _assign_rows(SERIAL, count, max_points, total, counts, places)
     voxels = layout.zero(memory.empty(total * max_points * features, points.dtype)).view(total, max_points, features)
     plan = streaming_plan("point", count, features + _OVERHEAD_PER_POINT, settings.current_platform())
     _copy_out(plan, points.contiguous(), features, places, voxels)
-    return voxels, voxel_cells[: 3 * total].view(total, 3).clone(), counts[:total].clone()
+    return voxels, cells, counts[:total].clone()
+
+
+def voxel_means(
+    points: Tensor, voxel_size: list[float], point_range: list[float], max_points: int, max_voxels: int
+) -> tuple[Tensor, ...]:
+    count, features = points.shape
+    point_voxels, cells = _find_voxels(points, voxel_size, point_range, max_voxels)
+    total = len(cells)
+    sums = memory.empty(total * features, torch.float64)
+    counts = memory.empty(total, torch.int32)
+    means = memory.empty(total * features, points.dtype).view(total, features)
+    plan = streaming_plan("voxel", total, features + _OVERHEAD_PER_POINT, settings.current_platform())
+    _average(plan, points, points.stride(), count, features, point_voxels, max_points, sums, counts, means)
+    return means, cells, counts
+
+
+def _find_voxels(
+    points: Tensor, voxel_size: list[float], point_range: list[float], max_voxels: int
+) -> tuple[Tensor, Tensor]:
+    """Each point's voxel, which is V or more if it has none; and the (V, 3) cells."""
+    count = len(points)
+    point_cells = memory.empty(3 * count, torch.int32)
+    dynamic_voxelize(point_cells, points, voxel_size, point_range)
+    capacity = min(count, max_voxels)
+    slot_bits = max(1, (_SLOTS_PER_VOXEL * capacity).bit_length())
+    slots = memory.empty(1 << slot_bits, torch.int32).fill_(_FREE)
+    voxel_cells = memory.empty(3 * (capacity + 1), torch.int32)
+    point_voxels = memory.empty(count, torch.int64)
+    found = memory.empty(1, torch.int64)
+    _number_voxels(SERIAL, point_cells, count, capacity, slots, slot_bits, voxel_cells, point_voxels, found)
+    total = int(found)
+    return point_voxels, voxel_cells[: 3 * total].view(total, 3).clone()
 
 
 @inline
@@ -135,14 +154,14 @@ def _minus_one_unless(condition: bool, value: int) -> int:
 
 
 @kernel
-def _assign_rows(share: Share, count: int, max_points: int, capacity: int, counts: Buffer, places: Buffer) -> None:
-    """Turns each point's voxel, in (count,) `places`, into its row of the (V·max_points, F) result, or −1.
+def _assign_rows(share: Share, count: int, max_points: int, total: int, counts: Buffer, places: Buffer) -> None:
+    """Turns each point's voxel, in (count,) `places`, into its row of the (total·max_points, F) result, or −1.
 
     `counts` starts as zeros, and ends as the number of points that each voxel keeps.
     """
-    counts[capacity] = max_points  # The voxel of the dropped points is full from the start.
+    counts[total] = max_points  # One more voxel takes the dropped points, and is full from the start.
     for point in range(count):
-        voxel = places[point]
+        voxel = min(places[point], total)
         has_room = counts[voxel] < max_points
         places[point] = _minus_one_unless(has_room, voxel * max_points + counts[voxel])
         counts[voxel] += has_room
@@ -156,3 +175,31 @@ def _copy_out(share: Share, points: Buffer, features: int, places: Buffer, voxel
         prefetch(voxels, max(upcoming_place, 0) * features)
         if places[point] >= 0:
             copy_row(points + point * features, voxels + places[point] * features, features)
+
+
+@kernel
+def _average(
+    share: Share,
+    points: Buffer,
+    strides: tuple[int, int],
+    count: int,
+    features: int,
+    point_voxels: Buffer,
+    max_points: int,
+    sums: Buffer,
+    counts: Buffer,
+    means: Buffer,
+) -> None:
+    """Each core goes through all the points, and adds up those of its own voxels in f64."""
+    point_stride, axis_stride = strides
+    clear(sums + share.start * features, (share.stop - share.start) * features)
+    clear(counts + share.start, share.stop - share.start)
+    for point in range(count):
+        voxel = point_voxels[point]
+        if share.start <= voxel < share.stop and counts[voxel] < max_points:
+            counts[voxel] += 1
+            for feature in range(features):
+                sums[voxel * features + feature] += points[point * point_stride + feature * axis_stride]
+    for voxel in range(share.start, share.stop):
+        for at in range(voxel * features, (voxel + 1) * features):
+            means[at] = sums[at] / counts[voxel]

@@ -5,6 +5,7 @@ the scan then numbers the voxels as the CPU does.
 """
 
 import math
+from typing import Any
 
 import torch
 import triton
@@ -12,7 +13,7 @@ import triton.language as tl
 from torch import Tensor
 
 from driveops.core.gpu_plan import platform_of
-from driveops.gpu.kernel import Size, kernel, program, split
+from driveops.gpu.kernel import Size, kernel, load_f32, program, split
 from driveops.ops._shared.voxel_grid.gpu import find_cells
 from driveops.ops._shared.voxel_grid.gpu_plan import dynamic_voxelize as plan_points
 from driveops.ops._shared.voxel_grid.grid import check_voxel_memory, make_grid
@@ -22,11 +23,44 @@ from driveops.ops.voxelize import gpu_plan, reference
 def hard_voxelize(
     points: Tensor, voxel_size: list[float], point_range: list[float], max_points: int, max_voxels: int
 ) -> tuple[Tensor, ...]:
+    found = _find_voxels(points, voxel_size, point_range, max_points, max_voxels)
+    if found is None:
+        return reference.hard_voxelize(points, voxel_size, point_range, max_points, max_voxels)
+    cells, order, starts, counts = found
+    total, features = len(cells), points.shape[1]
+    check_voxel_memory(total, max_points, points)
+    voxels = points.new_empty((total, max_points, features))
+    slots = total * max_points
+    plan = gpu_plan.for_slots(slots, features)
+    _fill_slots(plan, points, *points.stride(), features, order, starts, counts, slots, max_points, voxels)
+    return voxels, cells, counts
+
+
+def voxel_means(points: Tensor, *settings: Any) -> tuple[Tensor, ...]:
+    found = _find_voxels(points, *settings)
+    if found is None:
+        return reference.voxel_means(points, *settings)
+    cells, order, starts, counts = found
+    total, features = len(cells), points.shape[1]
+    means = points.new_empty((total, features))
+    _average(
+        gpu_plan.for_slots(total, features), points, *points.stride(), features, order, starts, counts, total, means
+    )
+    return means, cells, counts
+
+
+def _find_voxels(
+    points: Tensor, voxel_size: list[float], point_range: list[float], max_points: int, max_voxels: int
+) -> tuple[Tensor, ...] | None:
+    """The cells; the points' order; and where each voxel's run starts in it, and how many it keeps.
+
+    None if there are no points, or too many cells to number.
+    """
     low, voxel, sizes = make_grid(tuple(voxel_size), tuple(point_range))
-    count, features = points.shape
+    count = len(points)
     dtype = gpu_plan.key_dtype(sizes)
     if dtype is None or count == 0:
-        return reference.hard_voxelize(points, voxel_size, point_range, max_points, max_voxels)
+        return None
     plan = plan_points(platform_of(points.device), points)
     scan = (points, *points.stride())
     outside = math.prod(sizes)
@@ -40,8 +74,6 @@ def hard_voxelize(
     seen = is_first.cumsum(dim=0, dtype=torch.int32)
 
     total = min(int(seen[-1]), max_voxels)
-    check_voxel_memory(total, max_points, points)
-    voxels = points.new_empty((total, max_points, features))
     cells = seen.new_empty((total, 3))
     counts = seen.new_empty(total)
     starts = seen.new_empty(total)
@@ -49,9 +81,7 @@ def hard_voxelize(
     _describe_voxels(
         plan, keys, order, seen, count, outside, *plane, total, most, most.bit_length(), starts, cells, counts
     )
-    slots = total * max_points
-    _fill_slots(gpu_plan.for_slots(slots, features), *scan, features, order, starts, counts, slots, max_points, voxels)
-    return voxels, cells, counts
+    return cells, order, starts, counts
 
 
 @kernel
@@ -165,6 +195,36 @@ def _fill_slots(
         at = point * point_stride + feature * axis_stride
         values = tl.load(points + at, mask=is_taken & (feature < features), other=0.0)
         tl.store(voxels + slot * features + feature, values, mask=(slot < slots) & (feature < features))
+
+
+@kernel
+def _average(
+    points: tl.tensor,
+    point_stride: Size,
+    axis_stride: Size,
+    features: tl.tensor,
+    order: tl.tensor,
+    starts: tl.tensor,
+    counts: tl.tensor,
+    total: Size,
+    means: tl.tensor,
+    SLOTS: tl.constexpr,
+    FEATURES: tl.constexpr,
+    INDEX: tl.constexpr,
+) -> None:
+    """Fills a block of rows of (total, features) `means`. Each voxel adds up its points in their order, in f64."""
+    voxel = program(INDEX) * SLOTS + tl.arange(0, SLOTS)[:, None]
+    count = tl.load(counts + voxel, mask=voxel < total, other=0)
+    start = tl.load(starts + voxel, mask=voxel < total, other=0)
+    for first in range(0, features, FEATURES):
+        feature = first + tl.arange(0, FEATURES).to(INDEX)[None, :]
+        sums = tl.zeros((SLOTS, FEATURES), tl.float64)
+        for place in range(tl.max(count)):
+            point = tl.load(order + start + place, mask=place < count, other=0).to(INDEX)
+            at = point * point_stride + feature * axis_stride
+            sums += load_f32(points + at, (place < count) & (feature < features)).to(tl.float64)
+        mean = (sums / count.to(tl.float64)).to(tl.float32)
+        tl.store(means + voxel * features + feature, mean, mask=(voxel < total) & (feature < features))
 
 
 @triton.jit

@@ -31,3 +31,4 @@ def _scan(source: Source, points: Tensor, *rest: Any) -> tuple[Any, ...]:
 
 
 hard_voxelize = Trial(_configuration, _scan)
+voxel_means = hard_voxelize

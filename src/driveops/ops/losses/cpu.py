@@ -1,0 +1,244 @@
+"""One pass for a loss and one for its gradient, which keep nothing between them but the divisor.
+
+The two losses share their kernels. For each block of logits, a function of the loss's own first writes down every
+logit's sign, which is 1 for a positive and −1 for a negative, and its weight.
+"""
+
+from array import array
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from driveops.core import memory, settings
+from driveops.core.plan import MOST_LANES
+from driveops.core.tensors import compute_dtype
+from driveops.cpu.kernel import Scratch, Share, inline, kernel
+from driveops.cpu.rows import fill_row
+from driveops.cpu.vector import (
+    Buffer,
+    Vector,
+    absolute,
+    count_bits,
+    exp,
+    flag_bits,
+    fma,
+    lanes,
+    load,
+    log1p,
+    splat,
+    store,
+    sum_lanes,
+    where,
+)
+from driveops.ops.losses import plan as cpu_plan
+
+_NO_WEIGHTS = array("f")
+_FAR = 3e38  # It stands for an infinite logarithm, whose product with an exponent of 0 would be NaN.
+
+
+class _Classes(NamedTuple):
+    labels: Any  # (N,)
+    weights: Any  # (C,), if `is_weighted`.
+    is_weighted: bool
+    classes: int
+    alpha: float
+
+
+class _Heatmap(NamedTuple):
+    heat: Any
+    beta: float
+
+
+class _Loss(NamedTuple):
+    """What tells the two losses apart.
+
+    Attributes:
+        describe: ``describe(targets, first, count, signs, weights)`` fills the last two for `count` logits from
+            `first`, and returns how many peaks they hold.
+    """
+
+    describe: Callable[..., int]
+    targets: _Classes | _Heatmap
+    block: int
+    exponent: float
+
+
+def sigmoid_focal_loss(outputs: tuple[Tensor, Tensor], input: Tensor, *arguments: Any) -> None:
+    *rest, reduction = arguments
+    _forward(*outputs, input, _of_classes(input, *rest), len(input), reduction)
+
+
+def sigmoid_focal_loss_backward(
+    gradients: list[Tensor], grad: Tensor, divisor: Tensor, input: Tensor, *rest: Any
+) -> None:
+    for gradient in gradients:
+        _backward(gradient, grad, divisor, input, _of_classes(input, *rest[:-2]))
+
+
+def gaussian_focal_loss(outputs: tuple[Tensor, Tensor], input: Tensor, *arguments: Any) -> None:
+    *rest, reduction = arguments
+    _forward(*outputs, input, _of_heatmap(*rest), 0, reduction)
+
+
+def gaussian_focal_loss_backward(
+    gradients: list[Tensor], grad: Tensor, divisor: Tensor, input: Tensor, *rest: Any
+) -> None:
+    for gradient in gradients:
+        _backward(gradient, grad, divisor, input, _of_heatmap(*rest[:-2]))
+
+
+def _of_classes(input: Tensor, target: Tensor, weight: Tensor | None, gamma: float, alpha: float) -> _Loss:
+    classes = input.shape[1]
+    weights = _NO_WEIGHTS if weight is None else weight.contiguous()
+    targets = _Classes(target.contiguous(), weights, weight is not None, classes, alpha)
+    return _Loss(_describe_classes, targets, cpu_plan.block_of_rows(classes), gamma)
+
+
+def _of_heatmap(target: Tensor, alpha: float, beta: float) -> _Loss:
+    return _Loss(_describe_heatmap, _Heatmap(target.contiguous(), beta), cpu_plan.BLOCK, alpha)
+
+
+def _forward(output: Tensor, divisor: Tensor, input: Tensor, loss: _Loss, rows: int, reduction: str) -> None:
+    """The mean divides by the sigmoid loss's `rows`, or by the heat map's peaks."""
+    size = input.numel()
+    plan = cpu_plan.divide(settings.current_platform(), size, loss.block)
+    sums = array("d", bytes(8 * sum(plan.shares)))
+    peaks = array("q", bytes(8 * len(sums)))
+    room = Scratch(loss.block + MOST_LANES, output.dtype)
+    _sum_losses(plan, *loss, input.contiguous(), size, room, room, reduction == "none", output, sums, peaks)
+    count = max(1, rows + sum(peaks)) if reduction == "mean" else 1
+    divisor.fill_(count)
+    if reduction != "none":
+        output.copy_(output.new_tensor(sum(sums) / count))  # `fill_` refuses what overflows.
+
+
+def _backward(gradient: Tensor, grad: Tensor, divisor: Tensor, input: Tensor, loss: _Loss) -> None:
+    size = input.numel()
+    plan = cpu_plan.divide(settings.current_platform(), size, loss.block)
+    room = Scratch(loss.block + MOST_LANES, compute_dtype(input.dtype))
+    dense = gradient if gradient.is_contiguous() else memory.empty(size, input.dtype).view(input.shape)
+    _differentiate(plan, *loss, input.contiguous(), size, room, room, grad.dim() > 0, grad.contiguous(), divisor, dense)
+    if dense is not gradient:
+        gradient.copy_(dense)
+
+
+@inline
+def _describe_classes(targets: _Classes, first: int, count: int, signs: Buffer, weights: Buffer) -> int:
+    classes = targets.classes
+    fill_row(signs, -1.0, count)
+    fill_row(weights, 1 - targets.alpha, count)
+    first_row = first // classes
+    for row in range(count // classes):
+        label = targets.labels[first_row + row]
+        if 0 <= label < classes:
+            weight = 1.0
+            if targets.is_weighted:
+                weight = targets.weights[label]
+                fill_row(weights + row * classes, (1 - targets.alpha) * weight, classes)
+            signs[row * classes + label] = 1.0
+            weights[row * classes + label] = targets.alpha * weight
+    return 0
+
+
+@inline
+def _describe_heatmap(targets: _Heatmap, first: int, count: int, signs: Buffer, weights: Buffer) -> int:
+    one = splat(signs, 1.0)
+    peaks = 0
+    for at in range(0, count, lanes(signs)):
+        heat = load(targets.heat, first + at, count - at)
+        if targets.beta == 4:
+            square = (one - heat) * (one - heat)
+            weight = square * square
+        elif targets.beta == 0:
+            weight = one
+        else:
+            weight = exp(log1p(where(heat > 1, heat - 2, heat * -1)) * targets.beta)
+        is_peak = heat == 1
+        store(signs, at, where(is_peak, one, -1.0))
+        store(weights, at, where(is_peak, one, weight))
+        peaks += count_bits(flag_bits(is_peak))
+    return peaks
+
+
+@inline
+def _terms(right: Vector, exponent: float, one: Vector) -> tuple[Vector, Vector, Vector, Vector]:
+    """From the logits of the right answer: its probability p, the wrong answer's q, q to the exponent, and −ln p."""
+    odds = exp(absolute(right) * -1)  # Of the less likely answer.
+    likelier = one / (one + odds)
+    is_likelier = right > 0
+    wrong = where(is_likelier, odds * likelier, likelier)
+    least_entropy = log1p(odds)
+    if exponent == 2:
+        focus = wrong * wrong
+    else:
+        wrong_entropy = where(is_likelier, right + least_entropy, least_entropy)
+        focus = exp(where(wrong_entropy > _FAR, _FAR, wrong_entropy) * -exponent)
+    entropy = where(is_likelier, least_entropy, least_entropy - right)
+    return where(is_likelier, likelier, odds * likelier), wrong, focus, entropy
+
+
+@kernel
+def _sum_losses(
+    share: Share,
+    describe: Callable[..., int],
+    targets: Any,
+    block: int,
+    exponent: float,
+    logits: Buffer,
+    size: int,
+    signs: Buffer,
+    weights: Buffer,
+    keeps_each: bool,
+    losses: Buffer,
+    sums: Buffer,
+    peaks: Buffer,
+) -> None:
+    """Gives each block of the `size` logits its sum and its number of peaks. With `keeps_each` it fills `losses`."""
+    one = splat(signs, 1.0)
+    for unit in range(share.start, share.stop):
+        first = unit * block
+        count = min(block, size - first)
+        peaks[unit] = describe(targets, first, count, signs, weights)
+        total = splat(signs, 0.0)
+        for at in range(0, count, lanes(signs)):
+            left = count - at
+            _, _, focus, entropy = _terms(load(logits, first + at, left) * load(signs, at, left), exponent, one)
+            loss = focus * entropy * load(weights, at, left)
+            if keeps_each:
+                store(losses, first + at, loss, left)
+            total += loss
+        sums[unit] = sum_lanes(total)
+
+
+@kernel
+def _differentiate(
+    share: Share,
+    describe: Callable[..., int],
+    targets: Any,
+    block: int,
+    exponent: float,
+    logits: Buffer,
+    size: int,
+    signs: Buffer,
+    weights: Buffer,
+    has_grad_for_each: bool,
+    grad: Buffer,
+    divisor: Buffer,
+    gradient: Buffer,
+) -> None:
+    """By the right answer's logit, the derivative of q^γ · −ln p is −q^γ · (γ · p · −ln p + q)."""
+    one = splat(signs, 1.0)
+    for unit in range(share.start, share.stop):
+        first = unit * block
+        count = min(block, size - first)
+        describe(targets, first, count, signs, weights)
+        incoming = splat(signs, grad[0] / divisor[0])
+        for at in range(0, count, lanes(signs)):
+            left = count - at
+            sign = load(signs, at, left)
+            right, wrong, focus, entropy = _terms(load(logits, first + at, left) * sign, exponent, one)
+            if has_grad_for_each:
+                incoming = load(grad, first + at, left)
+            slope = focus * fma(right * entropy, exponent, wrong) * load(weights, at, left)
+            store(gradient, first + at, slope * incoming * (sign * -1), left)
