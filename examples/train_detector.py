@@ -3,7 +3,7 @@
     python examples/train_detector.py
     torchrun --nproc-per-node 2 examples/train_detector.py
 
-The network stays sparse to the end: each of its last sites votes for one box.
+It is a small CenterPoint: a sparse network predicts a heat map of the cars' centres, and a box at each cell.
 """
 
 import argparse
@@ -24,68 +24,44 @@ from driveops.data import Frame, simulate_street
 # The lower bound of z cuts off the road, which holds most of the points.
 VOXEL_SIZE, POINT_RANGE = (0.2, 0.2, 0.2), (-40, -40, -1.7, 40, 40, 0.7)
 GRID_SIZE = driveops.voxel_grid_size(VOXEL_SIZE, POINT_RANGE)
-HEAD_STRIDE = 4
-TYPICAL_CAR = torch.tensor([4.4, 1.8, 1.6])
 FIRST_UNSEEN_SEED, UNSEEN_STREETS = 1_000_000, 30
 
 
 class Detector(nn.Module):
     def __init__(self):
         super().__init__()
-        conv, down, up = driveops.nn.SubMConv3d, driveops.nn.SparseConv3d, driveops.nn.SparseInverseConv3d
+        conv, down = driveops.nn.SubMConv3d, driveops.nn.SparseConv3d
         flat = (3, 3, 1)
-        self.encoder = layers(conv(4, 16, 3), down(16, 32, 3, 2, 1), down(32, 48, (3, 3, 6), 2, (1, 1, 0)))
-        self.context = layers(
-            down(48, 64, flat, 2, (1, 1, 0)), conv(64, 64, flat), conv(64, 64, flat), up(64, 48, flat)
+        # A layer norm sees one site at a time, so the gradients do not depend on how a batch is shared between ranks.
+        blocks = [driveops.nn.SparseResidualBlock(64, flat, norm=nn.LayerNorm) for _ in range(2)]
+        # A scan has only surfaces. The last layer, with its stride of 1, spreads the sites to the cars' centres.
+        layers = (
+            conv(4, 16, 3),
+            down(16, 32, 3, 2, 1),
+            down(32, 48, (3, 3, 6), 2, (1, 1, 0)),
+            down(48, 64, flat, 1, (1, 1, 0)),
         )
-        self.neck = layers(conv(48, 64, flat), conv(64, 64, flat))
-        self.head = nn.Linear(64, 9)
+        stem = itertools.chain(*[(each, nn.LayerNorm(each.out_channels), nn.ReLU()) for each in layers])
+        self.network = driveops.nn.SparseSequential(*stem, *blocks, nn.Linear(64, 9), driveops.nn.SparseToBev())
 
     def forward(self, scans):
-        """For each last site: its scan's number, its centre, a logit and a box."""
-        voxels = driveops.hard_voxelize(scans, VOXEL_SIZE, POINT_RANGE, max_points=5)
-        mean = voxels.points.sum(dim=1)[:, :3] / voxels.counts[:, None]
-        within = (mean[:, :2] - centres(voxels.cells, 1)[:, :2]) / VOXEL_SIZE[0]
-        features = torch.cat((within, mean[:, 2:] + 1, voxels.counts[:, None] / 5), dim=1)
-        x = self.encoder(driveops.SparseTensor(features, voxels.cells, GRID_SIZE, len(scans)))
-        x = self.neck(x.with_features(x.features + self.context(x).features))
-
-        logit, shift, size, heading = self.head(x.features).split([1, 3, 3, 2], dim=1)
-        site = centres(x.cells, HEAD_STRIDE)
-        # A box looks the same after half a turn, so the network predicts the direction of twice its yaw.
-        yaw = torch.atan2(heading[:, 1:], heading[:, :1]) / 2
-        boxes = torch.cat((site + shift, TYPICAL_CAR * (size / 10).exp(), yaw), dim=1)
-        return x.cells[:, 0], site, logit[:, 0], boxes, heading
-
-
-def layers(*convolutions):
-    # A layer norm sees one site at a time, so the gradients do not depend on how a batch is shared between ranks.
-    blocks = [(each, nn.LayerNorm(each.out_channels), nn.ReLU()) for each in convolutions]
-    return driveops.nn.SparseSequential(*itertools.chain(*blocks))
-
-
-def centres(cells, stride):
-    """In metres, at the height of a car's middle."""
-    xy = (cells[:, 1:3] * stride + 0.5) * VOXEL_SIZE[0] + POINT_RANGE[0]
-    return nn.functional.pad(xy, (0, 1), value=-1.0)
+        """The heat map's logits, and each cell's box as `driveops.heatmap_targets` codes it."""
+        means, cells, counts = driveops.voxel_means(scans, VOXEL_SIZE, POINT_RANGE, max_points=5)
+        within = (means[:, :2] / VOXEL_SIZE[0]) % 1 - 0.5
+        features = torch.cat((within, means[:, 2:3] + 1, counts[:, None] / 5), dim=1)
+        maps = self.network(driveops.SparseTensor(features, cells, GRID_SIZE, len(scans)))
+        return maps[:, :1] - 4, maps[:, 1:]  # A cell without a site is 0, and hardly a car.
 
 
 def batch_loss(model, frames):
-    """The mean over the frames. A site within half a metre of a car should find that car."""
-    scan, site, logit, boxes, heading = model([frame.points for frame in frames])
-    total = 0
-    for number, frame in enumerate(frames):
-        rows = (scan == number).nonzero()[:, 0]
-        car = driveops.points_in_boxes(site[rows], frame.boxes + torch.tensor([0, 0, 0, 1, 1, 0, 0]))
-        found, target = rows[car >= 0], frame.boxes[car[car >= 0]]
-        iou = driveops.box_iou_3d(boxes[found], target, aligned=True)
-        # The score learns the IoU, so that suppression keeps the best vote.
-        quality = torch.zeros(len(rows)).masked_scatter(car >= 0, iou.detach())
-        direction = torch.stack(((2 * target[:, 6]).cos(), (2 * target[:, 6]).sin()), dim=1)
-        misplaced = (boxes[found, :3] - target[:, :3]).abs().sum() + (heading[found] - direction).abs().sum()
-        misjudged = nn.functional.binary_cross_entropy_with_logits(logit[rows], quality, reduction="sum")
-        total += (misjudged + misplaced + (1 - iou).sum()) / max(1, len(found))
-    return total / len(frames)
+    logits, codes = model([frame.points for frame in frames])
+    # A box looks the same after half a turn, so the network learns twice its yaw.
+    boxes = [frame.boxes * torch.tensor([1, 1, 1, 1, 1, 1, 2]) for frame in frames]
+    labels = [torch.zeros(len(each), dtype=torch.int64) for each in boxes]
+    targets = driveops.heatmap_targets(boxes, labels, 1, logits.shape[:1:-1], POINT_RANGE)
+    found = codes.flatten(2).mT.take_along_dim(targets.indices[..., None], dim=1)
+    misplaced = (found - targets.codes)[targets.mask].abs().sum()
+    return (driveops.gaussian_focal_loss(logits, targets.heatmap, reduction="sum") + misplaced) / len(frames)
 
 
 def street(seed):
@@ -123,10 +99,10 @@ def train(model, steps, streets, rank, ranks):
 
 @torch.no_grad()
 def detect(model, frame):
-    _, _, logit, boxes, _ = model([frame.points])
-    kept = driveops.nms_bev(boxes, logit, iou_threshold=0.05)
-    kept = kept[logit[kept].sigmoid() > 0.05]
-    return boxes[kept], logit[kept].sigmoid()
+    found = driveops.decode_heatmap(*model([frame.points]), POINT_RANGE, count=50)
+    boxes, scores = found.boxes[0] / torch.tensor([1, 1, 1, 1, 1, 1, 2]), found.scores[0].sigmoid()
+    kept = driveops.nms_bev(boxes, scores, iou_threshold=0.05)
+    return boxes[kept], scores[kept]
 
 
 def average_precision(frames, detections):

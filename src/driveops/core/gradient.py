@@ -73,6 +73,7 @@ class _Backward:
         self.positions = [self.names.index(name) for name in differentiable]
         self.with_grads = [outputs.index(name) for name in grads]
         self.saved = [outputs.index(name) for name in saved]
+        self.has_one_grad_of_several = len(grads) == 1 < len(outputs)
         self.leading = len(grads) + len(saved)
 
     def infer(self, *given: Any) -> list[Tensor]:
@@ -117,10 +118,14 @@ class _Backward:
     def save(self, ctx: Any, arguments: tuple[Any, ...], output: Any) -> None:
         kept = (*[_as_tuple(output)[at] for at in self.saved], *arguments)
         ctx.save_for_backward(*[_savable(each) if isinstance(each, Tensor) else None for each in kept])
+        if self.has_one_grad_of_several:  # Autograd would fill a tensor with zeros for each of the others.
+            ctx.set_materialize_grads(False)
         ctx.constants = [None if isinstance(each, Tensor) else each for each in kept]
 
     def run(self, ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         assert self.forward.backward is not None
+        if grads[self.with_grads[0]] is None:
+            return (None,) * len(self.names)
         pairs = zip(ctx.saved_tensors, ctx.constants, strict=True)
         kept = [constant if tensor is None else tensor for tensor, constant in pairs]
         needed = [ctx.needs_input_grad[at] for at in self.positions]

@@ -160,7 +160,7 @@ class _Examination:
     def _judge(self, choice: Hashable) -> str:
         self._prepared = self._prepared or self._prepare()
         arguments, expected = self._prepared
-        tolerance = comparison.tolerance_for([each for each in arguments if isinstance(each, Tensor)])
+        tolerance = comparison.tolerance_for([each for each in (*arguments, *expected) if isinstance(each, Tensor)])
         for run in range(_RUNS):
             outputs = self._operator.outputs_to_fill(arguments)
             for output in _tensors(outputs):

@@ -52,7 +52,8 @@ def is_symbol(number: Any) -> bool:
 
 def is_unknown(size: Any) -> bool:
     """Whether values decide it, so that the compiler has no example."""
-    return not (surely(size < _MORE_THAN_ANY_SIZE) or surely(size >= _MORE_THAN_ANY_SIZE))
+    # It may know a bound: a mask of a fixed shape leaves no more rows than that.
+    return not (surely(size < _MORE_THAN_ANY_SIZE) and (surely(size == 0) or surely(size != 0)))
 
 
 def fixed(numbers: Sequence[Any]) -> tuple[Any, ...]:

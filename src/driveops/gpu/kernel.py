@@ -151,7 +151,7 @@ def load_f32(pointers: tl.tensor, wanted: tl.tensor) -> tl.tensor:
 @triton.jit
 def unfused_product(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     """a·b, rounded. It is a multiply-add already, so the compiler cannot fuse it with the sum that follows."""
-    a, b = tl.broadcast(a, b)
+    a, b = tl.broadcast(a, tl.cast(b, a.dtype))
     return tl.fma(a, b, tl.zeros(a.shape, a.dtype))
 
 

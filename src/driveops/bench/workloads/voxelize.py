@@ -5,7 +5,7 @@ from torch import Tensor
 
 from driveops.bench import scene, stock
 from driveops.bench.workload import Function, Peer, Workload, plain
-from driveops.ops.voxelize.hard import hard_voxelize
+from driveops.ops.voxelize.hard import hard_voxelize, voxel_means
 from driveops.ops.voxelize.op import dynamic_voxelize
 
 
@@ -26,6 +26,11 @@ def _spconv_hard(points: Tensor, voxel_size: Any, point_range: Any, max_points: 
 
     voxelize = PointToVoxel(voxel_size, point_range, points.shape[1], max_voxels, max_points)
     return lambda points, *_: voxelize(points)
+
+
+def _through_hard_voxels(*arguments: Any) -> Tensor:
+    points, _, counts = hard_voxelize(*arguments)
+    return points.sum(dim=1) / counts[:, None]
 
 
 def _workload(case: str, points: Callable[[], Tensor], headline: bool = False) -> Workload:
@@ -56,6 +61,14 @@ WORKLOADS = [
         ),
         ("forward",),
         headline=True,
+        coordinates=(0,),
+    ),
+    Workload(
+        voxel_means,
+        "ten sweeps, 10 a voxel",
+        lambda: (scene.sweeps(), *scene.NUSCENES_GRID, 10, 160_000),
+        (plain("our hard voxels, summed", _through_hard_voxels),),
+        ("forward",),
         coordinates=(0,),
     ),
 ]

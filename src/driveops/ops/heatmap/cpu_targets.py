@@ -1,4 +1,4 @@
-"""Each box is coded on its own. Each plane of the heat map is cleared and drawn by one core, while it is in the cache."""
+"""Each box is coded on its own. One core clears a plane of the heat map, and draws on it while it is in the cache."""
 
 import math
 from array import array

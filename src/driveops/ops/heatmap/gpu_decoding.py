@@ -80,7 +80,7 @@ def _make_keys(
     bits = rank.to(tl.int32, bitcast=True)
     ordered = tl.where(bits < 0, -(bits & _LOW_BITS), bits)  # As the floats are, and both zeros alike.
     place = (label * height + y) * width + x
-    tl.store(keys + at, tl.where(is_peak, (ordered.to(tl.int64) << 32) + (_LOW_BITS - place), _NO_PEAK), mask=wanted)
+    tl.store(keys + at, tl.where(is_peak, (ordered.to(tl.int64) << 32) + (~place & _LOW_BITS), _NO_PEAK), mask=wanted)
 
 
 @kernel
@@ -119,7 +119,7 @@ def _decode(
     scan, slot = split(row, count)
     key = tl.load(best + scan * found + slot, mask=wanted & (slot < found), other=_NO_PEAK)
     is_peak = key != _NO_PEAK
-    rest, x = split((_LOW_BITS - (key & _LOW_BITS)).to(INDEX), width)
+    rest, x = split((~key & _LOW_BITS).to(INDEX), width)
     label, y = split(rest, height)
     score = load_f32(heatmap + scan * scan_stride + label * class_stride + y * line_stride + x * cell_stride, is_peak)
     tl.store(scores + row, tl.where(is_peak, score, -_INFINITY), mask=wanted)

@@ -7,7 +7,7 @@ from driveops.core.plan import ceil_div
 from driveops.core.platform import Platform
 
 BOXES = 128
-CELLS = 1024
+CELLS = 512
 
 
 def for_boxes(count: int) -> Launch:

@@ -41,7 +41,7 @@ def heatmap_codes(
 
 
 def _radius(footprint: Tensor, overlap: float) -> Tensor:
-    """CornerNet takes the least of three expressions. This one is below a quarter of the sides' sum, and so the least."""
+    """CornerNet takes the least of three expressions. It is always this, as the others exceed half the sides' sum."""
     length, breadth = footprint.unbind(dim=-1)
     linear = overlap * (length + breadth)
     return (linear * linear + 4 * overlap * (1 - overlap) * (length * breadth)).sqrt() - linear

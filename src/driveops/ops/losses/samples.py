@@ -15,7 +15,7 @@ def rows(count: int, classes: int = 3, weighted: bool = False, **rest: Any) -> A
 def heatmap(*shape: int, **rest: Any) -> Arguments:
     """About one cell in six is a peak."""
     target = (1.2 * torch.rand(shape)).clamp(max=1)
-    return {"input": 3 * torch.randn(shape), "target": target, "alpha": 2.0, "beta": 4.0, **rest}
+    return {"input": 3 * torch.randn(shape), "target": target, **rest}
 
 
 SIGMOID_FOCAL_LOSS = Samples(

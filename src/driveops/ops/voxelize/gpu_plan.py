@@ -17,6 +17,6 @@ def key_dtype(counts: tuple[int, ...]) -> torch.dtype | None:
 
 
 def for_slots(slots: int, features: int) -> Launch:
-    """A slot is the place of one point in a voxel, or of its mean. A program takes SLOTS of them, FEATURES at a step."""
+    """A slot holds one point of a voxel, or its mean. A program takes SLOTS of them, FEATURES at a step."""
     block = block_for(features, largest=32)
     return launch(ceil_div(slots, _SLOT_BLOCK // block), SLOTS=_SLOT_BLOCK // block, FEATURES=block)
