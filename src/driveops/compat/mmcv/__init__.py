@@ -13,7 +13,19 @@ from driveops.compat.mmcv.wrappers import PATCHES
 from driveops.compat.shared.names import missing
 
 EXTENSION = "mmcv._ext"
-_PARTS = ("ext_boxes", "ext_deform_conv", "ext_images", "ext_points", "ext_sparse", "ext_voxels")
+_PARTS = (
+    "ext_boxes",
+    "ext_deform_conv",
+    "ext_image_layers",
+    "ext_images",
+    "ext_points",
+    "ext_roi_pool",
+    "ext_soft_nms",
+    "ext_sparse",
+    "ext_sync_bn",
+    "ext_versions",
+    "ext_voxels",
+)
 
 
 def entry_points() -> dict[str, Callable[..., Any]]:

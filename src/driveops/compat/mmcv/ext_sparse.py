@@ -8,7 +8,7 @@ from torch import Tensor
 
 from driveops.compat.mmcv.sparse_maps import has_centre, window_of
 from driveops.compat.shared.names import gradients
-from driveops.compat.shared.sparse import map_of_cells, own_copy
+from driveops.compat.shared.sparse import map_of_cells, own_copy, transposed_map_of_cells
 from driveops.compat.shared.tensor_notes import made_once, notes_on
 from driveops.core import checks
 from driveops.core.backends import is_on_gpu
@@ -20,7 +20,25 @@ from driveops.ops.sparse.tied_maxima import gradient_to_every_maximum
 _HAS_CENTRE = "has centre"  # A note on `indice_pairs`: a submanifold layer reads them as they are.
 
 
-def get_indice_pairs_3d_forward(
+def get_indice_pairs_2d_forward(*arguments: Any) -> list[Tensor]:
+    return _indice_pairs(2, *arguments)
+
+
+def get_indice_pairs_3d_forward(*arguments: Any) -> list[Tensor]:
+    return _indice_pairs(3, *arguments)
+
+
+def get_indice_pairs_2d_backward(indices: Tensor, grid: Tensor, *rest: Any) -> list[Tensor]:
+    """Despite its name, the same with a scratch grid."""
+    return _indice_pairs(2, indices, *rest)
+
+
+def get_indice_pairs_3d_backward(indices: Tensor, grid: Tensor, *rest: Any) -> list[Tensor]:
+    return _indice_pairs(3, indices, *rest)
+
+
+def _indice_pairs(
+    axes: int,
     indices: Tensor,
     batch_size: int,
     out_shape: Any,
@@ -33,18 +51,14 @@ def get_indice_pairs_3d_forward(
     subm: int,
     transpose: int,
 ) -> list[Tensor]:
-    if transpose:
-        raise NotImplementedError("driveops does not supply mmcv._ext.get_indice_pairs_3d_forward with transpose")
-    window = window_of(kernel_size, stride, padding, dilation, bool(subm))
-    found = map_of_cells(own_copy(indices), spatial_shape, batch_size, window, bool(subm))
+    window = window_of(kernel_size, stride, padding, dilation, bool(subm), axes)
+    if transpose and not subm:
+        found = transposed_map_of_cells(own_copy(indices), spatial_shape, batch_size, window, out_shape)
+    else:
+        found = map_of_cells(own_copy(indices), spatial_shape, batch_size, window, bool(subm))
     indice_pairs = found.table.T
     notes_on(indice_pairs)[_HAS_CENTRE] = has_centre(found)
     return [found.out_indices, indice_pairs, (found.table >= 0).sum(dim=0, dtype=torch.int32)]
-
-
-def get_indice_pairs_3d_backward(indices: Tensor, grid: Tensor, *rest: Any) -> list[Tensor]:
-    """Despite its name, the same with a scratch grid."""
-    return get_indice_pairs_3d_forward(indices, *rest)
 
 
 def indice_conv_forward(

@@ -41,7 +41,7 @@ def _sparse_convolution(module: Any) -> None:
     own_forward = module.SparseConvolution.forward
 
     def forward(layer: Any, input: Any) -> Any:
-        if layer.ndim != 3 or layer.transposed or _is_matrix_product(layer):
+        if layer.ndim > 3 or _is_matrix_product(layer):
             return own_forward(layer, input)
         return sparse.convolve(layer, input, sparse_maps.route(layer, input))
 
@@ -54,11 +54,17 @@ def _is_matrix_product(layer: Any) -> bool:
     return spconv2.is_pointwise(layer) if spconv2.trained_with_spconv2(layer) else math.prod(layer.kernel_size) == 1
 
 
+def _naive_carafe(module: Any) -> None:
+    """The two forms give the same, and this one's backward pass insists on CUDA."""
+    module.carafe_naive = module.carafe
+
+
 def _sampling(module: Any) -> None:
     _set_forward(module.FurthestPointSampling, sampling.furthest_point_sample)
 
 
 PATCHES: dict[str, Edit] = {
+    "mmcv.ops.carafe": _naive_carafe,
     "mmcv.ops.diff_iou_rotated": _differentiable_iou,
     "mmcv.ops.furthest_point_sample": _sampling,
     "mmcv.ops.knn": lambda module: _set_forward(module.KNN, points.knn),

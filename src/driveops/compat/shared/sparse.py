@@ -35,9 +35,9 @@ class Map(NamedTuple):
 
     window: Window
     subm: bool
-    indices: Tensor  # (N, 4) int32
+    indices: Tensor  # (N, 1 + D) int32, for a grid of D axes
     shape: list[int]
-    out_indices: Tensor  # (M, 4) int32
+    out_indices: Tensor  # (M, 1 + D) int32
     out_shape: list[int]
     table: Tensor  # (M, K) int32: the input row under each tap, or −1
 
@@ -54,9 +54,9 @@ class Route(NamedTuple):
 MakeMap = Callable[[Tensor, Any, Any, Window, bool], Map]
 
 
-def grid_sizes(shape: Any, batch_size: Any) -> tuple[int, ...]:
-    """(batch, X, Y, Z), from Python's, NumPy's or torch's numbers."""
-    sides = checks.integers("spatial_shape", [int(size) for size in shape], 3, minimum=1)
+def grid_sizes(shape: Any, batch_size: Any, axes: int = 3) -> tuple[int, ...]:
+    """(batch, X, Y, Z), or with fewer axes, from Python's, NumPy's or torch's numbers."""
+    sides = checks.integers("spatial_shape", [int(size) for size in shape], axes, minimum=1)
     return (checks.integer("batch_size", int(batch_size), minimum=0), *sides)
 
 
@@ -82,8 +82,26 @@ def own_copy(indices: Tensor) -> Tensor:
 
 def map_of_cells(cells: Tensor, shape: Any, batch_size: Any, window: Window, subm: bool) -> Map:
     """The map holds `cells` itself."""
-    sites = Sites(cells, grid_sizes(shape, batch_size))
+    sites = _sites(cells, shape, batch_size, window)
     reached, table = sites.submanifold(window) if subm else sites.strided(window)
+    return _map_between(sites, reached, table, window, subm)
+
+
+def transposed_map_of_cells(cells: Tensor, shape: Any, batch_size: Any, window: Window, out_shape: Any) -> Map:
+    """As `map_of_cells`, for a transposed layer. What falls outside `out_shape` is left out."""
+    sites = _sites(cells, shape, batch_size, window)
+    out_sides = checks.integers("out_shape", [int(size) for size in out_shape], len(window.kernel), minimum=1)
+    reached, table = sites.transposed(window, out_sides)
+    return _map_between(sites, reached, table, window, subm=False)
+
+
+def _sites(cells: Tensor, shape: Any, batch_size: Any, window: Window) -> Sites:
+    axes = len(window.kernel)
+    checks.shape("indices", cells, (*cells.shape[:1], 1 + axes), f"(N, {1 + axes})")
+    return Sites(cells, grid_sizes(shape, batch_size, axes))
+
+
+def _map_between(sites: Sites, reached: Sites, table: Tensor, window: Window, subm: bool) -> Map:
     return Map(window, subm, sites.cells, list(sites.sizes[1:]), reached.cells, list(reached.sizes[1:]), table)
 
 
@@ -198,7 +216,7 @@ def with_ordering(layer: Any, input: Any, route: Route) -> Route:
 def convolve(layer: Any, input: Any, route: Route) -> Any:
     """A tensor of the input's class. A borrowed table with fewer taps than the layer takes the leading ones."""
     features = input.features
-    weight = layer.weight.flatten(0, 2)[: route.table.shape[1]].to(features.dtype)
+    weight = layer.weight.flatten(0, -3)[: route.table.shape[1]].to(features.dtype)
     bias = None if layer.bias is None else layer.bias.to(features.dtype)
     if route.ordering is None:
         convolved = CONVOLUTION.call(features, weight, bias, route.table)

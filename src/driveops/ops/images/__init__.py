@@ -1,0 +1,1 @@
+"""Layers of image detectors that only the adapters call, in plain PyTorch."""

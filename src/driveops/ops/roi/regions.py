@@ -1,0 +1,30 @@
+"""What the poolings of image regions have in common. A RoI is a row (image, x1, y1, x2, y2)."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from driveops.core import checks
+from driveops.core.tensors import compute_dtype
+
+_FURTHEST_CORNER = 2**24  # Beyond it, f32 cannot name every pixel.
+
+
+def read_rois(input: Tensor, rois: Tensor, output_size: tuple[int, int], spatial_scale: float) -> tuple[Tensor, Tensor]:
+    """Checks a pooling's arguments, and gives the RoIs' (K,) int64 images and (K, 4) corners, not yet scaled."""
+    checks.rank("input", input, 4, "(N, C, H, W)")
+    checks.dtype("input", input, checks.FLOATS)
+    checks.shape("rois", rois, (*rois.shape[:1], 5), "(K, 5)")
+    checks.same_device("input", input, rois=rois)
+    bins = math.prod(checks.integers("output_size", output_size, 2, minimum=1))
+    checks.fits_memory("output_size", 4 * len(rois) * bins * max(input.shape[1], 5))
+    rois = rois.detach().to(compute_dtype(input.dtype))
+    if len(rois):
+        furthest = ((rois[:, 1:].abs().max() + 1) * spatial_scale).abs()
+        first, last, reach = torch.stack((*rois[:, 0].aminmax(), furthest)).tolist()  # Together, so a GPU waits once.
+        if not 0 <= first <= last < len(input):
+            raise ValueError(f"rois must name images from 0 to {len(input) - 1}, got {first:g} to {last:g}")
+        if not reach < _FURTHEST_CORNER:
+            raise ValueError(f"rois must lie within {_FURTHEST_CORNER:,} pixels of the map's corner, got {reach:g}")
+    return rois[:, 0].long(), rois[:, 1:]
