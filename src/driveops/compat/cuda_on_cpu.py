@@ -6,13 +6,13 @@
 import functools
 import warnings
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from driveops.compat.adapter import Adapter
+from driveops.compat.shared import mmdet_focal_loss
 
 _TENSOR_KINDS = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short")
 _ALSO_IN_TORCH_CPU = ("current_stream", "set_device", "stream", "synchronize")
@@ -95,23 +95,9 @@ def _redirect() -> None:
     _Redirection().__enter__()
 
 
-def _mend_focal_loss(module: ModuleType) -> None:
-    """mmdetection's CPU branch refuses a negative class, which is background to its CUDA branch. Sparse4D has them."""
-    forward = module.FocalLoss.forward
-
-    @functools.wraps(forward)
-    def as_on_cuda(self: Any, pred: Tensor, target: Tensor, *rest: Any, **named: Any) -> Any:
-        if target.dim() == 1 and pred.dim() == 2 and not getattr(self, "activated", False):
-            target = target.where(target >= 0, pred.shape[1])
-        return forward(self, pred, target, *rest, **named)
-
-    if not torch.cuda.is_available():
-        module.FocalLoss.forward = as_on_cuda
-
-
 ADAPTER = Adapter(
     name="cuda_on_cpu",
     by_default=False,
-    patches={"mmdet.models.losses.focal_loss": _mend_focal_loss},
+    patches={mmdet_focal_loss.MODULE: mmdet_focal_loss.mend},
     on_install=_redirect,
 )

@@ -1,18 +1,15 @@
 """mmdetection3d's detectors from their shipped configs, with random weights, and a frame for each."""
 
-from pathlib import Path
-
 import mmdet3d
 import numpy as np
 import torch
-from mmdet3d.registry import MODELS
 from mmdet3d.structures import CameraInstance3DBoxes, DepthInstance3DBoxes, Det3DDataSample, LiDARInstance3DBoxes
-from mmengine import Config, init_default_scope
 from mmengine.structures import InstanceData
 
 from driveops import points_in_boxes
 from driveops.bench import scene
 from driveops.data.frame import box_corners
+from tests.compat.mmdet3d.steps import build_model
 from tests.support import threads
 
 CONFIGS = {
@@ -33,13 +30,7 @@ CONFIGS = {
 
 
 def build(name):
-    return build_from(CONFIGS[name])
-
-
-def build_from(config):
-    init_default_scope("mmdet3d")
-    torch.manual_seed(0)
-    return MODELS.build(Config.fromfile(Path(mmdet3d.__file__).parent / ".mim/configs" / f"{config}.py").model)
+    return build_model(mmdet3d, CONFIGS[name])
 
 
 def sparse_layers(model):

@@ -35,11 +35,13 @@ def compare_detectors(folder):
 
 
 def run_minkunet():
+    import mmdet3d
     from mmdet3d.structures import Det3DDataSample, PointData
     from mmengine.optim import OptimWrapper
 
     from driveops.bench import scene
-    from tests.compat.mmdet3d.detectors import build_from, sparse_layers
+    from tests.compat.mmdet3d.detectors import sparse_layers
+    from tests.compat.mmdet3d.steps import build_model
 
     frame = scene.frame("kitti")
     in_a_box = driveops.points_in_boxes(frame.points, frame.boxes) >= 0
@@ -48,7 +50,7 @@ def run_minkunet():
         sample = Det3DDataSample(gt_pts_seg=PointData(pts_semantic_mask=in_a_box.long()))
         return {"inputs": {"points": [frame.points.clone()]}, "data_samples": [sample]}
 
-    model = build_from(MINKUNET)
+    model = build_model(mmdet3d, MINKUNET)
     with torch.no_grad():
         (result,) = model.eval().test_step(batch())
     assert result.pts_seg_logits.pts_seg_logits.shape == (19, len(frame.points))

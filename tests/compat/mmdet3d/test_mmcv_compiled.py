@@ -46,6 +46,13 @@ def roi_head(x, corners, target):
     return ops.sigmoid_focal_loss(ops.roi_align(x, rois, 2).flatten(1), target)
 
 
+def pooling_head(x, corners, offset, masks):
+    rois = torch.nn.functional.pad(corners.detach().cumsum(dim=1), (1, 0))
+    x = ops.carafe(x, masks, 3, 1, 2)
+    kept = ops.soft_nms(rois[:, 1:], corners[:, 0].detach())
+    return ops.roi_pool(x, rois, 2), ops.deform_roi_pool(x, rois, offset, 2), *kept
+
+
 MODELS = {
     voxels: lambda n: (rand(n, 3), randn(n, 2)),
     set_abstraction: lambda n: (rand(2, n, 3), randn(2, 5, n)),
@@ -53,6 +60,7 @@ MODELS = {
     attention: lambda n: (randn(1, 2 * n, 2, 4), rand(1, n, 2, 1, 3, 2), rand(1, n, 2, 1, 3)),
     boxes_and_points: lambda n: (rand(n, 7) + 0.5, rand(n), 2 * rand(3 * n, 3)),
     roi_head: lambda n: (randn(1, 2, n, 6), rand(n, 4), randint(9, (n,))),
+    pooling_head: lambda n: (randn(1, 2, n, 3), rand(n, 4), randn(n, 2, 2, 2), rand(1, 9, 2 * n, 6)),
 }
 
 

@@ -37,8 +37,8 @@ def test_the_record_has_every_name_that_mmcv_asks_for():
     asked = {name for call in calls for name in ast.literal_eval(call.args[1])}
     names = registry.load("mmcv").names()["mmcv._ext"]
     assert asked - set(names.supplied) == set(names.raising)
-    with pytest.raises(NotImplementedError, match=r"mmcv\._ext\.box_iou_quadri"):
-        ops.box_iou_quadri(torch.ones(1, 8), torch.ones(1, 8))
+    with pytest.raises(NotImplementedError, match=r"mmcv\._ext\.min_area_polygons"):
+        ops.min_area_polygons(torch.ones(1, 18))
 
 
 def test_deformable_convolutions():

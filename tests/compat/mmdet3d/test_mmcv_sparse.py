@@ -1,6 +1,5 @@
 """mmcv's sparse layers. For keys the oracle is mmcv's own `forward`, which runs over our extension."""
 
-import importlib.util
 import itertools
 import warnings
 
@@ -20,20 +19,6 @@ class TestLayers(SparseLayerTests):
     @pytest.fixture
     def library(self):
         return ops
-
-
-@pytest.fixture
-def unpatch(monkeypatch):
-    """A function that gives the layers their own `forward` back, from a second copy of their module."""
-
-    def restore():
-        spec = importlib.util.spec_from_file_location("mmcv.ops.unpatched", ops.sparse_conv.__file__)
-        module = importlib.util.module_from_spec(spec)
-        monkeypatch.setattr(ops.sparse_conv.MODELS, "register_module", lambda: lambda kind: kind)
-        spec.loader.exec_module(module)
-        monkeypatch.setattr(ops.sparse_conv.SparseConvolution, "forward", module.SparseConvolution.forward)
-
-    return restore
 
 
 def subm(kernel, **options):

@@ -1,14 +1,11 @@
 """CARAFE and masked convolution. The latter has no gradient in mmcv, whose detectors mask it only in testing."""
 
-import functools
-
 from torch import Tensor
 
-from driveops.compat.shared.names import gradients_by_autograd
 from driveops.compat.shared.outputs import fill
 from driveops.core import checks
 from driveops.ops._shared.graph_break import outside_graphs
-from driveops.ops.images.carafe import carafe
+from driveops.ops.images import carafe
 from driveops.ops.images.masked_conv import placed_at, windows_at
 
 
@@ -24,7 +21,7 @@ def carafe_forward(
     scale_factor: int,
 ) -> None:
     """`rfeatures` carries the features to the backward pass. The other two of its kind are scratch."""
-    upsampled = carafe(features, masks, kernel_size, group_size, scale_factor)
+    upsampled = carafe.carafe(features, masks, kernel_size, group_size, scale_factor)
     fill(output=(output, upsampled), rfeatures=(rfeatures, features))
 
 
@@ -34,8 +31,7 @@ def carafe_backward(
 ) -> None:
     """`rest` is four scratch tensors, and then the gradients of the features and the masks."""
     grad_features, grad_masks = rest[4:]
-    upsample = functools.partial(carafe, kernel_size=kernel_size, groups=group_size, scale=scale_factor)
-    found = gradients_by_autograd(upsample, grad, rfeatures, masks, of=2)
+    found = carafe.carafe_backward(grad, rfeatures, masks, kernel_size, group_size, scale_factor)
     fill(grad_features=(grad_features, found[0]), grad_masks=(grad_masks, found[1]))
 
 

@@ -1,4 +1,7 @@
-"""Replacements for the Python of `mmcv.ops` that insists on CUDA, skips the extension or knows one weight layout."""
+"""Replacements for the Python of `mmcv.ops` that insists on CUDA, skips the extension or knows one weight layout.
+
+Two modules of mmdetection and mmdetection3d, which would stop a training step, are mended too.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,8 +11,8 @@ from torch import Tensor
 
 import driveops
 from driveops.compat.adapter import Edit
-from driveops.compat.mmcv import sampling, sparse_maps
-from driveops.compat.shared import points, sparse, spconv2
+from driveops.compat.mmcv import h3dnet, sampling, sparse_maps
+from driveops.compat.shared import mmdet_focal_loss, points, sparse, spconv2
 from driveops.compat.shared.attention import attend_packed
 from driveops.compat.shared.boxes import centred
 
@@ -71,4 +74,6 @@ PATCHES: dict[str, Edit] = {
     "mmcv.ops.multi_scale_deform_attn": _attention,
     "mmcv.ops.points_in_boxes": _boxes,
     "mmcv.ops.sparse_conv": _sparse_convolution,
+    h3dnet.MODULE: h3dnet.mend,
+    mmdet_focal_loss.MODULE: mmdet_focal_loss.mend,
 }

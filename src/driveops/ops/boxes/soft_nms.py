@@ -39,15 +39,15 @@ def soft_nms(
     if checks.integer("offset", offset, minimum=0, maximum=1):
         boxes = boxes + boxes.new_tensor((0, 0, 1, 1))
     scores = scores.detach().to(compute_dtype(scores.dtype))
-    is_candidate = scores >= min_score
-    best = by_falling_score(scores)[:1]
-    is_candidate[best] = ~scores[best].isnan()
-    rows = is_candidate.nonzero().squeeze(1)
+    rows = (~scores.isnan()).nonzero().squeeze(1)
+    scores = scores[rows]
     if len(rows) == 0:
-        return rows, scores[rows]
-    if (scores[rows] < 0).any():  # A negative score rises, so no box is certain before its turn.
-        return _take_in_rounds(boxes, rows, scores[rows], decay, min_score, most_leaders=1)
-    kept, lowered = _take_in_rounds(boxes, rows, scores[rows], decay, min_score, _MOST_LEADERS)
+        return rows, scores
+    if min_score <= 0 and (scores < 0).any():  # A negative score rises, so no box is certain before its turn.
+        return _take_in_rounds(boxes, rows, scores, decay, min_score, most_leaders=1)
+    is_candidate = scores >= min_score
+    is_candidate[scores.argmax()] = True
+    kept, lowered = _take_in_rounds(boxes, rows[is_candidate], scores[is_candidate], decay, min_score, _MOST_LEADERS)
     kept, by_row = kept.sort()
     lowered, by_score = lowered[by_row].sort(descending=True, stable=True)
     return kept[by_score], lowered

@@ -11,13 +11,13 @@ from driveops.core.tensors import compute_dtype
 
 
 def channel_means(input: Tensor) -> Tensor:
-    return _widened("input", input).mean(dim=(0, 2))
+    return _means(_widened("input", input))
 
 
 def channel_variances(input: Tensor, mean: Tensor) -> Tensor:
     """About a given mean, and biased."""
     input = _widened("input", input, mean=mean)
-    return (input - mean[:, None]).square_().mean(dim=(0, 2))
+    return _means((input - mean[:, None]).square_())
 
 
 def normalize(
@@ -46,7 +46,7 @@ def parameter_gradients(grad: Tensor, normalized: Tensor) -> tuple[Tensor, Tenso
     """Of the weight and the bias."""
     grad = _widened("grad", grad)
     checks.shape("normalized", normalized, tuple(grad.shape), "(N, C, S)")
-    return (grad * normalized).sum(dim=(0, 2)), grad.sum(dim=(0, 2))
+    return _sums(grad * normalized), _sums(grad)
 
 
 def input_gradient(
@@ -58,6 +58,17 @@ def input_gradient(
     through_statistics = torch.addcmul(grad_bias[:, None], grad_weight[:, None], normalized)
     through_statistics /= grad.shape[0] * grad.shape[2]
     return (grad - through_statistics).mul_((weight / deviation)[:, None])
+
+
+def _means(activations: Tensor) -> Tensor:
+    return _sums(activations) / (activations.shape[0] * activations.shape[2])
+
+
+def _sums(activations: Tensor) -> Tensor:
+    """A lone channel is summed twice, since torch splits a single sum among its threads, and the bits follow."""
+    if activations.shape[1] == 1:
+        return activations.repeat(1, 2, 1).sum(dim=(0, 2))[:1]
+    return activations.sum(dim=(0, 2))
 
 
 def _widened(name: str, activations: Tensor, **per_channel: Tensor | None) -> Tensor:

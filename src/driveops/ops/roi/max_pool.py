@@ -45,7 +45,7 @@ def roi_max_pool(
 
 @outside_graphs
 def roi_max_pool_backward(grad: Tensor, rois: Tensor, places: Tensor, input_shape: torch.Size) -> Tensor:
-    """The gradient of the input. A place or an image that is out of range gets nothing."""
+    """The gradient of the input. A place that is out of range gets nothing."""
     if len(input_shape) != 4:
         raise ValueError(f"the input must have shape (N, C, H, W), got {tuple(input_shape)}")
     batch, channels, height, width = input_shape
@@ -54,9 +54,10 @@ def roi_max_pool_backward(grad: Tensor, rois: Tensor, places: Tensor, input_shap
     checks.dtype("places", places, checks.INTEGERS)
     checks.shape("places", places, (len(rois), channels, *places.shape[2:]), "(K, C, rows, columns)")
     checks.shape("grad", grad, tuple(places.shape), "(K, C, rows, columns)")
-    images = rois.detach()[:, 0, None, None, None]
+    images = rois.detach()[:, 0, None, None, None].long()
+    checks.index_within("the images of rois", images, batch)
     is_real = (images >= 0) & (images < batch) & (places >= 0) & (places < height * width)
-    planes = images.long() * channels + torch.arange(channels, device=grad.device)[:, None, None]
+    planes = images * channels + torch.arange(channels, device=grad.device)[:, None, None]
     spare = math.prod(input_shape)
     targets = torch.where(is_real, planes * (height * width) + places, spare)
     sums = grad.new_zeros(spare + 1, dtype=compute_dtype(grad.dtype))
