@@ -1,5 +1,6 @@
 """RoI pooling, plain and deformable."""
 
+import functools
 from typing import Any
 
 from torch import Tensor
@@ -36,9 +37,7 @@ def deform_roi_pool_forward(input: Tensor, rois: Tensor, offset: Tensor, output:
 def deform_roi_pool_backward(
     grad: Tensor, input: Tensor, rois: Tensor, offset: Tensor, grad_input: Tensor, grad_offset: Tensor, **options: Any
 ) -> None:
-    def pool(*tensors: Tensor) -> Tensor:
-        return _deform_roi_pool(*tensors, **options)
-
+    pool = functools.partial(_deform_roi_pool, **options)
     if offset.numel():
         found = gradients_by_autograd(pool, grad, input, offset, rois, of=2)
         add_to(grad_input=(grad_input, found[0]), grad_offset=(grad_offset, found[1]))
