@@ -6,7 +6,7 @@ import torch
 from torch import rand, randn, tensor
 
 from driveops.compat import bevfusion, mmcv, sparse4d
-from tests.compat import pcdet_entry_points, sampling_calls
+from tests.compat import mmcv_image_entry_points, pcdet_entry_points, sampling_calls
 from tests.ops.aggregation.records import aggregation
 from tests.ops.attention.records import attention
 
@@ -157,7 +157,11 @@ def _sparse():
     sites = len(out_cells)
     features, filters, grad = randn(len(cells), 2), randn(3, 3, 3, 2, 2), randn(sites, 2)
     pooled = entry_points()["indice_maxpool_forward"](features, *pairs, sites)
+    flat_cells = torch.ones(1, 4, 4).nonzero()[::3].int()
+    transposed = (1, [7] * 2, [4] * 2, [3] * 2, [2] * 2, [1] * 2, [1] * 2, [0] * 2, 0, 1)
     return {
+        "get_indice_pairs_2d_forward": [call(flat_cells, *transposed)],
+        "get_indice_pairs_2d_backward": [call(flat_cells, cells[0], *transposed)],
         "get_indice_pairs_3d_forward": [call(cells, *geometry)],
         "get_indice_pairs_3d_backward": [call(cells, cells[0], *geometry)],
         "indice_conv_forward": [
@@ -206,4 +210,5 @@ def samples():
     """A list of calls for each name."""
     torch.manual_seed(0)
     found = _boxes() | _convolutions() | _sampled_maps() | _images() | _points() | _sparse() | _voxels() | _bev()
+    found |= mmcv_image_entry_points.samples(call, floats, ints)
     return found | pcdet_entry_points.samples(call, floats, ints)

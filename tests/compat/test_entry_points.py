@@ -31,8 +31,10 @@ def results(name, call, arguments, named=None):
     returned = FUNCTIONS[name](*arguments, **(named or call.named))
     if type(returned) is int:
         returned = torch.tensor(returned)
+    elif type(returned) is str:
+        returned = torch.tensor(list(returned.encode()))
     returned = [] if returned is None else [returned] if torch.is_tensor(returned) else returned
-    return [*[arguments[place] for place in output_places(call)], *returned]
+    return [*[arguments[place] for place in output_places(call)], *map(torch.as_tensor, returned)]
 
 
 def with_gaps(tensor):
@@ -72,7 +74,7 @@ def test_a_refusal_comes_before_any_write(name, calls):
             inference_tensor = output.clone()
         yield inference_tensor
         if output.dim():
-            yield output[:1].clone()
+            yield output[: min(1, len(output) - 1)].clone()
             yield output.new_zeros(()).expand_as(output)
 
     for call in calls[name]:
