@@ -1,4 +1,7 @@
-"""Replacements for the Python of `mmcv.ops` that insists on CUDA, skips the extension or knows one weight layout."""
+"""Replacements for the Python of `mmcv.ops` that insists on CUDA, skips the extension or knows one weight layout.
+
+Two modules of mmdetection and mmdetection3d, which would stop a training step, are mended too.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,8 +11,8 @@ from torch import Tensor
 
 import driveops
 from driveops.compat.adapter import Edit
-from driveops.compat.mmcv import sampling, sparse_maps
-from driveops.compat.shared import points, sparse, spconv2
+from driveops.compat.mmcv import h3dnet, sampling, sparse_maps
+from driveops.compat.shared import mmdet_focal_loss, points, sparse, spconv2
 from driveops.compat.shared.attention import attend_packed
 from driveops.compat.shared.boxes import centred
 
@@ -41,7 +44,7 @@ def _sparse_convolution(module: Any) -> None:
     own_forward = module.SparseConvolution.forward
 
     def forward(layer: Any, input: Any) -> Any:
-        if layer.ndim != 3 or layer.transposed or _is_matrix_product(layer):
+        if layer.ndim > 3 or _is_matrix_product(layer):
             return own_forward(layer, input)
         return sparse.convolve(layer, input, sparse_maps.route(layer, input))
 
@@ -54,15 +57,23 @@ def _is_matrix_product(layer: Any) -> bool:
     return spconv2.is_pointwise(layer) if spconv2.trained_with_spconv2(layer) else math.prod(layer.kernel_size) == 1
 
 
+def _naive_carafe(module: Any) -> None:
+    """The two forms give the same, and this one's backward pass insists on CUDA."""
+    module.carafe_naive = module.carafe
+
+
 def _sampling(module: Any) -> None:
     _set_forward(module.FurthestPointSampling, sampling.furthest_point_sample)
 
 
 PATCHES: dict[str, Edit] = {
+    "mmcv.ops.carafe": _naive_carafe,
     "mmcv.ops.diff_iou_rotated": _differentiable_iou,
     "mmcv.ops.furthest_point_sample": _sampling,
     "mmcv.ops.knn": lambda module: _set_forward(module.KNN, points.knn),
     "mmcv.ops.multi_scale_deform_attn": _attention,
     "mmcv.ops.points_in_boxes": _boxes,
     "mmcv.ops.sparse_conv": _sparse_convolution,
+    h3dnet.MODULE: h3dnet.mend,
+    mmdet_focal_loss.MODULE: mmdet_focal_loss.mend,
 }
