@@ -10,14 +10,22 @@ from driveops.compat.adapter import Adapter, Names
 from driveops.compat.mx_driving import layout
 from driveops.compat.shared.names import missing
 
-_PARTS = ("boxes", "camera", "dense", "points", "sparse", "voxels")
+# Where the names of each subpackage are looked for, and those of all other modules. The first that has a name wins.
+_PATCHER_PARTS = ("builder", "imports", "kinds", "log", "named", "patcher", "versions")
+_PARTS_OF = {
+    "_C": ["extension"],
+    "dataset": [f"dataset.{part}" for part in ("buckets", "samplers", "loading", "resizing", "voxel_counts")],
+    "patcher": [f"patcher.{part}" for part in _PATCHER_PARTS],
+}
+_PARTS = ["borders", "boxes", "camera", "dense", "functions", "planning", "points", "quantisation", "sparse", "voxels"]
 _MODULES = layout.modules()
 
 
-def find(name: str) -> Any:
+def find(name: str, subpackage: str = "") -> Any:
     if name in layout.MISSING:
         return missing("mx_driving", name)
-    parts = (importlib.import_module(f"{__name__}.{part}") for part in _PARTS)
+    sources = _PARTS_OF.get("patcher" if name in layout.PATCHER_AT_THE_TOP else subpackage, _PARTS)
+    parts = (importlib.import_module(f"{__name__}.{part}") for part in sources)
     return next(vars(part)[name] for part in parts if name in vars(part) and not inspect.ismodule(vars(part)[name]))
 
 
@@ -28,13 +36,17 @@ def _fill(module: ModuleType) -> None:
         return importlib.import_module(f"{module.__name__}.{name}")
 
     names = _MODULES[module.__name__]
-    vars(module).update({name: find(name) for name in names}, __all__=list(names), __getattr__=submodule)
+    for name in names:
+        if f"{module.__name__}.{name}" in _MODULES:
+            submodule(name)  # Imported later, it would take the place of the object of its name.
+    subpackage = f"{module.__name__}.".split(".")[1]
+    vars(module).update({name: find(name, subpackage) for name in names}, __all__=list(names), __getattr__=submodule)
     if module.__name__.removeprefix("mx_driving.") in layout.LEGACY:
         warnings.warn(f"{module.__name__} is deprecated; its names are in mx_driving", DeprecationWarning, stacklevel=2)
 
 
 def _names() -> dict[str, Names]:
-    everything = {name for names in _MODULES.values() for name in names}
+    everything = {name for names in _MODULES.values() for name in names if not name.startswith("_")}
     return {"mx_driving": Names(supplied=everything - layout.MISSING, raising=layout.MISSING)}
 
 

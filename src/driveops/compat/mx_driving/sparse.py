@@ -59,6 +59,10 @@ class SparseModule(nn.Module):
     """Marks a module that takes the whole sparse tensor."""
 
 
+def is_spconv_module(module: nn.Module) -> bool:
+    return isinstance(module, SparseModule)
+
+
 class ToDense(SparseModule):
     def forward(self, x: SparseConvTensor) -> Tensor:
         return x.dense()

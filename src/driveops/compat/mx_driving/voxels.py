@@ -39,10 +39,7 @@ def voxelization(
 def _hard_voxelize(
     points: Tensor, voxel_size: Any, coors_range: Any, max_points: int, max_voxels: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """mx_driving multiplies by the reciprocal of the voxel size, which moves some points on a cell's face.
-
-    So each point gets its position in cells as three leading columns, and those are voxelized with voxels of size 1.
-    """
+    """Each point gets its position in cells as three leading columns, and those are voxelized with voxels of size 1."""
     sizes = checks.floats("voxel_size", voxel_size, 3)
     limits = checks.floats("coors_range", coors_range, 6)
     grid_size = driveops.voxel_grid_size(sizes, limits)
@@ -50,10 +47,15 @@ def _hard_voxelize(
     checks.rank("points", points, 2, "(N, F)")
     checks.shape("points", points[:, :3], (len(points), 3), "(N, at least 3)")
     rows = points.detach().to(compute_dtype(points.dtype))
-    low, voxel = rows.new_tensor((limits[:3], sizes), dtype=torch.float32)
-    rows = torch.cat(((rows[:, :3] - low) * voxel.reciprocal(), rows), dim=1)
+    rows = torch.cat((in_cells(rows[:, :3], sizes, limits), rows), dim=1)
     voxels, cells, counts = driveops.hard_voxelize(rows, (1, 1, 1), (0, 0, 0, *grid_size), max_points, max_voxels)
     return voxels[..., 3:].to(points.dtype).contiguous(), cells, counts
+
+
+def in_cells(xyz: Tensor, voxel_size: Any, coors_range: Any) -> Tensor:
+    """mx_driving multiplies by the reciprocal of the voxel size, which moves some points on a cell's face."""
+    low, voxel = xyz.new_tensor((coors_range[:3], voxel_size), dtype=torch.float32)
+    return (xyz - low) * voxel.reciprocal()
 
 
 class Voxelization(nn.Module):
