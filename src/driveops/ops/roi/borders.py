@@ -70,7 +70,7 @@ class _BorderAlign(torch.autograd.Function):
         ctx.save_for_backward(boxes, output[1])
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor, None, None]:
         boxes, winners = ctx.saved_tensors
         return _gradient(grad, boxes, winners, ctx.shape, ctx.steps), None, None
 

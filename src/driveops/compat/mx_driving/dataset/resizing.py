@@ -20,7 +20,7 @@ def balanced_resize(
 
     if target is not None and "masks" in target:
         raise RuntimeError("target must have no masks, since only boxes are resized")
-    width, height = size if isinstance(size, (list, tuple)) else _keeping_shape(*image.size, size, max_size)
+    width, height = size if isinstance(size, (list, tuple)) else _keeping_shape(image, size, max_size)
     resized = image.resize((width, height), Image.Resampling.BILINEAR)
     if target is None:
         return resized, None
@@ -41,12 +41,12 @@ def balanced_resize(
     return resized, target
 
 
-def _keeping_shape(width: int, height: int, size: int, max_size: int | None) -> tuple[int, int]:
-    short, long = sorted((width, height))
+def _keeping_shape(image: Any, size: int, max_size: int | None) -> tuple[int, int]:
+    short, long = sorted(image.size)
     if max_size is not None and long / short * size > max_size:
         size = max(1, round(max_size * short / long))
     other = int(size * long / short)
-    return (size, other) if width < height else (other, size)
+    return (size, other) if image.width < image.height else (other, size)
 
 
 class BalancedRandomResize:

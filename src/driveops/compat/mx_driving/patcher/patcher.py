@@ -124,7 +124,9 @@ class Patcher(Plan):
         return sorted(entries, key=lambda entry: not getattr(entry[0], "apply_before_collect", False))
 
     def _parts(self, item: Any, options: Options) -> list[BasePatch]:
-        return list(filter(self._is_enabled, item.patches(options))) if isinstance(item, type) else [item]
+        if isinstance(item, BasePatch):
+            return [item]
+        return [patch for patch in item.patches(options) if self._is_enabled(patch)]
 
     def _is_enabled(self, item: Any) -> bool:
         return self._disabled.isdisjoint((item.name, getattr(item, "legacy_name", None)))

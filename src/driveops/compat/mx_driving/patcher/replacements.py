@@ -36,7 +36,12 @@ def with_projections(matmul: Function) -> Function:
         is_projection = len(arguments) == 2 and not named and _is_projection(*arguments)
         return project(*arguments) if is_projection else matmul(*arguments, **named)
 
+    vars(multiply)["__prepare_scriptable__"] = lambda: _product  # TorchScript cannot read `multiply`.
     return multiply
+
+
+def _product(input: Tensor, other: Tensor) -> Tensor:
+    return input @ other
 
 
 def _is_projection(matrices: Any, columns: Any) -> bool:

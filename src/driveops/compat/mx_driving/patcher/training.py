@@ -19,7 +19,7 @@ def make_profiler(path: str, level: int, **schedule: int) -> profiler.profile:
         activities.append(profiler.ProfilerActivity.CPU)
     return profiler.profile(
         activities=activities,
-        schedule=profiler.schedule(**schedule),  # type: ignore[arg-type]
+        schedule=profiler.schedule(**schedule),
         on_trace_ready=profiler.tensorboard_trace_handler(path),
         record_shapes=level > 0,
         with_stack=level > 1,
