@@ -202,8 +202,18 @@ def _bev():
     }
 
 
+def _borders():
+    x, boxes, winners = randn(2, 8, 4, 5), rand(2, 3, 4) * 4, torch.randint(4, (2, 2, 3, 4)).int()
+    labels = tensor([[1, 0, 0], [0, 0, 2]]).int()
+    return {
+        "border_align_forward": [call(x, boxes, floats(2, 2, 3, 4), ints(2, 2, 3, 4), pool_size=3)],
+        "border_align_backward": [call(randn(2, 2, 3, 4), boxes, winners, *gradients_of(x), pool_size=3)],
+        "pixel_group": [call(rand(2, 3), torch.ones_like(labels), rand(2, 3, 2), labels, labels, 3, 0.8)],
+    }
+
+
 def samples():
     """A list of calls for each name."""
     torch.manual_seed(0)
     found = _boxes() | _convolutions() | _sampled_maps() | _images() | _points() | _sparse() | _voxels() | _bev()
-    return found | pcdet_entry_points.samples(call, floats, ints)
+    return found | _borders() | pcdet_entry_points.samples(call, floats, ints)

@@ -31,6 +31,8 @@ def results(name, call, arguments, named=None):
     returned = FUNCTIONS[name](*arguments, **(named or call.named))
     if type(returned) is int:
         returned = torch.tensor(returned)
+    if name == "pixel_group":
+        returned = torch.tensor([number for group in returned for number in group])
     returned = [] if returned is None else [returned] if torch.is_tensor(returned) else returned
     return [*[arguments[place] for place in output_places(call)], *returned]
 

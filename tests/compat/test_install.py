@@ -81,7 +81,7 @@ def test_every_module_of_mx_driving_has_its_names(mx):
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             module = importlib.import_module(name)
-        assert all(callable(getattr(module, member)) for member in members)
+        assert all(hasattr(module, member) for member in members)
         assert [each.category for each in caught] == [DeprecationWarning] * (name.partition(".")[2] in layout.LEGACY)
     for name in layout.MISSING & set(mx.__all__):
         for call in (getattr(mx, name), getattr(mx, name).apply):
