@@ -33,6 +33,8 @@ def results(name, call, arguments, named=None):
         returned = torch.tensor(returned)
     elif type(returned) is str:
         returned = torch.tensor(list(returned.encode()))
+    if name == "pixel_group":
+        returned = torch.tensor([number for group in returned for number in group])
     returned = [] if returned is None else [returned] if torch.is_tensor(returned) else returned
     return [*[arguments[place] for place in output_places(call)], *map(torch.as_tensor, returned)]
 

@@ -14,6 +14,7 @@ from driveops.compat.shared.names import missing
 
 EXTENSION = "mmcv._ext"
 _PARTS = (
+    "ext_borders",
     "ext_boxes",
     "ext_deform_conv",
     "ext_image_layers",
