@@ -57,6 +57,18 @@ def test_frame(document, encoding, tmp_path):
     assert camera.project(torch.tensor([[1.0, -1, 2], [0, 0, -2]])).tolist() == [[0.625, 0.25], [-1, -1]]
 
 
+def test_boxes_with_velocities(document, tmp_path):
+    document["boxes"] = [{"label": "car", "box": [1, 2, 3, 4, 5, 6, 0.5, *each]} for each in ((8, 9), (None, None))]
+    (tmp_path / "frame.json").write_text(json.dumps(document))
+    boxes = read_frame(tmp_path).boxes
+    assert (boxes.shape, boxes.dtype, boxes[0, 7:].tolist()) == ((2, 9), torch.float32, [8, 9])
+    assert boxes[1, 7:].isnan().all()
+    document["boxes"][1]["box"].pop()
+    (tmp_path / "frame.json").write_text(json.dumps(document))
+    with pytest.raises(ValueError, match=r"boxes\[1\].box must be 7 finite numbers and 2 more"):
+        read_frame(tmp_path)
+
+
 def test_a_frame_as_people_type_it(document, tmp_path):
     typed = {"Boxes": [{"BOX": ["1", 2, 3, 4, 5, 6, "0.5"], "label": " car "}], "LiDAR": ".\\scan.bin "}
     (tmp_path / "FRAME.JSON").write_text(json.dumps(typed, indent=1), newline="\r\n")

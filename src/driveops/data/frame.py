@@ -38,7 +38,7 @@ class Frame:
 
     Attributes:
         points: (N, F), with x, y and z in metres first.
-        boxes: (K, 7): centre, size and counter-clockwise yaw in radians.
+        boxes: (K, 7 + E): centre, size, counter-clockwise yaw in radians, and any further columns, such as a velocity.
         labels: One for each box.
     """
 
@@ -56,7 +56,7 @@ def turn(vectors: Tensor, yaw: Tensor) -> Tensor:
 
 
 def box_points(boxes: Tensor, fractions: Tensor) -> Tensor:
-    """(K, P, 3) points of (K, 7) boxes, from (P, 3) or (K, P, 3) places that run from −½ to ½ along each side."""
+    """(K, P, 3) points of (K, 7 + E) boxes, from (P, 3) or (K, P, 3) places that run from −½ to ½ along each side."""
     return boxes[:, None, :3] + turn(fractions * boxes[:, None, 3:6], boxes[:, None, 6])
 
 

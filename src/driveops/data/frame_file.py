@@ -16,6 +16,7 @@ from driveops.data.scans.fields import without_loss
 from driveops.data.scans.read import read_scan
 
 _MOST_CAMERAS = 32
+_BOX_COLUMNS = 7
 
 
 def read_frame(path: str | os.PathLike[str], *, columns: int | None = None) -> Frame:
@@ -46,9 +47,17 @@ def read_frame(path: str | os.PathLike[str], *, columns: int | None = None) -> F
     return Frame(
         points=read_scan(document.file("lidar"), columns=columns),
         cameras=_read_cameras(cameras),
-        boxes=torch.stack([box.numbers("box", (7,)) for box in boxes]) if boxes else torch.zeros(0, 7),
+        boxes=_read_boxes(boxes),
         labels=tuple(box.text("label") for box in boxes),
     )
+
+
+def _read_boxes(entries: list["_Entry"]) -> Tensor:
+    """All have as many columns as the first."""
+    if not entries:
+        return torch.zeros(0, _BOX_COLUMNS)
+    columns = max(_BOX_COLUMNS, entries[0].length("box"))
+    return torch.stack([entry.numbers("box", (columns,), extras=columns - _BOX_COLUMNS) for entry in entries])
 
 
 def _read_cameras(entries: list["_Entry"]) -> tuple[Camera, ...]:
@@ -81,15 +90,22 @@ class _Entry:
             raise self._wrong(key, f"the name of a file, counted from {printable(self._path.parent.resolve())}")
         return file
 
-    def numbers(self, key: str, shape: tuple[int, ...]) -> Tensor:
-        """A number may be written as a string."""
+    def length(self, key: str) -> int:
+        """Of a list; 0 for anything else."""
+        value = self._fields.get(key)
+        return len(value) if isinstance(value, list) else 0
+
+    def numbers(self, key: str, shape: tuple[int, ...], extras: int = 0) -> Tensor:
+        """A number may be written as a string. The last `extras` may be unknown, as nuScenes' velocities can be."""
+        known = slice(shape[-1] - extras)
         try:
             values = np.array(self._fields[key], dtype=np.float64)
         except (KeyError, TypeError, ValueError, OverflowError):
             values = None
-        if values is None or values.shape != shape or not np.isfinite(values).all():
-            raise self._wrong(key, "×".join(map(str, shape)) + " finite numbers")
-        return torch.from_numpy(without_loss(values, slice(None)))
+        if values is None or values.shape != shape or not np.isfinite(values[..., known]).all():
+            more = f" and {extras} more, as in the first box" if extras else ""
+            raise self._wrong(key, "×".join(map(str, (*shape[:-1], known.stop))) + f" finite numbers{more}")
+        return torch.from_numpy(without_loss(values, known))
 
     def entries(self, key: str) -> list["_Entry"]:
         items = [] if self._fields.get(key) is None else self._fields[key]

@@ -83,7 +83,7 @@ def _anchors(boxes: Tensor, voxels: Tensor) -> Tensor:
     """The labelled boxes, then car-sized ones on occupied voxels."""
     centres = voxel_centres(voxels[torch.randint(len(voxels), (_ANCHORS,))])
     sizes, yaws = torch.tensor([4.5, 1.9, 1.7]).expand(_ANCHORS, 3), torch.pi * torch.rand(_ANCHORS, 1)
-    return torch.cat((boxes, torch.cat((centres, sizes, yaws), dim=1)))[:_ANCHORS]
+    return torch.cat((boxes[:, :7], torch.cat((centres, sizes, yaws), dim=1)))[:_ANCHORS]
 
 
 def _normalised(inputs: int, outputs: int, size: int, stride: int = 1) -> list[nn.Module]:

@@ -59,6 +59,7 @@ def iou3d_nms3d_forward(boxes: Tensor, keep: Tensor, num_out: Tensor, nms_overla
 
 def iou3d_nms3d_normal_forward(boxes: Tensor, keep: Tensor, num_out: Tensor, nms_overlap_thresh: float) -> None:
     """The boxes come sorted, and equal scores keep their order."""
+    check_boxes("boxes", boxes, (7,), (2,), "N")
     _keep(conventions.nms(boxes, boxes.new_zeros(len(boxes)), nms_overlap_thresh, rotated=False), keep, num_out)
 
 

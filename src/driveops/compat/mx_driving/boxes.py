@@ -20,6 +20,7 @@ _F32_STEP = torch.finfo(torch.float32).eps
 def boxes_overlap_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
     """Five columns are two corners, in either order, and a clockwise angle."""
     if boxes_a.shape[-1] != 5:
+        _check_columns(boxes_a=boxes_a, boxes_b=boxes_b)
         return driveops.box_overlap_bev(boxes_a.detach(), boxes_b.detach())
     check_boxes("boxes_b", boxes_b, (5,), (2,), "M")
     a, b = (conventions.from_clockwise(conventions.from_corners(each)) for each in (boxes_a, boxes_b))
@@ -28,7 +29,15 @@ def boxes_overlap_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
 
 def boxes_iou_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
     check_boxes("boxes_a", boxes_a, (7,), (2,), "N")
+    _check_columns(boxes_b=boxes_b)
     return driveops.box_iou_bev(boxes_a.detach(), boxes_b.detach())
+
+
+def _check_columns(**named: Tensor) -> None:
+    """The native functions would take extra columns too."""
+    checks.tensors(**named)
+    for name, boxes in named.items():
+        check_boxes(name, boxes, (7, 5), None, "…")
 
 
 def box_iou_rotated(
@@ -82,6 +91,7 @@ def _centred_in_radians(boxes: Tensor, are_corners: bool) -> Tensor:
 
 class DiffIouRotated(nn.Module):
     def forward(self, box1: Tensor, box2: Tensor) -> Tensor:
+        _check_columns(box1=box1, box2=box2)
         return driveops.box_iou_bev(box1, box2, aligned=True)
 
 
@@ -103,6 +113,7 @@ def nms3d_normal(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
 
 def points_in_box(boxes: Tensor, pts: Tensor) -> Tensor:
     """Here z is a box's centre."""
+    _check_columns(boxes=boxes)
     return driveops.points_in_boxes(pts, boxes).int()
 
 

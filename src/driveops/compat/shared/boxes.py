@@ -3,6 +3,7 @@ from torch import Tensor
 
 import driveops
 from driveops.core import checks
+from driveops.ops._shared.boxes.table import check_boxes
 from driveops.ops.boxes.foreground import box_iof_bev
 from driveops.ops.boxes.margin import nms as margin_nms
 
@@ -12,7 +13,7 @@ NMS3D_MARGIN = 1e-2
 def centred(boxes: Tensor, name: str = "boxes") -> Tensor:
     """From boxes whose z is their bottom, and whose sides do not hold the points on them."""
     checks.tensors(**{name: boxes})
-    if boxes.dim() == 0 or boxes.shape[-1] < 7:
+    if boxes.dim() == 0 or boxes.shape[-1] != 7:
         raise ValueError(f"{name} must have shape (…, 7), got {tuple(boxes.shape)}")
     boxes = with_open_sides(boxes)
     boxes[..., 2].add_(boxes[..., 5], alpha=0.5)
@@ -43,6 +44,8 @@ def from_clockwise(boxes: Tensor) -> Tensor:
 
 def ratio(a: Tensor, b: Tensor, of_union: bool, aligned: bool) -> Tensor:
     """The shared area of five-column boxes over that of their union, or else over that of the first."""
+    for name, boxes in (("a", a), ("b", b)):
+        check_boxes(name, boxes, (7, 5), None, "N")
     if of_union:
         return driveops.box_iou_bev(a, b.to(a.dtype), aligned=aligned)
     return box_iof_bev(a, b, aligned)

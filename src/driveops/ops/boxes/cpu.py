@@ -22,12 +22,11 @@ from driveops.ops._shared.boxes.cpu_geometry import (
     repeat_box,
     turned_back,
 )
-from driveops.ops._shared.boxes.table import FOOTPRINT, MEASURES, make_table
+from driveops.ops._shared.boxes.table import FOOTPRINT, MEASURES, PARAMETERS, make_table
 from driveops.ops._shared.ranking import row_chunks
 from driveops.ops.boxes import plan as cpu_plan
 
-_PARAMETERS = 7  # Of a box: x, y, z, dx, dy, dz and yaw.
-_Z_AND_HEIGHT = slice(2, None, 3)
+_Z_AND_HEIGHT = slice(2, PARAMETERS, 3)
 
 
 class Sizes(NamedTuple):
@@ -65,7 +64,7 @@ def _gradient_of_first(grad_a: Tensor, grad: Tensor, a: Tensor, b: Tensor, measu
         chunk = a[rows]
         count = len(chunk)
         chunk_grad = layout.dense(grad[rows], torch.float64)
-        sums = memory.empty(_PARAMETERS * count, torch.float64)
+        sums = memory.empty(PARAMETERS * count, torch.float64)
         plan = cpu_plan.box_overlap(settings.current_platform(), chunk, b)
         _sum_gradients(plan, _table(chunk, measure), count, b_table, len(b), MEASURES.index(measure), chunk_grad, sums)
         _write_gradient(sums, grad_a[rows], measure)
@@ -82,7 +81,7 @@ def aligned_box_overlap_backward(
     b_table = _table(b, measure)
     for grad_boxes, own, other in ((grad_a, a_table, b_table), (grad_b, b_table, a_table)):
         if grad_boxes is not None:
-            by_parameter = memory.empty(_PARAMETERS * pairs, torch.float64)
+            by_parameter = memory.empty(PARAMETERS * pairs, torch.float64)
             _aligned_gradients(plan, own, other, pairs, MEASURES.index(measure), grad, by_parameter)
             _write_gradient(by_parameter, grad_boxes, measure)
 
@@ -100,11 +99,14 @@ def _table(boxes: Tensor, measure: str) -> Tensor:
 
 
 def _write_gradient(by_parameter: Tensor, grad_boxes: Tensor, measure: str) -> None:
-    """From a kernel's (7, boxes) into (…, 7) or (…, 5)."""
-    by_box = by_parameter.view(_PARAMETERS, *grad_boxes.shape[:-1]).movedim(0, -1)
-    has_height = grad_boxes.shape[-1] == _PARAMETERS
-    grad_boxes.copy_(by_box if has_height else by_box[..., FOOTPRINT])
-    if has_height and measure != "iou_3d":
+    """From a kernel's (7, boxes) into (…, 7 + E) or (…, 5)."""
+    by_box = by_parameter.view(PARAMETERS, *grad_boxes.shape[:-1]).movedim(0, -1)
+    if grad_boxes.shape[-1] == len(FOOTPRINT):
+        grad_boxes.copy_(by_box[..., FOOTPRINT])
+        return
+    grad_boxes[..., :PARAMETERS] = by_box
+    grad_boxes[..., PARAMETERS:] = 0
+    if measure != "iou_3d":
         grad_boxes[..., _Z_AND_HEIGHT] = 0
 
 
@@ -149,7 +151,7 @@ def _aligned_gradients(
         own = load_boxes(a, pairs, first, remaining)
         other = load_boxes(b, pairs, first, remaining)
         gradients = gradient(own, other, measure, load(grad, first, remaining))
-        for parameter in range(_PARAMETERS):
+        for parameter in range(PARAMETERS):
             store(grad_a, parameter * pairs + first, gradients[parameter], remaining)
 
 
@@ -160,14 +162,14 @@ def _sum_gradients(
     """Fills (7, rows) `grad_a` from (rows, columns) `grad`: each box of `a` sums over the boxes of `b` near it."""
     for row in range(share.start, share.stop):
         box = repeat_box(a, rows, row)
-        for parameter in range(_PARAMETERS):
+        for parameter in range(PARAMETERS):
             grad_a[parameter * rows + row] = 0
         for first in range(0, columns, lanes(b)):
             remaining = columns - first
             if flag_bits(are_near(box, b, columns, first, remaining)):
                 others = load_boxes(b, columns, first, remaining)
                 gradients = gradient(box, others, measure, load(grad, row * columns + first, remaining))
-                for parameter in range(_PARAMETERS):
+                for parameter in range(PARAMETERS):
                     grad_a[parameter * rows + row] += sum_lanes(gradients[parameter])
 
 

@@ -179,14 +179,16 @@ def _store_gradient(
     COLUMNS: tl.constexpr,
     MEASURE: tl.constexpr,
 ) -> None:
-    """What `_gradient` gives, into rows of dense (…, COLUMNS) `boxes`."""
+    """What `_gradient` gives, into rows of dense (…, COLUMNS) `boxes`. Extra columns get 0."""
     x, y, z, dx, dy, dz, yaw = gradient
     if MEASURE != "iou_3d":
         z = tl.zeros(x.shape, tl.float32)
         dz = z
-    values = (x, y, z, dx, dy, dz, yaw) if COLUMNS == 7 else (x, y, dx, dy, yaw)
-    for column in tl.static_range(COLUMNS):
+    values = (x, y, dx, dy, yaw) if COLUMNS == 5 else (x, y, z, dx, dy, dz, yaw)
+    for column in tl.static_range(len(values)):
         tl.store(boxes + row * COLUMNS + column, values[column], mask=wanted)
+    for extra in range(len(values), COLUMNS):
+        tl.store(boxes + row * COLUMNS + extra, tl.zeros(x.shape, tl.float32), mask=wanted)
 
 
 @triton.jit

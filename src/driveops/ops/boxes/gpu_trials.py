@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from driveops.core.trial import Source, Trial, for_backward
-from driveops.ops._shared.boxes.table import FOOTPRINT
+from driveops.ops._shared.boxes.table import FOOTPRINT, PARAMETERS
 from driveops.ops.boxes import gpu_plan
 
 NMS_THRESHOLD = 0.35  # No two `detections` have an IoU within 0.01 of it.
@@ -28,7 +28,10 @@ def _boxes(source: Source, count: int, like: Tensor, least_yaw: float) -> Tensor
 
 
 def _as(boxes: Tensor, like: Tensor) -> Tensor:
-    return (boxes if like.shape[-1] == 7 else boxes[:, FOOTPRINT]).to(like.dtype)
+    """With its columns and dtype. Extra columns hold NaN, which shows if one is read."""
+    if like.shape[-1] == len(FOOTPRINT):
+        return boxes[:, FOOTPRINT].to(like.dtype)
+    return torch.nn.functional.pad(boxes, (0, like.shape[-1] - PARAMETERS), value=torch.nan).to(like.dtype)
 
 
 def _two_sets(source: Source, rows: int, columns: int, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -50,7 +53,7 @@ def _aligned_pairs(source: Source, a: Tensor, b: Tensor, measure: str) -> tuple[
 def _scenes(source: Source, points: Tensor, boxes: Tensor, every_box: bool) -> tuple[Any, ...]:
     """Two scans. The kernel rounds each step as the CPU does, so a point near a face does no harm."""
     scans = source.normal(2, source.programs // 2 * gpu_plan.POINTS - 1, 4, dtype=points.dtype) * 2
-    return scans, _boxes(source, 2 * 37, boxes, least_yaw=0.1).view(2, 37, 7), every_box
+    return scans, _boxes(source, 2 * 37, boxes, least_yaw=0.1).view(2, 37, -1), every_box
 
 
 def detections(source: Source, count: int, like: Tensor) -> Tensor:
@@ -87,5 +90,5 @@ box_overlap = Trial(_columns_and_measure, _every_pair)
 box_overlap_backward = for_backward(box_overlap, lambda a, b, _: a.new_empty((len(a), len(b))))
 aligned_box_overlap = Trial(_columns_and_measure, _aligned_pairs)
 aligned_box_overlap_backward = for_backward(aligned_box_overlap, lambda a, *_: a.new_empty(len(a)))
-nms_bev = Trial(lambda boxes, *_: boxes.shape[1], _scored_detections)
+nms_bev = Trial(lambda boxes, *_: min(boxes.shape[1], PARAMETERS), _scored_detections)
 points_in_boxes = Trial(lambda points, boxes, every_box: every_box, _scenes)

@@ -6,7 +6,7 @@ from driveops.core.backends import Backends
 from driveops.core.catalogue import publish
 from driveops.core.changing_numbers import allow_changing_numbers
 from driveops.core.data_dependent import DataDependentOperator
-from driveops.ops._shared.boxes.table import check_boxes
+from driveops.ops._shared.boxes.table import PARAMETERS, check_boxes
 from driveops.ops.boxes import reference
 
 
@@ -16,7 +16,7 @@ def nms_bev(
     """Non-maximum suppression: a box is dropped if its `box_iou_bev` with a better, kept one is above the threshold.
 
     Args:
-        boxes: (N, 7) or (N, 5).
+        boxes: (N, 7 + E) or (N, 5).
         scores: (N,). Of equal scores the first is the better, and NaN counts as −inf.
         iou_threshold: From 0 to 1.
         labels: (N,) integers. Given these, a box suppresses only those of its own class.
@@ -29,11 +29,14 @@ def nms_bev(
     checks.optional_tensors(labels=labels)
     threshold = checks.number("iou_threshold", iou_threshold, 0, 1)
     _check(boxes, scores, labels, threshold)
-    return _NMS.call(boxes if rotated else torch.nn.functional.pad(boxes[:, :-1], (0, 1)), scores, labels, threshold)
+    if not rotated:
+        before_yaw = boxes[:, :PARAMETERS][:, :-1]
+        boxes = torch.nn.functional.pad(before_yaw, (0, 1))
+    return _NMS.call(boxes, scores, labels, threshold)
 
 
 def _check(boxes: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold: float) -> None:
-    check_boxes("boxes", boxes, (7, 5), (2,), "N")
+    check_boxes("boxes", boxes, (7, 5), (2,), "N", extras=True)
     checks.same_device("boxes", boxes, scores=scores, labels=labels)
     for name, tensor, dtypes in (("scores", scores, checks.FLOATS), ("labels", labels, checks.INTEGERS)):
         if tensor is not None:

@@ -17,12 +17,13 @@ def box_overlap_bev(a: Tensor, b: Tensor, *, aligned: bool = False) -> Tensor:
     """The exact areas that rotated boxes share, seen from above. It is differentiable, and autocast casts to f32.
 
     A box is (x, y, z, dx, dy, dz, yaw) or (x, y, dx, dy, yaw): centre, size and counter-clockwise yaw in radians. One
-    with a side that is not positive, or a value that is not finite, overlaps nothing.
+    with a side that is not positive, or a value that is not finite, overlaps nothing. Columns after the seventh, such
+    as a velocity, are ignored and get a zero gradient.
 
     Args:
-        a: (N, 7) or (N, 5).
-        b: (M, 7) or (M, 5).
-        aligned: Pair each box with its own partner. `a` and `b` then have one shape, with any leading axes.
+        a: (N, 7 + E) or (N, 5).
+        b: (M, 7 + E) or (M, 5).
+        aligned: Pair each box with its own partner. `a` and `b` then have the same leading axes, of any number.
 
     Returns:
         (N, M), or the leading axes if aligned.
@@ -36,7 +37,7 @@ def box_iou_bev(a: Tensor, b: Tensor, *, aligned: bool = False) -> Tensor:
 
 
 def box_iou_3d(a: Tensor, b: Tensor, *, aligned: bool = False) -> Tensor:
-    """As `box_iou_bev`, for the volumes of boxes with seven columns."""
+    """As `box_iou_bev`, for the volumes of boxes with seven columns or more."""
     return _overlap(a, b, "iou_3d", aligned)
 
 
@@ -48,7 +49,7 @@ def _overlap(a: Tensor, b: Tensor, measure: str, aligned: bool) -> Tensor:
 def _check(a: Tensor, b: Tensor, measure: str, ranks: tuple[int, ...] | None) -> None:
     checks.one_of("measure", measure, MEASURES)
     for name, boxes in (("a", a), ("b", b)):
-        check_boxes(name, boxes, (7,) if measure == "iou_3d" else (7, 5), ranks, "N" if ranks else "…")
+        check_boxes(name, boxes, (7,) if measure == "iou_3d" else (7, 5), ranks, "N" if ranks else "…", extras=True)
     checks.dtype("b", b, (a.dtype,))
     checks.same_device("a", a, b=b)
 

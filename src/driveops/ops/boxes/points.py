@@ -16,7 +16,7 @@ def points_in_boxes(points: Tensor, boxes: Tensor) -> Tensor:
 
     Args:
         points: (N, F) or (B, N, F), with x, y and z first.
-        boxes: (M, 7) or (B, M, 7). One with a side that is not positive holds nothing, so zeros can pad a batch.
+        boxes: (M, 7 + E) or (B, M, 7 + E). One with a side that is not positive holds nothing, so zeros can pad.
 
     Returns:
         (N,) or (B, N).

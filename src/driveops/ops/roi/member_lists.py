@@ -17,7 +17,7 @@ from driveops.core import checks
 from driveops.core.backends import Backends
 from driveops.core.operator import Operator
 from driveops.core.tensors import compute_dtype
-from driveops.ops._shared.boxes.table import Box, check_points_and_boxes, make_table, turned_back
+from driveops.ops._shared.boxes.table import Box, check_boxes, check_points_and_boxes, make_table, turned_back
 from driveops.ops._shared.links.gathering import gather_rows
 from driveops.ops._shared.reduction.op import ARGMAX, REDUCE
 from driveops.ops.roi.op import MEMBERS
@@ -32,6 +32,7 @@ class Grids(NamedTuple):
 
 def check_scene(points: Tensor, features: Tensor, boxes: Tensor, hulls: Tensor | None) -> None:
     checks.rank("points", points, 2, "(N, 3)")
+    check_boxes("boxes", boxes, (7,), (2,), "M")
     check_points_and_boxes(points, boxes)
     checks.shape("features", features, (points.shape[0], *features.shape[-1:]), "(N, C)")
     checks.dtype("features", features, checks.FLOATS)

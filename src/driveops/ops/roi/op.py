@@ -42,7 +42,7 @@ def roi_aware_pool3d(
     Args:
         points: (N, F) or (B, N, F), with x, y and z first.
         features: (N, C) or (B, N, C).
-        boxes: (M, 7) or (B, M, 7), which hold points as for `points_in_boxes`.
+        boxes: (M, 7 + E) or (B, M, 7 + E), which hold points as for `points_in_boxes`.
         grid_size: Cells along a box's length, width and height.
         reduce: ``"max"`` or ``"mean"``, as `scatter_max` and `scatter_mean` do them.
         max_points: A cell uses only so many, the first by index.

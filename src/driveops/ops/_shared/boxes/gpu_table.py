@@ -12,16 +12,16 @@ from driveops.core.gpu_plan import THREADS, launch
 from driveops.core.plan import ceil_div
 from driveops.gpu.kernel import Size, kernel, load_f32, program
 from driveops.ops._shared.boxes.gpu_angles import cos_and_sin
-from driveops.ops._shared.boxes.table import Box
+from driveops.ops._shared.boxes.table import PARAMETERS, Box
 
 
 def make_table(boxes: Tensor, solid: bool, order: Tensor | None = None) -> Tensor:
-    """(9, boxes), of (…, 7) or (…, 5) boxes. With `order`, a permutation, column i describes box ``order[i]``."""
+    """(9, boxes), of (…, 7 + E) or (…, 5). With `order`, a permutation, column i describes box ``order[i]``."""
     rows = as_rows(boxes)
     count, columns = rows.shape
     table = rows.new_empty((len(Box._fields), count), dtype=torch.float32)
     plan = launch(ceil_div(count, THREADS), BOXES=THREADS)
-    _tabulate(plan, rows, *rows.stride(), order, count, table, COLUMNS=columns, SOLID=solid)
+    _tabulate(plan, rows, *rows.stride(), order, count, table, COLUMNS=min(columns, PARAMETERS), SOLID=solid)
     return table
 
 
@@ -82,12 +82,12 @@ def read_boxes(at: tl.tensor, step: tl.tensor, wanted: tl.tensor, COLUMNS: tl.co
 @triton.jit
 def read_footprints(at: tl.tensor, step: tl.tensor, wanted: tl.tensor, COLUMNS: tl.constexpr) -> tl.tuple:
     """x, y, dx, dy and yaw as they are given, in f32. They are 0 where not wanted."""
-    sizes = at + (3 if COLUMNS == 7 else 2) * step
+    sizes = at + (2 if COLUMNS == 5 else 3) * step
     x = load_f32(at, wanted)
     y = load_f32(at + step, wanted)
     dx = load_f32(sizes, wanted)
     dy = load_f32(sizes + step, wanted)
-    yaw = load_f32(at + (COLUMNS - 1) * step, wanted)
+    yaw = load_f32(at + (4 if COLUMNS == 5 else 6) * step, wanted)
     return x, y, dx, dy, yaw
 
 

@@ -11,6 +11,7 @@ from driveops.core.tensors import widest_dtype
 MEASURES = ("area", "iou", "iou_3d")
 AREA = MEASURES.index("area")
 IOU = MEASURES.index("iou")
+PARAMETERS = 7  # Of a box: x, y, z, dx, dy, dz and yaw. Any further columns are never read.
 FOOTPRINT = [0, 1, 3, 4, 6]  # The five columns of a BEV box, among seven.
 
 
@@ -28,19 +29,24 @@ class Box(NamedTuple):
     radius: Any  # Of the circle round the footprint; −inf for a void box, which is then near nothing.
 
 
-def check_boxes(name: str, boxes: Tensor, columns: tuple[int, ...], ranks: tuple[int, ...] | None, layout: str) -> None:
-    if boxes.dim() == 0 or boxes.shape[-1] not in columns or (ranks is not None and boxes.dim() not in ranks):
-        expected = " or ".join(f"({layout}, {count})" for count in columns)
+def check_boxes(
+    name: str, boxes: Tensor, columns: tuple[int, ...], ranks: tuple[int, ...] | None, layout: str, extras: bool = False
+) -> None:
+    """With `extras`, a box of seven columns may have more after them, such as its velocity."""
+    has_rank = boxes.dim() > 0 and (ranks is None or boxes.dim() in ranks)
+    if not has_rank or not (boxes.shape[-1] in columns or (extras and boxes.shape[-1] > PARAMETERS)):
+        widths = (*columns, "7 + E") if extras else columns
+        expected = " or ".join(f"({layout}, {width})" for width in widths)
         raise ValueError(f"{name} must have shape {expected}, got {tuple(boxes.shape)}")
     checks.dtype(name, boxes, checks.FLOATS)
 
 
 def describe(boxes: Tensor, dtype: torch.dtype, solid: bool) -> Box:
-    """Of (…, 7) or (…, 5) boxes. Unless `solid`, z and the height are not read.
+    """Of (…, 7 + E) or (…, 5) boxes. Unless `solid`, z and the height are not read.
 
     A box is void if a side is not positive or a value is not finite. Its other fields are then harmless stand-ins.
     """
-    boxes = boxes.to(dtype)
+    boxes = boxes[..., :PARAMETERS].to(dtype)
     if not solid:
         x, y, dx, dy, yaw = (boxes[..., column] for column in (FOOTPRINT if boxes.shape[-1] == 7 else range(5)))
         boxes = torch.stack((x, y, torch.zeros_like(x), dx, dy, torch.ones_like(x), yaw), dim=-1)
@@ -71,6 +77,6 @@ def check_points_and_boxes(points: Tensor, boxes: Tensor) -> None:
     if points.dim() not in (2, 3) or points.shape[-1] < 3:
         raise ValueError(f"points must have shape (N, F) or (B, N, F) with F at least 3, got {tuple(points.shape)}")
     checks.dtype("points", points, checks.FLOATS)
-    check_boxes("boxes", boxes, (7,), (points.dim(),), "M" if points.dim() == 2 else "B, M")
-    checks.shape("boxes", boxes, (*points.shape[:-2], *boxes.shape[-2:]), "(B, M, 7)")
+    check_boxes("boxes", boxes, (7,), (points.dim(),), "M" if points.dim() == 2 else "B, M", extras=True)
+    checks.shape("boxes", boxes, (*points.shape[:-2], *boxes.shape[-2:]), "(B, M, 7 + E)")
     checks.same_device("points", points, boxes=boxes)
