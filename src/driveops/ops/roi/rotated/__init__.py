@@ -1,0 +1,1 @@
+"""RoI align of rotated boxes."""
