@@ -8,6 +8,8 @@ from driveops.ops.boxes.samples import (
     boxes,
     detections,
     more_columns,
+    outline_pairs,
+    outlines,
     pairs,
     pairs_with_margin,
     scene,
@@ -109,4 +111,22 @@ RECORDS = [
     ),
     inside(samples.POINTS_IN_BOXES),
     inside(samples.POINTS_IN_BOXES_MASK),
+    Record.of(
+        samples.QUADRILATERAL_IOU,
+        large=lambda: outline_pairs(300, 251, spread=10),
+        typical=lambda: [outline_pairs(5, 7)],
+        sized=lambda size: outline_pairs(size, min(size, 2), spread=FAR_APART),
+        budget=(1, 0),
+        empties=[
+            lambda: outline_pairs(0, 3),
+            lambda: outline_pairs(3, 0),
+            lambda: outline_pairs(0, 0) | {"aligned": True},
+        ],
+        bad=[
+            ({"a": torch.ones(2, 8)}, ValueError, r"a must have shape \(N, 4, 2\)"),
+            ({"b": torch.ones(2, 2, 4)}, ValueError, "b must have shape"),
+            ({"aligned": True}, ValueError, "b must have shape with the leading axes of a"),
+            ({"b": outlines(2).double()}, TypeError, "b must have dtype"),
+        ],
+    ),
 ]

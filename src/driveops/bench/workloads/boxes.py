@@ -7,10 +7,12 @@ from torch import Tensor
 
 from driveops.bench import scene
 from driveops.bench.workload import Function, Peer, Workload, by_reference
+from driveops.data.frame import box_points
 from driveops.ops._shared.boxes.table import FOOTPRINT
 from driveops.ops.boxes import overlap
 from driveops.ops.boxes.nms import nms_bev
 from driveops.ops.boxes.points import points_in_boxes
+from driveops.ops.boxes.quadrilaterals.op import quadrilateral_iou
 
 
 def _cars(count: int) -> Tensor:
@@ -31,6 +33,19 @@ def _proposals() -> tuple[Any, ...]:
 def _pairs() -> tuple[Tensor, Tensor]:
     cars = _cars(4000)
     return _guesses(cars), cars
+
+
+def _outlines(count: int) -> Tensor:
+    """Rectangles, for which mmcv's rule is exact."""
+    return box_points(_cars(count), torch.tensor([[1, 1, 0], [-1, 1, 0], [-1, -1, 0], [1, -1, 0]]) / 2)[
+        ..., :2
+    ].contiguous()
+
+
+def _mmcv_quadrilaterals(*_: Any) -> Function:
+    from mmcv.ops import box_iou_quadri
+
+    return lambda a, b: box_iou_quadri(a.flatten(1), b.flatten(1))
 
 
 def _mmcv_iou(*_: Any) -> Function:
@@ -60,6 +75,13 @@ WORKLOADS = [
         headline=True,
     ),
     Workload(_aligned_iou, "4000 aligned pairs", _pairs, (by_reference(_aligned_iou),)),
+    Workload(
+        quadrilateral_iou,
+        "2000 × 100 scattered",
+        lambda: (_outlines(2000), _outlines(100)),
+        (Peer("mmcv", _mmcv_quadrilaterals, cpu_f32_only=True), by_reference(quadrilateral_iou)),
+        ("forward",),
+    ),
     Workload(
         nms_bev, "9000 clustered", _proposals, (Peer("mmcv", _mmcv_nms, cpu_f32_only=True),), ("forward",), True, (0, 1)
     ),

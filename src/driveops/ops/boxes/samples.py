@@ -11,6 +11,7 @@ from driveops.ops.boxes.margin.overlap import overlap_with_margin
 from driveops.ops.boxes.nms import nms_bev
 from driveops.ops.boxes.overlap import box_iou_3d, box_iou_bev, box_overlap_bev
 from driveops.ops.boxes.points import points_in_boxes, points_in_boxes_mask
+from driveops.ops.boxes.quadrilaterals.op import quadrilateral_iou
 
 
 def boxes(*shape: int, spread: float = 2.0, flat: bool = False) -> Tensor:
@@ -39,6 +40,17 @@ def detections(count: int, classes: int = 0, **options: Any) -> Arguments:
 
 def scene(points: int, count: int, *batch: int) -> Arguments:
     return {"points": torch.randn(*batch, points, 4), "boxes": boxes(*batch, count)}
+
+
+def outlines(*shape: int, spread: float = 1.0) -> Tensor:
+    """(…, 4, 2) shaken squares, of which some are concave or cross themselves."""
+    square = torch.tensor([[1.0, 1], [-1, 1], [-1, -1], [1, -1]])
+    mirrors = 2 * torch.randint(2, (*shape, 1, 2)) - 1
+    return (square + 0.7 * torch.randn(*shape, 4, 2)) * mirrors + spread * torch.randn(*shape, 1, 2)
+
+
+def outline_pairs(rows: int, columns: int, **options: Any) -> Arguments:
+    return {"a": outlines(rows, **options), "b": outlines(columns, **options)}
 
 
 def nms_with_margin(boxes: Tensor, iou_threshold: float, margin: float) -> Tensor:
@@ -100,6 +112,14 @@ OVERLAP_WITH_MARGIN = Samples(
 )
 POINTS_IN_BOXES = _inside(points_in_boxes)
 POINTS_IN_BOXES_MASK = _inside(points_in_boxes_mask)
+QUADRILATERAL_IOU = Samples(
+    quadrilateral_iou,
+    small=lambda size: outline_pairs(size, size + 2),
+    cases={
+        "pairwise": lambda: outline_pairs(5, 19, spread=2),
+        "aligned": lambda: {"a": outlines(3, 13).round(), "b": outlines(3, 13).round(), "aligned": True},
+    },
+)
 SAMPLES = [
     BOX_OVERLAP_BEV,
     BOX_IOU_BEV,
@@ -109,4 +129,5 @@ SAMPLES = [
     OVERLAP_WITH_MARGIN,
     POINTS_IN_BOXES,
     POINTS_IN_BOXES_MASK,
+    QUADRILATERAL_IOU,
 ]

@@ -71,19 +71,19 @@ def in_footprint(along: Vector, beside: Vector, box: Box) -> Vector:
 
 
 @inline
-def _minimum(a: Vector, b: Vector) -> Vector:
+def minimum(a: Vector, b: Vector) -> Vector:
     return where(a < b, a, b)
 
 
 @inline
-def _maximum(a: Vector, b: Vector) -> Vector:
+def maximum(a: Vector, b: Vector) -> Vector:
     return where(a > b, a, b)
 
 
 @inline
 def _clamp(value: Vector, half: Vector) -> Vector:
     """Within −half to half."""
-    return _minimum(_maximum(value, half * -1), half)
+    return minimum(maximum(value, half * -1), half)
 
 
 @inline
@@ -123,8 +123,8 @@ def _edge_integral(x0: Vector, y0: Vector, x1: Vector, y1: Vector, half_x: Vecto
     start_x = x0 + (x1 - x0) * _clamp_to_unit((start_y - y0) / (y1 - y0))
     end_x = x1 - (x1 - x0) * _clamp_to_unit((y1 - end_y) / (y1 - y0))
     # The mean of clamp(x) on that stretch, from its parts to the left of the box, within it and to the right.
-    left = _minimum(end_x, half_x * -1) - _minimum(start_x, half_x * -1)
-    right = _maximum(end_x, half_x) - _maximum(start_x, half_x)
+    left = minimum(end_x, half_x * -1) - minimum(start_x, half_x * -1)
+    right = maximum(end_x, half_x) - maximum(start_x, half_x)
     within = _clamp(end_x, half_x) - _clamp(start_x, half_x)
     middle = (_clamp(end_x, half_x) + _clamp(start_x, half_x)) * 0.5
     run = left + within + right
@@ -157,12 +157,12 @@ def shared_area(a: Box, b: Box) -> Vector:
     x3, y3 = x + ux - vx, y + uy - vy
     area = _edge_integral(x0, y0, x1, y1, half_x, half_y) + _edge_integral(x1, y1, x2, y2, half_x, half_y)
     area += _edge_integral(x2, y2, x3, y3, half_x, half_y) + _edge_integral(x3, y3, x0, y0, half_x, half_y)
-    return where(touching & (area > 0), _minimum(area, half_x * half_y * 4), 0.0)
+    return where(touching & (area > 0), minimum(area, half_x * half_y * 4), 0.0)
 
 
 @inline
 def _shared_height(a: Box, b: Box) -> Vector:
-    height = _minimum(a.z + a.half_z, b.z + b.half_z) - _maximum(a.z - a.half_z, b.z - b.half_z)
+    height = minimum(a.z + a.half_z, b.z + b.half_z) - maximum(a.z - a.half_z, b.z - b.half_z)
     return where(height > 0, height, 0.0)
 
 
@@ -188,8 +188,8 @@ def _within_slab(centre: Vector, slope: Vector, half: Vector) -> tuple[Vector, V
     at_lower_face = (half * -1 - centre) / slope
     at_upper_face = (half - centre) / slope
     is_parallel = absolute(slope) < _PARALLEL_SLOPE
-    low = where(is_parallel, -math.inf, _minimum(at_lower_face, at_upper_face))
-    high = where(is_parallel, math.inf, _maximum(at_lower_face, at_upper_face))
+    low = where(is_parallel, -math.inf, minimum(at_lower_face, at_upper_face))
+    high = where(is_parallel, math.inf, maximum(at_lower_face, at_upper_face))
     depth = half - absolute(centre)
     ones = half / half  # `where` needs one of its choices to be a vector.
     weight = where(absolute(depth) <= half * _ON_FACE, 0.5, where(depth > 0, ones, 0.0))
@@ -204,8 +204,8 @@ def _side_inside(x: Vector, y: Vector, along_x: Vector, along_y: Vector, half: V
     """
     low_x, high_x, weight_x = _within_slab(x, along_x, b.half_x)
     low_y, high_y, weight_y = _within_slab(y, along_y, b.half_y)
-    low = _clamp(_maximum(low_x, low_y), half)
-    high = _clamp(_minimum(high_x, high_y), half)
+    low = _clamp(maximum(low_x, low_y), half)
+    high = _clamp(minimum(high_x, high_y), half)
     length = where(high > low, (high - low) * weight_x * weight_y, 0.0)
     return length, length * (high + low) * 0.5
 
