@@ -3,6 +3,7 @@ import torch
 from driveops.ops.points import samples
 from driveops.ops.points.samples import (
     ball,
+    cylinders,
     gathering,
     interpolation,
     matrix,
@@ -118,6 +119,25 @@ RECORDS = [
         bad=BAD_RADII,
         budget=(8, 1),
         data_dependent=True,
+    ),
+    Record.of(
+        samples.CYLINDER_QUERY,
+        large=lambda: cylinders(search((3,), 5000, 200), 0.08, 9),
+        typical=lambda: [cylinders(search((2,), 64, 4), 1.0, 16)],
+        sized=lambda size: cylinders(search((1,), size, min(size, 2)), 1.0, 3),
+        cpu_cases=("enough for a tree",),
+        budget=(2, 0),
+        empties=[
+            lambda sizes=sizes: cylinders(search(sizes[:1], *sizes[1:3]), 1.0, sizes[3])
+            for sizes in ((0, 4, 2, 2), (2, 0, 2, 2), (2, 4, 0, 2), (2, 4, 2, 0))
+        ],
+        bad=[
+            ({"rotations": torch.ones(2, 3, 9)}, ValueError, "rotations must have shape"),
+            ({"span": (1, 0)}, ValueError, "span must not stop before it starts"),
+            ({"span": 1.0}, TypeError, "span must be a sequence of 2"),
+            *BAD_RADII,
+        ],
+        exact=True,
     ),
     gathering_record(samples.GATHER_POINTS, gathering, backward_launches=5, exact=True),
     gathering_record(samples.INTERPOLATE_POINTS, interpolation, backward_launches=6),

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from driveops.bench import scene
 from driveops.bench.workload import Function, Peer, Workload, by_reference, plain
+from driveops.ops.points.cylinders.op import cylinder_query
 from driveops.ops.points.gathering import gather_points, interpolate_points
 from driveops.ops.points.neighbours import ball_query, knn
 from driveops.ops.points.sampling import furthest_point_sample, furthest_sample_by_distance
@@ -51,6 +52,22 @@ def _topk(points: Tensor, queries: Tensor, k: int) -> Any:
 def _topk_within(points: Tensor, queries: Tensor, radius: float, samples: int) -> Tensor:
     index = torch.arange(points.shape[1], dtype=points.dtype, device=points.device)
     return index.where(torch.cdist(queries, points) < radius, torch.inf).topk(samples, largest=False).values
+
+
+def _grasps() -> tuple[Any, ...]:
+    """GraspNet's: 1024 directions of approach to a table top of 80 cm × 80 cm."""
+    points = torch.rand(2, 20_000, 3) * torch.tensor([0.8, 0.8, 0.1])
+    rotations = torch.linalg.qr(torch.randn(2, 1024, 3, 3)).Q.contiguous()
+    return points, points[:, :1024].clone(), rotations, 0.05, (-0.02, 0.04), 64
+
+
+def _topk_in_cylinder(
+    points: Tensor, queries: Tensor, rotations: Tensor, radius: float, span: tuple[float, float], samples: int
+) -> Tensor:
+    along, beside, above = (rotations.mT @ points.mT[:, None] - rotations.mT @ queries[..., None]).unbind(2)
+    is_inside = (along > span[0]) & (along < span[1]) & (beside * beside + above * above < radius**2)
+    index = torch.arange(points.shape[1], dtype=points.dtype, device=points.device)
+    return index.where(is_inside, torch.inf).topk(samples, largest=False).values
 
 
 def _index(features: Tensor, index: Tensor, weights: Tensor | None = None) -> Tensor:
@@ -153,6 +170,14 @@ WORKLOADS = [
     _forward(ball_query, "16 × 2048 in 20,000, 0.2 m", lambda: (*_search(16, 20_000, 2048), 0.2, 64), *_WITHIN),
     _forward(
         ball_query, "200 × 300 in 300, 50 m", lambda: (*[scene.clouds(200, 300)[..., :2]] * 2, 50.0, 300), *_WITHIN
+    ),
+    Workload(
+        cylinder_query,
+        "2 × 1024 in 20,000",
+        _grasps,
+        (plain("matmul, topk", _topk_in_cylinder, checked=False), by_reference(cylinder_query)),
+        ("forward",),
+        coordinates=(0, 1, 2),
     ),
     Workload(gather_points, "16 × 1024 × 32 × 128", _grouping, (plain("index_select", _index),)),
     Workload(interpolate_points, "2 × 16,384 × 256", _interpolation, (plain("index_select", _index),)),

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from driveops.core import settings
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
-from driveops.cpu.vector import Buffer, cast, lanes, lowest_bit
+from driveops.cpu.vector import Buffer, cast, lanes
 from driveops.ops.points import plan as cpu_plan
 from driveops.ops.points.cpu_fitted_bounds import Fits, fitted_bounds, forget_fits, scratch_for_fits
 from driveops.ops.points.cpu_in_order import (
@@ -27,7 +27,14 @@ from driveops.ops.points.cpu_in_order import (
     read_in_order,
     runs_of,
 )
-from driveops.ops.points.cpu_index_set import IndexSet, add_index, make_empty, scratch_for_indices, take_lowest
+from driveops.ops.points.cpu_index_set import (
+    IndexSet,
+    add_below,
+    keep_lowest,
+    make_empty,
+    scratch_for_indices,
+    take_lowest,
+)
 from driveops.ops.points.cpu_tree import (
     MOST_LEVELS,
     NO_POINT,
@@ -171,7 +178,7 @@ def _search(cloud: Cloud, tree: Tree, runs: Runs, query: Query, found: Buffer, w
             held += added
             fruitless = 0
         if held >= 2 * samples + _SPARE_HITS:
-            cutoff = _keep_lowest(walk, samples)
+            cutoff = keep_lowest(walk.hits, samples, walk.lowest_hits)
             held = samples
         if cutoff != NO_POINT:
             run = next_run(runs, run, query)
@@ -207,20 +214,4 @@ def _add_hits(tree: Tree, leaf: int, query: Query, cutoff: int, hits: IndexSet) 
     bits = 0
     for slot in range(0, _LEAF_SIZE, lanes(tree.slots)):
         bits |= hit_bits(leaf_distances(tree, leaf, slot, query.point), query.shell) << slot
-    added = 0
-    while bits:
-        index = tree.indices[leaf * _LEAF_SIZE + lowest_bit(bits)]
-        bits &= bits - 1
-        if index < cutoff:
-            add_index(hits, index)
-            added += 1
-    return added
-
-
-@inline
-def _keep_lowest(walk: Walk, samples: int) -> int:
-    """Drops all but so many of the hits, of which there are more, and gives the highest that remains."""
-    take_lowest(walk.hits, samples, walk.lowest_hits)
-    for slot in range(samples):
-        add_index(walk.hits, walk.lowest_hits[slot])
-    return walk.lowest_hits[samples - 1]
+    return add_below(hits, tree.indices + leaf * _LEAF_SIZE, bits, cutoff)

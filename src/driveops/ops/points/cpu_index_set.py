@@ -37,6 +37,19 @@ def add_index(members: IndexSet, index: int) -> None:
 
 
 @inline
+def add_below(members: IndexSet, indices: Buffer, bits: int, cutoff: int) -> int:
+    """Adds ``indices[i]`` for each set bit i, if it is below the cutoff. Says how many that were."""
+    added = 0
+    while bits:
+        index = indices[lowest_bit(bits)]
+        bits &= bits - 1
+        if index < cutoff:
+            add_index(members, index)
+            added += 1
+    return added
+
+
+@inline
 def take_lowest(members: IndexSet, most: int, into: Buffer) -> int:
     """Writes up to `most` of the lowest indices and says how many. It leaves the set empty."""
     count = 0
@@ -55,6 +68,15 @@ def take_lowest(members: IndexSet, most: int, into: Buffer) -> int:
                     bits &= bits - 1
                     count += 1
     return count
+
+
+@inline
+def keep_lowest(members: IndexSet, count: int, spare: Buffer) -> int:
+    """Drops all but so many of the indices, of which there are more, and gives the highest that remains."""
+    take_lowest(members, count, spare)
+    for slot in range(count):
+        add_index(members, spare[slot])
+    return spare[count - 1]
 
 
 @inline

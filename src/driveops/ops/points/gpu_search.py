@@ -187,11 +187,24 @@ def _find_within(
         if WITH_CENTRE:
             far_enough |= square == 0
         hits = (square < high) & far_enough
-        hit_count = tl.sum(hits.to(tl.int32))
-        if hit_count > 0:
-            place = found + tl.cumsum(hits.to(tl.int32), axis=0) - 1
-            tl.store(row + place, base + start + lane, mask=hits & (place < samples))
+        found = append_hits(row, found, samples, hits, base + start + lane)
         start += POINTS
-        found += hit_count
+    fill_out(row, found, samples, POINTS)
+
+
+@triton.jit
+def append_hits(row: tl.tensor, found: tl.tensor, samples: tl.tensor, hits: tl.tensor, index: tl.tensor) -> tl.tensor:
+    """Writes the hits' indices after those that were `found`, while the row has room. Gives the number with them."""
+    hit_count = tl.sum(hits.to(tl.int32))
+    if hit_count > 0:
+        place = found + tl.cumsum(hits.to(tl.int32), axis=0) - 1
+        tl.store(row + place, index, mask=hits & (place < samples))
+    return found + hit_count
+
+
+@triton.jit
+def fill_out(row: tl.tensor, found: tl.tensor, samples: tl.tensor, POINTS: tl.constexpr) -> None:
+    """Writes −1 to the rest of the row."""
+    lane = tl.arange(0, POINTS)
     for spare in range(found, samples, POINTS):
         tl.store(row + spare + lane, -1, mask=spare + lane < samples)

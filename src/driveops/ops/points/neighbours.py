@@ -124,7 +124,7 @@ def _slot_bytes(queries: Tensor, slots: int) -> int:
     return 12 * math.prod(queries.shape[:-1]) * slots
 
 
-def _allocate(name: str, points: Tensor, queries: Tensor, counts: Any, query_counts: Any, slots: int) -> Tensor:
+def allocate_slots(name: str, points: Tensor, queries: Tensor, counts: Any, query_counts: Any, slots: int) -> Tensor:
     scans.check_search(points, queries, counts, query_counts)
     checks.size(name, slots)
     checks.fits_memory(name, _slot_bytes(queries, slots))
@@ -134,7 +134,7 @@ def _allocate(name: str, points: Tensor, queries: Tensor, counts: Any, query_cou
 def _infer_nearest(points: Tensor, queries: Tensor, counts: Any, query_counts: Any, k: int) -> list[Tensor]:
     if not symbols.holds(k <= MOST_NEAREST):
         raise ValueError(f"k must be at most {MOST_NEAREST}, got {k}")
-    indices = _allocate("k", points, queries, counts, query_counts, k)
+    indices = allocate_slots("k", points, queries, counts, query_counts, k)
     return [torch.empty_like(indices, dtype=torch.promote_types(points.dtype, torch.float32)), indices]
 
 
@@ -155,7 +155,7 @@ def _infer_within(
 ) -> Tensor:
     checks.number("min_radius", min_radius, 0)
     checks.number("radius", radius, 0)
-    return _allocate("samples", points, queries, counts, query_counts, samples)
+    return allocate_slots("samples", points, queries, counts, query_counts, samples)
 
 
 def _check_found(found: Tensor) -> None:
@@ -163,7 +163,9 @@ def _check_found(found: Tensor) -> None:
     checks.dtype("found", found, (torch.int64,))
 
 
-def _validate(points: Tensor, queries: Tensor, counts: Tensor | None, query_counts: Tensor | None, *_: Any) -> None:
+def validate_search(
+    points: Tensor, queries: Tensor, counts: Tensor | None, query_counts: Tensor | None, *_: Any
+) -> None:
     scans.validate_counts("counts", points, counts)
     scans.validate_counts("query_counts", queries, query_counts)
 
@@ -175,7 +177,7 @@ NEAREST = Operator(
     infer=_infer_nearest,
     reference=reference.knn,
     plan=plan.knn,
-    validate=_validate,
+    validate=validate_search,
     differentiable=False,
 )
 # Where `knn` gives squares, this takes their roots too, which spares a GPU two launches.
@@ -185,7 +187,7 @@ _DISTANCES = Operator(
     infer=_infer_distances,
     reference=reference.knn_distances,
     plan=plan.knn,
-    validate=_validate,
+    validate=validate_search,
     differentiable=False,
 )
 _WITHIN = Operator(
@@ -194,7 +196,7 @@ _WITHIN = Operator(
     infer=_infer_within,
     reference=reference.ball_query,
     plan=plan.ball_query,
-    validate=_validate,
+    validate=validate_search,
     differentiable=False,
 )
 allow_changing_numbers(_WITHIN, min_radius=0.0, radius=1.0)

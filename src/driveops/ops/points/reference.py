@@ -58,7 +58,7 @@ def knn(points: Tensor, queries: Tensor, counts: Tensor | None, query_counts: Te
     shape = (*queries.shape[:-1], k)
     indices = torch.full(shape, -1, device=points.device).flatten(0, -2)
     nearest = torch.full_like(indices, math.inf, dtype=compute_dtype(points.dtype))
-    for rows, first, squares in _each_chunk(points, queries, counts, query_counts):
+    for rows, first, squares in each_chunk(points, queries, counts, query_counts, squared_distances):
         without_nan = squares.where(squares < math.inf, math.inf)
         ordered, order = (each[:, :k] for each in without_nan.sort(dim=1, stable=True))
         nearest[rows, : order.shape[1]] = ordered
@@ -83,7 +83,7 @@ def ball_query(
 ) -> Tensor:
     indices = torch.full((*queries.shape[:-1], samples), -1, device=points.device)
     low, high = squared(points, min_radius, radius)
-    for rows, first, squares in _each_chunk(points, queries, counts, query_counts):
+    for rows, first, squares in each_chunk(points, queries, counts, query_counts, squared_distances):
         found = first_hits((squares < high) & ((squares >= low) | ((squares == 0) & with_centre)), samples)
         indices.flatten(0, -2)[rows] = torch.where(found < 0, -1, found + first)
     return indices
@@ -111,10 +111,13 @@ def squared_distances(a: Tensor, b: Tensor) -> Tensor:
     return x + y + z
 
 
-def _each_chunk(
-    points: Tensor, queries: Tensor, counts: Tensor | None, query_counts: Tensor | None
+def each_chunk(
+    points: Tensor, queries: Tensor, counts: Tensor | None, query_counts: Tensor | None, compare: Callable[..., Tensor]
 ) -> Iterator[tuple[slice, int, Tensor]]:
-    """Some queries, the index that their scan's first point has in a result, and their squared distances."""
+    """Some queries, the index that their scan's first point has in a result, and ``compare(points, queries)``.
+
+    `compare` takes (3, 1, N) and (3, M, 1) coordinates.
+    """
     xyz = scans.coordinates(points)
     centres = scans.coordinates(queries)
     point_spans = itertools.pairwise(scans.bounds(points, counts).tolist())
@@ -122,4 +125,4 @@ def _each_chunk(
     for (start, stop), (query_start, query_stop) in zip(point_spans, query_spans, strict=True):
         first_index = 0 if counts is None else start
         for rows in row_chunks(query_start, query_stop, stop - start):
-            yield rows, first_index, squared_distances(xyz[:, None, start:stop], centres[:, rows, None])
+            yield rows, first_index, compare(xyz[:, None, start:stop], centres[:, rows, None])

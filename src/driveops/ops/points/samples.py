@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from driveops.ops._shared.samples import Arguments, Samples
+from driveops.ops.points.cylinders.op import cylinder_query
 from driveops.ops.points.gathering import gather_points, interpolate_points
 from driveops.ops.points.neighbours import ball_query, knn, radius_query
 from driveops.ops.points.sampling import furthest_point_sample, furthest_sample_by_distance
@@ -76,6 +77,12 @@ def pooling(clouds: Arguments, channels: int, radius: float, grid_size: Any, **r
     return clouds | {"features": features, "radius": radius, "grid_size": grid_size} | rest
 
 
+def cylinders(clouds: Arguments, radius: float, samples: int) -> Arguments:
+    """Each is turned at random, and is twice as long as it is wide."""
+    rotations = torch.linalg.qr(torch.randn(*clouds["queries"].shape[:-1], 3, 3)).Q.contiguous()
+    return clouds | {"rotations": rotations, "radius": radius, "span": (-radius, 3 * radius), "samples": samples}
+
+
 def no_radius(_: float) -> Arguments:
     return {}
 
@@ -145,6 +152,17 @@ FURTHEST_SAMPLE_BY_DISTANCE = Samples(
 KNN = _searching(knn, "k", no_radius)
 BALL_QUERY = _searching(ball_query, "samples", shell)
 RADIUS_QUERY = _searching(radius_query, "max_points", ball)
+CYLINDER_QUERY = Samples(
+    cylinder_query,
+    small=lambda size: cylinders(search((size,), 2 * size + 3, size + 1), 0.5, 3),
+    cases={
+        "batch": lambda: cylinders(search((2,), 300, 3, columns=4), 0.2, 7),
+        "stacked": lambda: cylinders(stacked([3, 0, 300, 1], [2, 2, 3, 0]), 0.2, 5),
+        "enough for a tree": lambda: cylinders(
+            search((), 3000, 70, lambda *shape: with_strays(torch.rand(shape))), 0.15, 9
+        ),
+    },
+)
 GATHER_POINTS = _gathering(gather_points, gathering, differentiable=("features",))
 INTERPOLATE_POINTS = _gathering(
     interpolate_points, interpolation, differentiable=("features", "weights"), coordinates=("weights",)
@@ -181,6 +199,7 @@ SAMPLES = [
     KNN,
     BALL_QUERY,
     RADIUS_QUERY,
+    CYLINDER_QUERY,
     GATHER_POINTS,
     INTERPOLATE_POINTS,
     VOXEL_QUERY,
