@@ -8,6 +8,7 @@ from torch import tensor
 
 from driveops.compat.mmcv import ext_rotated
 from tests.compat.compiling import assert_compiles
+from tests.gpu.counting import counting
 from tests.support import assert_close
 
 RAMP = torch.arange(16.0).view(1, 1, 4, 4)  # 4·row + column
@@ -28,9 +29,9 @@ ROIS = [
 
 
 @pytest.mark.parametrize(("roi", "aligned", "clockwise", "expected"), ROIS)
-def test_roi_align_rotated(mx, roi, aligned, clockwise, expected, device):
-    features = RAMP.to(device, copy=True).requires_grad_()
-    rois = tensor([roi], device=device).float()
+def test_roi_align_rotated(mx, roi, aligned, clockwise, expected):
+    features = RAMP.clone().requires_grad_()
+    rois = tensor([roi]).float()
     found = mx.roi_align_rotated(features, rois, 0.5, 1, 1, 2, aligned, clockwise)
     assert found.flatten().tolist() == pytest.approx(expected)
 
@@ -38,6 +39,11 @@ def test_roi_align_rotated(mx, roi, aligned, clockwise, expected, device):
     ext_rotated.roi_align_rotated_forward(features.detach(), rois, output, 1, 2, 0.5, 1, aligned, clockwise)
     ext_rotated.roi_align_rotated_backward(output, rois, grad_input, 1, 2, 0.5, 1, aligned, clockwise)
     assert_close([output, grad_input], [found, *torch.autograd.grad(found, features, output)])
+
+
+def test_sides_may_be_negative_or_zero(mx, device):
+    rois = tensor([[0.0, 2, 1.5, -2, 1, 0], [0, 2, 1.5, 0, 0, 0]], device=device)
+    assert mx.roi_align_rotated(RAMP.to(device), rois, 1.0, 1, 1, 2).flatten().tolist() == [6, 5, 5.5, 5.5]
 
 
 def test_a_corner_outside_may_count_as_inside(mx):
@@ -65,6 +71,19 @@ def test_the_messages_that_callers_look_for(mx):
         mx.cylinder_query(1.0, 0.0, 1.0, 0, *clouds)
     with pytest.raises(ValueError, match="can not be zero"):
         mx.roi_align_rotated(RAMP, torch.ones(1, 6), 1.0, 1, 0, 1)
+
+
+@pytest.mark.gpu_only
+def test_launches(mx, device):
+    features, rois, xyz, rot = (
+        torch.ones(shape, device=device) for shape in ((1, 2, 3, 3), (1, 6), (1, 2, 3), (1, 2, 9))
+    )
+    with counting() as count:
+        mx.roi_align_rotated(features, rois, 1.0, 0, 1, 2)
+    count.assert_within(8, 0)
+    with counting() as count:
+        mx.cylinder_query(1.0, -1.0, 1.0, 2, xyz, xyz, rot)
+    count.assert_within(6, 0)
 
 
 @pytest.mark.slow

@@ -30,12 +30,18 @@ class AdaptersRecord(Record):
         return Entry(self.function, OPERATORS[self.name], helpers=())
 
 
+def with_velocities(arguments):
+    return arguments | {"a": torch.nn.functional.pad(arguments["a"], (0, 2))}
+
+
 def overlap(operator, by_partner):
     make = aligned if by_partner else more_columns
     return Record.of(
         operator,
         large=lambda: aligned(9001) if by_partner else pairs(400, 301, spread=10),
-        typical=lambda: [make(50)] * (operator is not samples.BOX_OVERLAP_BEV),
+        typical=lambda: (
+            [with_velocities(make(50)) if by_partner else make(50)] * (operator is not samples.BOX_OVERLAP_BEV)
+        ),
         sized=lambda size: make(size, spread=FAR_APART),
         budget=(1, 0) if by_partner else (3, 0),
         backward_launches=1 if by_partner else 6,

@@ -48,6 +48,7 @@ def test_references(record):
 
 @each_function
 @pytest.mark.gpu_only
+@pytest.mark.slow
 def test_launches(record, device):
     arguments = record.with_grad(widened(record.place(record.small(2), device)))
     with counting() as forward:

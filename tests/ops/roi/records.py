@@ -36,6 +36,7 @@ RECORDS = [
             ({"output_size": 0}, ValueError, "output_size must be from"),
             ({"output_size": 100, "samples": 100}, ValueError, "output_size times samples must be at most 8192"),
             ({"samples": 0}, ValueError, "samples must be from"),
+            ({"features": torch.ones(1).expand(2, 1, 1, 2**24 + 3)}, ValueError, "features must have at most"),
             ({"scale": -1.0}, ValueError, "scale must be at least 0"),
             ({"boxes": torch.ones(3, 2, 5)}, ValueError, "boxes must have shape"),
             ({"boxes": torch.ones(2, 2, 6)}, ValueError, r"boxes must have shape \(B, M, 7\)"),

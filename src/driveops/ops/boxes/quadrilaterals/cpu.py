@@ -26,7 +26,7 @@ class Outlines(NamedTuple):
 
     table: Buffer  # From the first lane's column on.
     pitch: int
-    count: int  # Of lanes. With 0, all of them hold the first outline.
+    filled: int  # How many lanes. With 0, all of them hold the first outline.
 
 
 class Edge(NamedTuple):
@@ -74,9 +74,9 @@ def _fill_pairs(
 
 @inline
 def _field(outlines: Outlines, row: int) -> Vector:
-    if outlines.count == 0:
+    if outlines.filled == 0:
         return splat(outlines.table, outlines.table[row * outlines.pitch])
-    return load(outlines.table, row * outlines.pitch, outlines.count, math.nan)
+    return load(outlines.table, row * outlines.pitch, outlines.filled, math.nan)
 
 
 @inline

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from driveops.core.gpu_plan import platform_of
 from driveops.gpu.kernel import Size, kernel, load_f32, program, split
+from driveops.ops._shared.boxes.gpu_table import is_finite
 from driveops.ops.boxes.quadrilaterals import gpu_plan
 from driveops.ops.boxes.quadrilaterals.reference import NOISE
 
@@ -95,7 +96,7 @@ def _area(corners: tl.tensor, wanted: tl.tensor) -> tl.tensor:
     third = _turn(corners, 2, wanted)
     crosses_itself = (first * third < 0) & (_turn(corners, 1, wanted) * _turn(corners, 3, wanted) < 0)
     area = (first + third) * 0.5
-    return tl.where((area - area == 0) & ~crosses_itself, area, 0.0)
+    return tl.where(is_finite(area) & ~crosses_itself, area, 0.0)
 
 
 @triton.jit

@@ -1,5 +1,6 @@
 """A core takes one slab at a time, as `cpu_slab` describes, and so owns those channels of the gradient too."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -63,16 +64,13 @@ def roi_align_rotated_backward(gradients: list[Tensor], grad: Tensor, features: 
     grad = dense_image(grad, is_channels_last(grad))
     boxes, work, extend_edges = _prepare(features, *arguments)
     for gradient in gradients:
-        if layout.is_rows(gradient):
-            _spread(plan, grad, _shape(grad), boxes, extend_edges, gradient, _shape(gradient), work)
-        else:
-            with layout.filling(gradient) as planes:
-                _spread(plan, grad, _shape(grad), boxes, extend_edges, planes, Images(*gradient.shape[1:], 0), work)
+        with contextlib.nullcontext(gradient) if layout.is_rows(gradient) else layout.filling(gradient) as dense:
+            _spread(plan, grad, _shape(grad), boxes, extend_edges, dense, _shape(gradient), work)
 
 
-def _shape(dense: Tensor) -> Images:
-    _, channels, height, width = dense.shape
-    return Images(channels, height, width, layout.is_rows(dense))
+def _shape(images: Tensor) -> Images:
+    _, channels, height, width = images.shape
+    return Images(channels, height, width, layout.is_rows(images))
 
 
 def _prepare(

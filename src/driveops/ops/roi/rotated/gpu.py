@@ -17,7 +17,7 @@ from driveops.ops.roi.rotated.gpu_lattice import describe, load_lattice, locate,
 
 
 def roi_align_rotated(output: Tensor, features: Tensor, *rest: Any) -> None:
-    plan = gpu_plan.for_bins(*output.shape[:2], output.shape[2:].numel())
+    plan = gpu_plan.for_bins(len(output), output.shape[1], output.shape[2:].numel())
     sizes, constants = _prepare(output, features, *rest)
     _visit_bins(plan, layout.as_rows(features), output, *sizes, **constants, SPREADS=False)
 
@@ -30,7 +30,7 @@ def roi_align_rotated_backward(gradients: list[Tensor], grad: Tensor, features: 
             with layout.filling_rows(gradient) as rows:
                 _collect(gpu_plan.for_pixels(*features.shape), rows, grad, len(grad), *sizes, **constants)
         else:
-            plan = gpu_plan.for_bins(*grad.shape[:2], grad.shape[2:].numel())
+            plan = gpu_plan.for_bins(len(grad), grad.shape[1], grad.shape[2:].numel())
             with layout.filling_rows(gradient, torch.float32) as rows:
                 _visit_bins(plan, layout.zeroed(rows), grad, *sizes, **constants, SPREADS=True)
 

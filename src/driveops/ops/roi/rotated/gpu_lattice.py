@@ -119,8 +119,8 @@ def locate(
 @triton.jit
 def may_reach(box: Lattice, top: tl.tensor, left: tl.tensor, SIDE: tl.constexpr) -> tl.tensor:
     """Whether a sample can have a corner in a square of pixels. Rounding keeps order, so none passes the reach."""
-    reach_y = tl.abs(box.half_x * box.sin) + tl.abs(box.half_y * box.cos)
-    reach_x = tl.abs(box.half_x * box.cos) + tl.abs(box.half_y * box.sin)
+    reach_y = tl.abs(unfused_product(box.half_x, box.sin)) + tl.abs(unfused_product(box.half_y, box.cos))
+    reach_x = tl.abs(unfused_product(box.half_x, box.cos)) + tl.abs(unfused_product(box.half_y, box.sin))
     meets_rows = (box.y + reach_y >= top - 1) & (box.y - reach_y <= top + SIDE)
     return meets_rows & (box.x + reach_x >= left - 1) & (box.x - reach_x <= left + SIDE)
 

@@ -14,6 +14,8 @@ from driveops.ops._shared.boxes.table import check_boxes
 from driveops.ops.roi.rotated import plan, reference
 from driveops.ops.roi.rotated.lattice import MOST_SAMPLES
 
+_LONGEST_SIDE = 2**24  # Of a map. Beyond it, f32 cannot tell which pixels lie on the map.
+
 
 def roi_align_rotated(
     features: Tensor,
@@ -71,6 +73,8 @@ def _infer(
 ) -> Tensor:
     checks.rank("features", features, 4, "(B, C, H, W)")
     checks.dtype("features", features, checks.FLOATS)
+    if not all(symbols.holds(side <= _LONGEST_SIDE) for side in features.shape[2:]):
+        raise ValueError(f"features must have at most {_LONGEST_SIDE:,} pixels a side, got {tuple(features.shape)}")
     checks.same_device("features", features, boxes=boxes, images=images)
     check_boxes("boxes", boxes, (5,), *_ranks_and_layout(images))
     checks.dtype("boxes", boxes, (compute_dtype(features.dtype),))
