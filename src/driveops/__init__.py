@@ -17,10 +17,19 @@ from driveops.ops.add_relu import add_relu, add_relu_
 from driveops.ops.aggregation import deformable_aggregation, flatten_feature_maps
 from driveops.ops.attention import deformable_attention, grouped_sample
 from driveops.ops.bev import BevGroups, bev_groups, bev_pool, frustum_cells
-from driveops.ops.boxes import box_iou_3d, box_iou_bev, box_overlap_bev, nms_bev, points_in_boxes, points_in_boxes_mask
+from driveops.ops.boxes import (
+    box_iou_3d,
+    box_iou_bev,
+    box_overlap_bev,
+    nms_bev,
+    points_in_boxes,
+    points_in_boxes_mask,
+    quadrilateral_iou,
+)
 from driveops.ops.deform_conv import deform_conv2d, deform_unfold, split_offset_mask
 from driveops.ops.points import (
     ball_query,
+    cylinder_query,
     furthest_point_sample,
     furthest_sample_by_distance,
     gather_points,
@@ -31,7 +40,7 @@ from driveops.ops.points import (
     voxel_query,
 )
 from driveops.ops.pooling import max_pool2d
-from driveops.ops.roi import roi_aware_pool3d, roi_point_pool3d
+from driveops.ops.roi import roi_align_rotated, roi_aware_pool3d, roi_point_pool3d
 from driveops.ops.scatter import (
     dynamic_scatter,
     pillars_to_bev,
@@ -89,6 +98,7 @@ __all__ = [
     "box_iou_bev",
     "box_overlap_bev",
     "compat",
+    "cylinder_query",
     "deform_conv2d",
     "deform_unfold",
     "deformable_aggregation",
@@ -112,7 +122,9 @@ __all__ = [
     "platform",
     "points_in_boxes",
     "points_in_boxes_mask",
+    "quadrilateral_iou",
     "radius_query",
+    "roi_align_rotated",
     "roi_aware_pool3d",
     "roi_point_pool3d",
     "scatter_add",

@@ -123,6 +123,18 @@ def _images():
     }
 
 
+def _rotated():
+    x, rois = randn(2, 3, 6, 7), tensor([[0, 3, 3, 4, 2, 0.5], [1, 2, 4, 6, 3, -2]])
+    options = {"pooled_height": 2, "pooled_width": 3, "spatial_scale": 1.0, "sampling_ratio": 0}
+    options |= {"aligned": True, "clockwise": False}
+    corners = tensor([0.0, 0, 2, 0, 2, 2, 0, 2]) + rand(3, 8)
+    return {
+        "roi_align_rotated_forward": [call(x, rois, floats(2, 3, 2, 3), **options)],
+        "roi_align_rotated_backward": [call(randn(2, 3, 2, 3), rois, *gradients_of(x), **options)],
+        "box_iou_quadri": [call(corners, corners[:2], floats(6), 0, False), call(corners, corners, floats(3), 1, True)],
+    }
+
+
 def _points():
     xyz, queries, features, weights = rand(2, 9, 3), rand(2, 4, 3), randn(2, 5, 9), rand(2, 4, 3)
     index, grad = torch.randint(9, (2, 4, 3)).int(), randn(2, 5, 4, 3)
@@ -206,4 +218,4 @@ def samples():
     """A list of calls for each name."""
     torch.manual_seed(0)
     found = _boxes() | _convolutions() | _sampled_maps() | _images() | _points() | _sparse() | _voxels() | _bev()
-    return found | pcdet_entry_points.samples(call, floats, ints)
+    return found | _rotated() | pcdet_entry_points.samples(call, floats, ints)

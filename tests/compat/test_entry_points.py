@@ -8,6 +8,7 @@ from tests.compat.entry_points import Output, entry_points, samples
 from tests.support import assert_close, assert_equal
 
 REFUSALS = (ValueError, TypeError, IndexError, RuntimeError)
+SIZED_BY_THEIR_OUTPUT = ("stack_group_points_backward", "roi_align_rotated_backward")
 FUNCTIONS = entry_points()
 pytestmark = pytest.mark.parametrize("name", FUNCTIONS)
 
@@ -80,7 +81,7 @@ def test_a_refusal_comes_before_any_write(name, calls):
             for unfit in unfit_forms(call.arguments[place].tensor):
                 arguments = fresh(call)
                 arguments[place] = unfit
-                if name == "stack_group_points_backward" and unfit.shape != call.arguments[place].tensor.shape:
+                if name in SIZED_BY_THEIR_OUTPUT and unfit.shape != call.arguments[place].tensor.shape:
                     unfit.resize_(len(unfit), 1)  # Its rows are the only word on how many there are.
                 with pytest.raises(REFUSALS):
                     FUNCTIONS[name](*arguments, **call.named)

@@ -13,7 +13,7 @@ from driveops.compat.mmcv.wrappers import PATCHES
 from driveops.compat.shared.names import missing
 
 EXTENSION = "mmcv._ext"
-_PARTS = ("ext_boxes", "ext_deform_conv", "ext_images", "ext_points", "ext_sparse", "ext_voxels")
+_PARTS = ("ext_boxes", "ext_deform_conv", "ext_images", "ext_points", "ext_rotated", "ext_sparse", "ext_voxels")
 
 
 def entry_points() -> dict[str, Callable[..., Any]]:

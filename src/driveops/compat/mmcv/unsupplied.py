@@ -2,7 +2,7 @@
 
 _NAMES = """
     active_rotated_filter_backward active_rotated_filter_forward bbox_overlaps bezier_align_backward
-    bezier_align_forward bias_act border_align_backward border_align_forward box_iou_quadri carafe_backward
+    bezier_align_forward bias_act border_align_backward border_align_forward carafe_backward
     carafe_forward carafe_naive_backward carafe_naive_forward chamfer_distance_backward chamfer_distance_forward
     contour_expand convex_giou convex_iou correlation_backward correlation_forward deform_roi_pool_backward
     deform_roi_pool_forward diff_iou_rotated_sort_vertices_forward filtered_lrelu filtered_lrelu_act_
@@ -10,7 +10,7 @@ _NAMES = """
     get_indice_pairs_2d_forward get_indice_pairs_4d_forward masked_col2im_forward masked_im2col_forward
     min_area_polygons nms_match nms_quadri pixel_group points_in_polygons_forward prroi_pool_backward
     prroi_pool_coor_backward prroi_pool_forward psamask_backward psamask_forward riroi_align_rotated_backward
-    riroi_align_rotated_forward roi_align_rotated_backward roi_align_rotated_forward roi_pool_backward roi_pool_forward
+    riroi_align_rotated_forward roi_pool_backward roi_pool_forward
     rotated_feature_align_backward rotated_feature_align_forward softmax_focal_loss_backward softmax_focal_loss_forward
     softnms sync_bn_backward_data sync_bn_backward_param sync_bn_forward_mean sync_bn_forward_output sync_bn_forward_var
     tin_shift_backward tin_shift_forward upfirdn2d

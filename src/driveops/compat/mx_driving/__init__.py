@@ -10,7 +10,7 @@ from driveops.compat.adapter import Adapter, Names
 from driveops.compat.mx_driving import layout
 from driveops.compat.shared.names import missing
 
-_PARTS = ("boxes", "camera", "dense", "points", "sparse", "voxels")
+_PARTS = ("boxes", "camera", "dense", "points", "rotated", "sparse", "voxels")
 _MODULES = layout.modules()
 
 

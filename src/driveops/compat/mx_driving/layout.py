@@ -69,8 +69,8 @@ DATASET = """
     get_voxel_number_from_mean_vfe
 """
 _MISSING_OPERATORS = """
-    roi_align_rotated RoIAlignRotatedFunction border_align BorderAlignFunction pixel_group PixelGroupFunction
-    cylinder_query box_iou_quadri nms3d_on_sight npu_nms3d_on_sight npu_fake_tensor_quant npu_fake_tensor_quant_inplace
+    border_align BorderAlignFunction pixel_group PixelGroupFunction
+    nms3d_on_sight npu_nms3d_on_sight npu_fake_tensor_quant npu_fake_tensor_quant_inplace
     npu_fake_tensor_quant_with_axis npu_gaussian npu_draw_gaussian_to_heatmap npu_assign_target_of_single_head
     cal_anchors_heading cartesian_to_frenet
 """
