@@ -17,12 +17,21 @@ from driveops.ops.add_relu import add_relu, add_relu_
 from driveops.ops.aggregation import deformable_aggregation, flatten_feature_maps
 from driveops.ops.attention import deformable_attention, grouped_sample
 from driveops.ops.bev import BevGroups, bev_groups, bev_pool, frustum_cells
-from driveops.ops.boxes import box_iou_3d, box_iou_bev, box_overlap_bev, nms_bev, points_in_boxes, points_in_boxes_mask
+from driveops.ops.boxes import (
+    box_iou_3d,
+    box_iou_bev,
+    box_overlap_bev,
+    nms_bev,
+    points_in_boxes,
+    points_in_boxes_mask,
+    quadrilateral_iou,
+)
 from driveops.ops.deform_conv import deform_conv2d, deform_unfold, split_offset_mask
 from driveops.ops.heatmap import Detections, HeatmapTargets, decode_heatmap, heatmap_targets
 from driveops.ops.losses import gaussian_focal_loss, sigmoid_focal_loss
 from driveops.ops.points import (
     ball_query,
+    cylinder_query,
     furthest_point_sample,
     furthest_sample_by_distance,
     gather_points,
@@ -33,7 +42,7 @@ from driveops.ops.points import (
     voxel_query,
 )
 from driveops.ops.pooling import max_pool2d
-from driveops.ops.roi import roi_aware_pool3d, roi_point_pool3d
+from driveops.ops.roi import roi_align_rotated, roi_aware_pool3d, roi_point_pool3d
 from driveops.ops.scatter import (
     dynamic_scatter,
     pillars_to_bev,
@@ -94,6 +103,7 @@ __all__ = [
     "box_iou_bev",
     "box_overlap_bev",
     "compat",
+    "cylinder_query",
     "decode_heatmap",
     "deform_conv2d",
     "deform_unfold",
@@ -120,7 +130,9 @@ __all__ = [
     "platform",
     "points_in_boxes",
     "points_in_boxes_mask",
+    "quadrilateral_iou",
     "radius_query",
+    "roi_align_rotated",
     "roi_aware_pool3d",
     "roi_point_pool3d",
     "scatter_add",

@@ -1,5 +1,6 @@
 """Running one pass of a function, and how far off its results may be."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +15,9 @@ Call = Callable[[], list[Tensor]]
 # Relative to a tensor's largest value: two roundings for the half types, and a sum of 10⁴ to 10⁵ terms otherwise.
 TOLERANCES = {torch.float64: 1e-12, torch.float32: 1e-4, torch.float16: 2**-9, torch.bfloat16: 2**-6}
 
+_SIZES = 2048  # More than any cache holds, so that each size is new to it.
+_CUT_STEP = 7919  # A prime, which spreads the sizes.
+
 
 def make_call(function: Function, arguments: Sequence[Any], which: Pass, grad: Tensor | None = None) -> Call:
     """A call that returns the pass's outputs and gradients. It has its own copy of any argument that it overwrites."""
@@ -27,7 +31,8 @@ def make_call(function: Function, arguments: Sequence[Any], which: Pass, grad: T
     def gradients(output: Tensor, keep: bool) -> list[Tensor]:
         if not output.requires_grad:
             return []
-        found = torch.autograd.grad(output, inputs, grad, retain_graph=keep, allow_unused=True)
+        incoming = grad if grad is None or grad.shape == output.shape else grad[: len(output)]
+        found = torch.autograd.grad(output, inputs, incoming, retain_graph=keep, allow_unused=True)
         return [each for each in found if each is not None]
 
     def train() -> list[Tensor]:
@@ -38,6 +43,25 @@ def make_call(function: Function, arguments: Sequence[Any], which: Pass, grad: T
         return train
     kept = _as_list(function(*arguments))[0]
     return lambda: gradients(kept, keep=True)
+
+
+def make_changing_call(
+    function: Function, arguments: Sequence[Any], which: Pass, grad: Tensor | None, changing: Sequence[int]
+) -> Call:
+    """As `make_call`. Each call but the first loses up to a fiftieth of the rows of the `changing` arguments."""
+    if not changing:
+        return make_call(function, arguments, which, grad)
+    rows = len(arguments[changing[0]])
+    cuts = [size * _CUT_STEP % (2 + rows // 50) for size in range(_SIZES)]
+    calls = {
+        cut: make_call(function, _without_rows(arguments, changing, cut), which, grad) for cut in dict.fromkeys(cuts)
+    }
+    turns = itertools.cycle(calls.values())
+    return lambda: next(turns)()
+
+
+def _without_rows(arguments: Sequence[Any], changing: Sequence[int], cut: int) -> list[Any]:
+    return [each[: len(each) - cut] if at in changing else each for at, each in enumerate(arguments)]
 
 
 def reference_results(function: Function, arguments: Sequence[Any], which: Pass, grad: Tensor | None) -> list[Tensor]:

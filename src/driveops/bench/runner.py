@@ -10,7 +10,7 @@ from torch import Tensor
 
 from driveops.bench import passes
 from driveops.bench.machine import Limits
-from driveops.bench.passes import TOLERANCES, Call
+from driveops.bench.passes import TOLERANCES
 from driveops.bench.timing import gpu_milliseconds, interleave, peak_bytes
 from driveops.bench.workload import Pass, Peer, Workload
 from driveops.core.comparison import difference
@@ -57,7 +57,7 @@ def run(workload: Workload, dtype: torch.dtype, device: torch.device, limits: Li
     output = passes.make_call(workload.function, arguments, "forward")()[0]
     grad = torch.randn_like(output) if output.is_floating_point() else None
     for which in workload.passes:
-        calls = {OURS: passes.make_call(workload.function, arguments, which, grad)}
+        calls = {OURS: passes.make_changing_call(workload.function, arguments, which, grad, workload.changing)}
         results = calls[OURS]()
         expected = passes.reference_results(workload.function, arguments, which, grad)
         checked = len(results) if workload.layers == 1 else 1
@@ -69,7 +69,11 @@ def run(workload: Workload, dtype: torch.dtype, device: torch.device, limits: Li
         for peer in workload.peers:
             if (peer.trains or which == "forward") and not (peer.cpu_f32_only and not _is_cpu_f32(dtype, device)):
                 try:
-                    calls[peer.name] = _checked_peer(peer, arguments, which, grad, expected, dtype)
+                    call = passes.make_changing_call(
+                        peer.prepare(*arguments), arguments, which, grad, workload.changing
+                    )
+                    _check_peer(peer, call(), expected, dtype)
+                    calls[peer.name] = call
                 except ImportError:
                     left_out[peer.name] = "not installed"
                 except Exception as failure:  # A peer may fail in any way, and the others should still be timed.
@@ -108,15 +112,10 @@ def _is_cpu_f32(dtype: torch.dtype, device: torch.device) -> bool:
     return dtype is torch.float32 and device.type == "cpu"
 
 
-def _checked_peer(
-    peer: Peer, arguments: list[Any], which: Pass, grad: Tensor | None, expected: list[Tensor], dtype: torch.dtype
-) -> Call:
-    call = passes.make_call(peer.prepare(*arguments), arguments, which, grad)
-    results = call()
+def _check_peer(peer: Peer, results: list[Tensor], expected: list[Tensor], dtype: torch.dtype) -> None:
     # Only the first result: a gradient jumps where a sample crosses a pixel, and peers round differently.
     if peer.checked and (error := difference(results[:1], expected[:1])) > _PEER_TOLERANCES[dtype]:
         raise ArithmeticError(f"its result is off by {error:.1e}")
-    return call
 
 
 def _floors(

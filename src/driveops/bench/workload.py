@@ -59,6 +59,7 @@ class Workload:
         make_arguments: Returns the arguments, with floats as f32 on the CPU.
         headline: Whether it runs by default.
         coordinates: Positions of the arguments that stay f32 when the others take a half type.
+        changing: Positions of the arguments whose rows follow a scan. Each call gets another number of them.
         flops: Takes the arguments and counts the forward pass's matrix operations.
         bytes_read: Takes the arguments, if only part of them need be read.
         layers: Of a whole network. Its roundings add up, and its gradients are not checked, since one rounding can
@@ -72,6 +73,7 @@ class Workload:
     passes: tuple[Pass, ...] = ("forward", "train")
     headline: bool = False
     coordinates: tuple[int, ...] = ()
+    changing: tuple[int, ...] = ()
     flops: Callable[..., int] | None = None
     bytes_read: Callable[..., int] | None = None
     layers: int = 1

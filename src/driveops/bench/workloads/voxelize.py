@@ -44,6 +44,7 @@ def _workload(case: str, points: Callable[[], Tensor], headline: bool = False) -
         ("forward",),
         headline,
         coordinates=(0,),
+        changing=(0,),
     )
 
 
@@ -62,6 +63,7 @@ WORKLOADS = [
         ("forward",),
         headline=True,
         coordinates=(0,),
+        changing=(0,),
     ),
     Workload(
         voxel_means,
@@ -70,5 +72,6 @@ WORKLOADS = [
         (plain("our hard voxels, summed", _through_hard_voxels),),
         ("forward",),
         coordinates=(0,),
+        changing=(0,),
     ),
 ]

@@ -21,6 +21,7 @@ _PARTS = (
     "ext_images",
     "ext_points",
     "ext_roi_pool",
+    "ext_rotated",
     "ext_soft_nms",
     "ext_sparse",
     "ext_sync_bn",

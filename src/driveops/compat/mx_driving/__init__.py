@@ -8,7 +8,6 @@ from typing import Any
 
 from driveops.compat.adapter import Adapter, Names
 from driveops.compat.mx_driving import layout
-from driveops.compat.shared.names import missing
 
 # Where the names of each subpackage are looked for, and those of all other modules. The first that has a name wins.
 _PATCHER_PARTS = ("builder", "imports", "kinds", "log", "named", "patcher", "versions")
@@ -27,6 +26,7 @@ _PARTS = [
     "planning",
     "points",
     "quantisation",
+    "rotated",
     "sparse",
     "voxels",
 ]
@@ -34,8 +34,6 @@ _MODULES = layout.modules()
 
 
 def find(name: str, subpackage: str = "") -> Any:
-    if name in layout.MISSING:
-        return missing("mx_driving", name)
     sources = _PARTS_OF.get("patcher" if name in layout.PATCHER_AT_THE_TOP else subpackage, _PARTS)
     parts = (importlib.import_module(f"{__name__}.{part}") for part in sources)
     return next(vars(part)[name] for part in parts if name in vars(part) and not inspect.ismodule(vars(part)[name]))
@@ -59,7 +57,7 @@ def _fill(module: ModuleType) -> None:
 
 def _names() -> dict[str, Names]:
     everything = {name for names in _MODULES.values() for name in names if not name.startswith("_")}
-    return {"mx_driving": Names(supplied=everything - layout.MISSING, raising=layout.MISSING)}
+    return {"mx_driving": Names(supplied=everything)}
 
 
 ADAPTER = Adapter(

@@ -94,10 +94,6 @@ EXTENSION = """
     point_to_voxel voxel_to_point unique_voxel npu_bev_pool npu_bev_pool_backward npu_bev_pool_v2
     npu_bev_pool_v2_backward sigmoid_focal_loss sigmoid_focal_loss_backward
 """
-_MISSING_OPERATORS = """
-    roi_align_rotated RoIAlignRotatedFunction cylinder_query box_iou_quadri
-"""
-MISSING = frozenset(_MISSING_OPERATORS.split())
 
 
 def modules() -> dict[str, list[str]]:
