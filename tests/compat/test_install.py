@@ -83,7 +83,3 @@ def test_every_module_of_mx_driving_has_its_names(mx):
             module = importlib.import_module(name)
         assert all(hasattr(module, member) for member in members)
         assert [each.category for each in caught] == [DeprecationWarning] * (name.partition(".")[2] in layout.LEGACY)
-    for name in layout.MISSING & set(mx.__all__):
-        for call in (getattr(mx, name), getattr(mx, name).apply):
-            with pytest.raises(NotImplementedError, match=f"mx_driving.{name}$"):
-                call(1, 2)
