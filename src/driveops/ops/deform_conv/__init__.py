@@ -6,6 +6,7 @@ their offsets and masks, and those of one *group* feed the same output channels.
 K·C/groups) *column matrix* of im2col, whose product with the weights is the output. At most a chunk of it is stored.
 """
 
+from driveops.ops.deform_conv import fused  # noqa: F401 (it registers an operator that saved programs may hold)
 from driveops.ops.deform_conv.op import deform_conv2d, deform_unfold, split_offset_mask
 
 __all__ = ["deform_conv2d", "deform_unfold", "split_offset_mask"]

@@ -50,6 +50,15 @@ def deform_conv2d(
     )
 
 
+def deform_conv2d_fused(output: Tensor, *arguments: Any) -> None:
+    *convolution, residual, relu = arguments
+    deform_conv2d(output, *convolution)
+    if residual is not None:
+        output.add_(residual)
+    if relu:
+        output.relu_()
+
+
 def deform_conv2d_backward(gradients: list[Tensor], grad: Tensor, *rest: Any) -> None:
     *arguments, needed = rest
     input, offset, weight, _, mask = arguments[:5]

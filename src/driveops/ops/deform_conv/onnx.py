@@ -28,6 +28,11 @@ def deform_conv2d(
     return torch.onnx.ops.symbolic("DeformConv", inputs, attributes, dtype=input.dtype, shape=shape)  # type: ignore[arg-type]
 
 
+def deform_conv2d_fused(*arguments: Any) -> Tensor:
+    *convolution, residual, relu = arguments
+    return reference.epilogue(deform_conv2d(*convolution), residual, relu)
+
+
 def _requested_opset() -> int:
     """The exporter tells an operator nothing of it, and checks no node against it. So this reads the user's call."""
     frame = inspect.currentframe()

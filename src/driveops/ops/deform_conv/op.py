@@ -103,7 +103,7 @@ def window_arguments(stride: IntOrInts, padding: IntOrInts, dilation: IntOrInts)
     )
 
 
-def _infer_convolution(input: Tensor, *rest: Any) -> Tensor:
+def infer_convolution(input: Tensor, *rest: Any) -> Tensor:
     sizes = geometry.of_convolution(input, *rest)
     return empty_image(input, (sizes.batch, sizes.out_channels, sizes.out_height, sizes.out_width))
 
@@ -115,7 +115,7 @@ def _infer_unfold(input: Tensor, *rest: Any) -> Tensor:
     return empty_image(input, (sizes.batch, sizes.channels, height, width))
 
 
-def _autocast_convolution(
+def autocast_convolution(
     dtype: torch.dtype,
     input: Tensor,
     offset: Tensor,
@@ -134,14 +134,15 @@ def _autocast_unfold(_: torch.dtype, input: Tensor, offset: Tensor, mask: Tensor
 
 
 _WINDOW = "int[] stride, int[] padding, int[] dilation"
+CONVOLUTION_PARAMETERS = f"Tensor input, Tensor offset, Tensor weight, Tensor? bias, Tensor? mask, {_WINDOW}"
 
 _CONVOLUTION = Operator(
-    f"deform_conv2d(Tensor input, Tensor offset, Tensor weight, Tensor? bias, Tensor? mask, {_WINDOW}) -> Tensor",
+    f"deform_conv2d({CONVOLUTION_PARAMETERS}) -> Tensor",
     backends=Backends(__package__, cpu="cpu", gpu="gpu", onnx="onnx"),
-    infer=_infer_convolution,
+    infer=infer_convolution,
     reference=reference.deform_conv2d,
     plan=plan.deform_conv2d,
-    autocast=_autocast_convolution,
+    autocast=autocast_convolution,
 )
 define_backward(_CONVOLUTION, "input", "offset", "weight", "bias", "mask")
 

@@ -20,6 +20,17 @@ def deform_conv2d(
     return output if bias is None else output + bias.to(output.dtype)[:, None, None]
 
 
+def deform_conv2d_fused(*arguments: Any) -> Tensor:
+    *convolution, residual, relu = arguments
+    return epilogue(deform_conv2d(*convolution), residual, relu)
+
+
+def epilogue(output: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
+    if residual is not None:
+        output = output + residual
+    return output.relu() if relu else output
+
+
 def deform_unfold(input: Tensor, offset: Tensor, mask: Tensor | None, *window: Any) -> Tensor:
     samples = _sample_taps(geometry.of_unfold(input, offset, mask, *window), input, offset, mask)
     unfolded = samples.permute(0, 5, 3, 1, 4, 2)  # (N, C, Ho, kh, Wo, kw)
