@@ -27,6 +27,21 @@ def sparse_conv(features: Tensor, weight: Tensor, bias: Tensor | None, table: Te
     return output if bias is None else output + bias.to(dtype)
 
 
+def sparse_fused_conv(
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    table: Tensor,
+    order: Tensor | None,
+    residual: Tensor | None,
+    relu: bool,
+) -> Tensor:
+    output = sparse_conv(features, weight, bias, table)
+    if residual is not None:
+        output = output + residual
+    return output.relu() if relu else output
+
+
 def sparse_max_pool(features: Tensor, table: Tensor) -> Tensor:
     rows, table = _with_zero_row(features, table)
     missing = len(features)
