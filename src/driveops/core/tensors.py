@@ -53,3 +53,10 @@ def autocast(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
     if tensor is None or not tensor.is_floating_point() or tensor.dtype is torch.float64:
         return tensor
     return tensor.to(dtype)
+
+
+def product_dtype(tensor: Tensor) -> torch.dtype:
+    """That of a convolution or a matrix product of this tensor, which autocast may lower."""
+    device = tensor.device.type
+    is_cast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if is_cast and tensor.dtype is not torch.float64 else tensor.dtype

@@ -9,6 +9,8 @@ from driveops.core.checks import IntOrInts
 from driveops.nn import spconv2
 from driveops.nn.batch_norm import apply_to_rows
 from driveops.ops import sparse
+from driveops.ops._shared.epilogue import Epilogue
+from driveops.ops.sparse import op
 from driveops.ops.sparse.tensor import SparseTensor
 from driveops.ops.sparse.window import make_window, pooling_window
 
@@ -92,6 +94,9 @@ class _Submanifold(_SparseConv):
         super().__init__(in_channels, out_channels, kernel_size, bias, device, dtype)
         self.dilation = checks.integers("dilation", dilation, self._AXES, minimum=1)
 
+    def _forward_with(self, epilogue: Epilogue, x: SparseTensor) -> SparseTensor:
+        return op.submanifold_conv(self._AXES, x, self.weight, self.bias, self.dilation, epilogue)
+
 
 class _Strided(_SparseConv):
     def __init__(
@@ -109,6 +114,10 @@ class _Strided(_SparseConv):
     ) -> None:
         super().__init__(in_channels, out_channels, kernel_size, bias, device, dtype)
         _, self.stride, self.padding, self.dilation = make_window(kernel_size, stride, padding, dilation, self._AXES)
+
+    def _forward_with(self, epilogue: Epilogue, x: SparseTensor) -> SparseTensor:
+        window = (self.stride, self.padding, self.dilation)
+        return op.strided_conv(self._AXES, x, self.weight, self.bias, *window, epilogue)
 
 
 class _Transposed(_SparseConv):
@@ -130,6 +139,10 @@ class _Transposed(_SparseConv):
         _, self.stride, self.padding, self.dilation = make_window(kernel_size, stride, padding, dilation, self._AXES)
         self.output_padding = checks.integers("output_padding", output_padding, self._AXES, minimum=0)
 
+    def _forward_with(self, epilogue: Epilogue, x: SparseTensor) -> SparseTensor:
+        window = (self.stride, self.padding, self.output_padding, self.dilation)
+        return op.transposed_conv(self._AXES, x, self.weight, self.bias, *window, epilogue)
+
 
 class _Inverse(_SparseConv):
     def __init__(
@@ -143,6 +156,9 @@ class _Inverse(_SparseConv):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(in_channels, out_channels, kernel_size, bias, device, dtype)
+
+    def _forward_with(self, epilogue: Epilogue, x: SparseTensor) -> SparseTensor:
+        return op.inverse_conv(self._AXES, x, self.weight, self.bias, epilogue)
 
 
 class _Pool(SparseModule):

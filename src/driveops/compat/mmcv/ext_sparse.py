@@ -13,8 +13,9 @@ from driveops.compat.shared.tensor_notes import made_once, notes_on
 from driveops.core import checks
 from driveops.core.backends import is_on_gpu
 from driveops.ops.sparse import maps, ordering
+from driveops.ops.sparse.convolution import convolve
 from driveops.ops.sparse.irregular_tables import with_own_rows
-from driveops.ops.sparse.op import POOLING, convolve
+from driveops.ops.sparse.op import POOLING
 from driveops.ops.sparse.tied_maxima import gradient_to_every_maximum
 
 _HAS_CENTRE = "has centre"  # A note on `indice_pairs`: a submanifold layer reads them as they are.

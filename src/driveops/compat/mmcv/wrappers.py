@@ -15,6 +15,7 @@ from driveops.compat.mmcv import h3dnet, sampling, sparse_maps
 from driveops.compat.shared import mmdet_focal_loss, points, sparse, spconv2
 from driveops.compat.shared.attention import attend_packed
 from driveops.compat.shared.boxes import centred
+from driveops.ops._shared.epilogue import Epilogue
 
 
 def _set_forward(function_class: Any, function: Callable[..., Tensor]) -> None:
@@ -44,11 +45,18 @@ def _sparse_convolution(module: Any) -> None:
     own_forward = module.SparseConvolution.forward
 
     def forward(layer: Any, input: Any) -> Any:
-        if layer.ndim > 3 or _is_matrix_product(layer):
-            return own_forward(layer, input)
-        return sparse.convolve(layer, input, sparse_maps.route(layer, input))
+        return forward_with(layer, None, input)
+
+    def forward_with(layer: Any, epilogue: Epilogue | None, input: Any) -> Any:
+        if layer.ndim <= 3 and not _is_matrix_product(layer):
+            return sparse.convolve(layer, input, sparse_maps.route(layer, input), epilogue)
+        output = own_forward(layer, input)
+        if epilogue is not None:
+            output.features = epilogue.apply(output.features)
+        return output
 
     module.SparseConvolution.forward = forward
+    module.SparseConvolution._forward_with = forward_with
     module.SparseConvolution._load_from_state_dict = spconv2.load_either_layout
 
 

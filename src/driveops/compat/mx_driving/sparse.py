@@ -13,6 +13,7 @@ from driveops.compat.mx_driving import sparse_maps
 from driveops.compat.shared import sparse, spconv2
 from driveops.core import checks
 from driveops.nn.folding import fold_batch_norm_
+from driveops.ops._shared.epilogue import Epilogue
 from driveops.ops.sparse.window import make_window
 
 
@@ -163,7 +164,10 @@ class SparseConvolution(SparseModule):
             nn.init.uniform_(self.bias, -(fan_in**-0.5), fan_in**-0.5)
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
-        output: SparseConvTensor = sparse.convolve(self, input, sparse_maps.route(self, input))
+        return self._forward_with(None, input)
+
+    def _forward_with(self, epilogue: Epilogue | None, input: SparseConvTensor) -> SparseConvTensor:
+        output: SparseConvTensor = sparse.convolve(self, input, sparse_maps.route(self, input), epilogue)
         output.indice_dict = dict(input.indice_dict)  # So one branch of a model does not see the keys of another.
         return output
 

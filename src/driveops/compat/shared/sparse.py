@@ -16,8 +16,8 @@ from driveops.compat.shared.tensor_notes import keeps_notes, notes_on
 from driveops.core import checks
 from driveops.core.backends import is_on_gpu
 from driveops.core.torch_private import any_requires_grad, nothing_intercepts
-from driveops.ops.sparse import kept, ordering
-from driveops.ops.sparse.op import CONVOLUTION, ORDERED_CONVOLUTION
+from driveops.ops._shared.epilogue import Epilogue
+from driveops.ops.sparse import convolution, kept, ordering
 from driveops.ops.sparse.ordering import Ordering
 from driveops.ops.sparse.sites import Sites, inverse_table, narrowed
 from driveops.ops.sparse.window import Window
@@ -213,15 +213,12 @@ def with_ordering(layer: Any, input: Any, route: Route) -> Route:
     return route._replace(ordering=ordering.find(route.table, len(input.features), trains))
 
 
-def convolve(layer: Any, input: Any, route: Route) -> Any:
+def convolve(layer: Any, input: Any, route: Route, epilogue: Epilogue | None = None) -> Any:
     """A tensor of the input's class. A borrowed table with fewer taps than the layer takes the leading ones."""
     features = input.features
     weight = layer.weight.flatten(0, -3)[: route.table.shape[1]].to(features.dtype)
     bias = None if layer.bias is None else layer.bias.to(features.dtype)
-    if route.ordering is None:
-        convolved = CONVOLUTION.call(features, weight, bias, route.table)
-    else:
-        convolved = ORDERED_CONVOLUTION.call(features, weight, bias, route.table, *route.ordering)
+    convolved = convolution.convolve(features, weight, bias, route.table, route.ordering, epilogue)
     output = type(input)(convolved, route.indices, route.shape, input.batch_size)
     output.indice_dict = input.indice_dict
     output.grid = input.grid

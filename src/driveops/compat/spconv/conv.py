@@ -13,9 +13,11 @@ from driveops.compat.spconv.tensor import SparseConvTensor
 from driveops.compat.spconv.tensorview import Activation
 from driveops.core import checks
 from driveops.core.checks import IntOrInts
+from driveops.core.tensors import product_dtype
 from driveops.nn.spconv2 import is_pointwise
+from driveops.ops._shared.epilogue import Epilogue
 from driveops.ops._shared.graph_break import outside_graphs
-from driveops.ops.sparse.op import convolve
+from driveops.ops.sparse.convolution import convolve
 
 
 class SparseConvolution(WindowLayer):
@@ -90,26 +92,29 @@ class SparseConvolution(WindowLayer):
     # A compiler could fuse nothing here, and would make a graph for each layer of a model.
     @outside_graphs
     def forward(self, input: SparseConvTensor, add_input: SparseConvTensor | None = None) -> SparseConvTensor:
-        self._check_input(input)
-        checks.shape("features", input.features, (len(input.indices), self.in_channels), "(N, in_channels)")
-        if self.conv1x1:
-            output = self._multiply_rows(input)
-        elif self.subm:
-            output = self._convolve_own_cells(input)
-        elif self.inverse:
-            output = self._convolve_back(input)
-        else:
-            output = self._convolve_to_new_cells(input)
+        output = self._forward_with(None, input)
         if add_input is not None:
             output = output + add_input
         if self.act_type is not Activation.None_:
             output = output.replace_feature(self._activate(output.features))
         return output
 
+    @outside_graphs
+    def _forward_with(self, epilogue: Epilogue | None, input: SparseConvTensor) -> SparseConvTensor:
+        self._check_input(input)
+        checks.shape("features", input.features, (len(input.indices), self.in_channels), "(N, in_channels)")
+        if self.conv1x1:
+            return _followed_by(epilogue, self._multiply_rows(input))
+        if self.subm:
+            return self._convolve_own_cells(input, epilogue)
+        if self.inverse:
+            return self._convolve_back(input, epilogue)
+        return self._convolve_to_new_cells(input, epilogue)
+
     def _multiply_rows(self, input: SparseConvTensor) -> SparseConvTensor:
         """spconv reads the weight's memory as (C, Cout) without transposing it, and models were trained so."""
         features = input.features
-        dtype = _product_dtype(features)
+        dtype = product_dtype(features)
         matrix = self.weight.reshape(self.in_channels, self.out_channels).to(dtype)
         product = features @ matrix if self.bias is None else torch.addmm(self.bias.to(dtype), features, matrix)
         output = input.replace_feature(product)
@@ -117,28 +122,33 @@ class SparseConvolution(WindowLayer):
             output.spatial_shape = [sum(pair) for pair in zip(input.spatial_shape, self.output_padding, strict=True)]
         return output
 
-    def _convolve_own_cells(self, input: SparseConvTensor) -> SparseConvTensor:
+    def _convolve_own_cells(self, input: SparseConvTensor, epilogue: Epilogue | None) -> SparseConvTensor:
         record = maps.own_map(self, input)
         repeats = record.cells.repeats
-        run = convolve if repeats is None else repeats.convolve_submanifold
-        return maps.forward_output(self, input, record, run(*self._operands(input.features), record.table))
+        operands = (*self._operands(input.features), record.table)
+        if repeats is None:
+            return maps.forward_output(self, input, record, convolve(*operands, epilogue=epilogue))
+        return _followed_by(epilogue, maps.forward_output(self, input, record, repeats.convolve_submanifold(*operands)))
 
-    def _convolve_to_new_cells(self, input: SparseConvTensor) -> SparseConvTensor:
+    def _convolve_to_new_cells(self, input: SparseConvTensor, epilogue: Epilogue | None) -> SparseConvTensor:
         record = maps.strided_map(self, input, self.transposed)
         repeats = record.cells.repeats
         features = input.features if repeats is None else repeats.merge(input.features, "sum")
         self._count_voxels(len(record.table))
-        return maps.forward_output(self, input, record, convolve(*self._operands(features), record.table))
+        features = convolve(*self._operands(features), record.table, epilogue=epilogue)
+        return maps.forward_output(self, input, record, features)
 
-    def _convolve_back(self, input: SparseConvTensor) -> SparseConvTensor:
+    def _convolve_back(self, input: SparseConvTensor, epilogue: Epilogue | None) -> SparseConvTensor:
         record, table = maps.inverse_map(self, input)
         repeats = record.cells.repeats
-        features = convolve(*self._operands(input.features), table)
-        return maps.inverse_output(input, record, features if repeats is None else repeats.spread(features))
+        operands = (*self._operands(input.features), table)
+        if repeats is None:
+            return maps.inverse_output(input, record, convolve(*operands, epilogue=epilogue))
+        return _followed_by(epilogue, maps.inverse_output(input, record, repeats.spread(convolve(*operands))))
 
     def _operands(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         """The features, a (K, C, Cout) weight and the bias, in one dtype. A cast also lays the weight out."""
-        dtype = _product_dtype(features)
+        dtype = product_dtype(features)
         weight = self.weight.flatten(1, -2).permute(1, 2, 0)
         if weight.dtype is not dtype:
             weight = weight.to(dtype, memory_format=torch.contiguous_format)
@@ -154,7 +164,5 @@ def is_sparse_conv(module: nn.Module) -> bool:
     return isinstance(module, SparseConvolution)
 
 
-def _product_dtype(features: Tensor) -> torch.dtype:
-    device = features.device.type
-    is_cast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
-    return torch.get_autocast_dtype(device) if is_cast and features.dtype is not torch.float64 else features.dtype
+def _followed_by(epilogue: Epilogue | None, output: SparseConvTensor) -> SparseConvTensor:
+    return output if epilogue is None else output.replace_feature(epilogue.apply(output.features))

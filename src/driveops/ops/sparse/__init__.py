@@ -1,6 +1,5 @@
 """Sparse convolution and pooling, in one to three dimensions."""
 
-from driveops.ops.sparse import fused as fused  # A saved program may name its operator.
 from driveops.ops.sparse.fewer_axes import (
     sparse_avg_pool1d,
     sparse_avg_pool2d,

@@ -1,20 +1,25 @@
-from typing import Any
-
-import torch
 from torch import Tensor
 
-from driveops.core import checks, symbols
+from driveops.core import checks
 from driveops.core.backends import Backends, is_on_gpu
 from driveops.core.catalogue import publish
 from driveops.core.checks import IntOrInts
 from driveops.core.gradient import define_backward
 from driveops.core.operator import Operator
-from driveops.core.tensors import autocast, compute_dtype
+from driveops.core.tensors import compute_dtype
 from driveops.core.torch_private import inlined_or_untraced
+from driveops.ops._shared.epilogue import Epilogue
 from driveops.ops._shared.links.op import SUM_LINKS
 from driveops.ops.sparse import maps, ordering, plan, reference
 from driveops.ops.sparse import tied_maxima as tied_maxima  # A saved program may name its operator.
-from driveops.ops.sparse.ordering import Ordering
+from driveops.ops.sparse.convolution import (
+    CONVOLUTION,
+    ORDERED_CONVOLUTION,
+    allocate_rows,
+    check_rows_and_table,
+    convolve,
+    trains,
+)
 from driveops.ops.sparse.sites import Sites
 from driveops.ops.sparse.tensor import SparseTensor, check_sparse, on_sites
 from driveops.ops.sparse.window import Window, centred_window, make_window, pooling_window, transposed_grid
@@ -104,10 +109,15 @@ def sparse_avg_pool3d(
 
 
 def submanifold_conv(
-    axes: int, x: SparseTensor, weight: Tensor, bias: Tensor | None, dilation: IntOrInts
+    axes: int,
+    x: SparseTensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    dilation: IntOrInts,
+    epilogue: Epilogue | None = None,
 ) -> SparseTensor:
     window = centred_window(_kernel_size(axes, weight, bias), dilation, axes)
-    return _convolve_own_sites(_sites(axes, x), x.features, weight.flatten(0, -3), bias, window)
+    return _convolve_own_sites(_sites(axes, x), x.features, weight.flatten(0, -3), bias, window, epilogue)
 
 
 def strided_conv(
@@ -118,9 +128,10 @@ def strided_conv(
     stride: IntOrInts,
     padding: IntOrInts,
     dilation: IntOrInts,
+    epilogue: Epilogue | None = None,
 ) -> SparseTensor:
     window = make_window(_kernel_size(axes, weight, bias), stride, padding, dilation, axes)
-    return _convolve(x, weight, bias, *_sites(axes, x).strided(window))
+    return _convolve(x, weight, bias, *_sites(axes, x).strided(window), epilogue)
 
 
 def transposed_conv(
@@ -132,14 +143,17 @@ def transposed_conv(
     padding: IntOrInts,
     output_padding: IntOrInts,
     dilation: IntOrInts,
+    epilogue: Epilogue | None = None,
 ) -> SparseTensor:
     window = make_window(_kernel_size(axes, weight, bias), stride, padding, dilation, axes)
     sites = _sites(axes, x)
     extra = checks.integers("output_padding", output_padding, axes, minimum=0)
-    return _convolve(x, weight, bias, *sites.transposed(window, transposed_grid(x.grid_size, window, extra)))
+    return _convolve(x, weight, bias, *sites.transposed(window, transposed_grid(x.grid_size, window, extra)), epilogue)
 
 
-def inverse_conv(axes: int, x: SparseTensor, weight: Tensor, bias: Tensor | None) -> SparseTensor:
+def inverse_conv(
+    axes: int, x: SparseTensor, weight: Tensor, bias: Tensor | None, epilogue: Epilogue | None = None
+) -> SparseTensor:
     kernel = _kernel_size(axes, weight, bias)
     sites = _sites(axes, x)
     origin = sites.origin
@@ -149,7 +163,7 @@ def inverse_conv(axes: int, x: SparseTensor, weight: Tensor, bias: Tensor | None
         raise ValueError(
             f"weight must have the kernel size {origin.window.kernel} of the layer it undoes, got {kernel}"
         )
-    return _convolve(x, weight, bias, *sites.inverse(origin))
+    return _convolve(x, weight, bias, *sites.inverse(origin), epilogue)
 
 
 def max_pool(
@@ -192,19 +206,21 @@ def _kernel_size(axes: int, weight: Tensor, bias: Tensor | None) -> tuple[int, .
 
 
 @inlined_or_untraced
-def _convolve(x: SparseTensor, weight: Tensor, bias: Tensor | None, sites: Sites, table: Tensor) -> SparseTensor:
-    return on_sites(convolve(x.features, weight.flatten(0, -3), bias, table), sites)
+def _convolve(
+    x: SparseTensor, weight: Tensor, bias: Tensor | None, sites: Sites, table: Tensor, epilogue: Epilogue | None
+) -> SparseTensor:
+    return on_sites(convolve(x.features, weight.flatten(0, -3), bias, table, epilogue=epilogue), sites)
 
 
 @inlined_or_untraced
 def _convolve_own_sites(
-    sites: Sites, features: Tensor, weight: Tensor, bias: Tensor | None, window: Window
+    sites: Sites, features: Tensor, weight: Tensor, bias: Tensor | None, window: Window, epilogue: Epilogue | None
 ) -> SparseTensor:
     sites, table = sites.submanifold(window)
-    if not is_on_gpu(features):
-        return on_sites(CONVOLUTION.call(features, weight, bias, table), sites)
-    sites, found = sites.ordered(window, _trains(features, weight))
-    return on_sites(ORDERED_CONVOLUTION.call(features, weight, bias, table, *found), sites)
+    found = None
+    if is_on_gpu(features):
+        sites, found = sites.ordered(window, trains(features, weight))
+    return on_sites(convolve(features, weight, bias, table, found, epilogue), sites)
 
 
 @inlined_or_untraced
@@ -219,79 +235,11 @@ def average(features: Tensor, table: Tensor) -> Tensor:
     return SUM_LINKS.call(features, weights, table.flatten(), targets, order, starts, table.shape[0])
 
 
-@inlined_or_untraced
-def convolve(features: Tensor, weight: Tensor, bias: Tensor | None, table: Tensor) -> Tensor:
-    """`CONVOLUTION`, for a table that nobody writes to. A GPU sorts its sites once for all the layers that share it."""
-    if not is_on_gpu(features):
-        return CONVOLUTION.call(features, weight, bias, table)
-    found = ordering.find(table, features.shape[0], _trains(features, weight))
-    return ORDERED_CONVOLUTION.call(features, weight, bias, table, *found)
-
-
-def _trains(features: Tensor, weight: Tensor) -> bool:
-    """True of a network's first layer too, so that whatever a map needs is made with it."""
-    return torch.is_grad_enabled() and (features.requires_grad or weight.requires_grad)
-
-
 def _infer_pooling(features: Tensor, table: Tensor) -> Tensor:
-    _check(features, table)
-    return _allocate(features, table, features.shape[1])
+    check_rows_and_table(features, table)
+    return allocate_rows(features, table, features.shape[1])
 
 
-def _infer_convolution(features: Tensor, weight: Tensor, bias: Tensor | None, table: Tensor) -> Tensor:
-    _check(features, table)
-    checks.same_device("features", features, weight=weight, bias=bias)
-    checks.rank("weight", weight, 3, "(K, C, Cout)")
-    checks.shape("weight", weight, (table.shape[1], features.shape[1], weight.shape[2]), "(kx·ky·kz, C, Cout)")
-    checks.dtype("weight", weight, (features.dtype,))
-    if bias is not None:
-        checks.shape("bias", bias, (weight.shape[2],), "(Cout,)")
-        checks.dtype("bias", bias, (features.dtype,))
-    return _allocate(features, table, weight.shape[2])
-
-
-def _infer_ordered(features: Tensor, weight: Tensor, bias: Tensor | None, table: Tensor, *rest: Any) -> Tensor:
-    output = _infer_convolution(features, weight, bias, table)
-    ordering.check(features, table, Ordering(*rest))
-    return output
-
-
-def _allocate(features: Tensor, table: Tensor, channels: int) -> Tensor:
-    sites = table.shape[0]
-    symbols.expect_many(sites)
-    return features.new_empty((sites, channels))
-
-
-def _check(features: Tensor, table: Tensor) -> None:
-    checks.rank("features", features, 2, "(N, C)")
-    checks.dtype("features", features, checks.FLOATS)
-    maps.check_table(table)
-    checks.same_device("features", features, table=table)
-
-
-def _autocast(dtype: torch.dtype, *arguments: Any) -> tuple[Any, ...]:
-    return tuple(autocast(argument, dtype) for argument in arguments)
-
-
-CONVOLUTION = Operator(
-    "sparse_conv(Tensor features, Tensor weight, Tensor? bias, Tensor table) -> Tensor",
-    backends=Backends(__package__, cpu="cpu", gpu="gpu"),
-    infer=_infer_convolution,
-    reference=reference.sparse_conv,
-    plan=plan.sparse_conv,
-    autocast=_autocast,
-)
-define_backward(CONVOLUTION, "features", "weight", "bias")
-ORDERED_CONVOLUTION = Operator(
-    "sparse_ordered_conv(Tensor features, Tensor weight, Tensor? bias, Tensor table, "
-    "Tensor order, Tensor? transposed, Tensor? transposed_order) -> Tensor",
-    backends=Backends(__package__, cpu="cpu_ordered", gpu="gpu"),
-    infer=_infer_ordered,
-    reference=ordering.ignored_by(reference.sparse_conv),
-    plan=ordering.ignored_by(plan.sparse_conv),
-    autocast=_autocast,
-)
-define_backward(ORDERED_CONVOLUTION, "features", "weight", "bias")
 POOLING = Operator(
     "sparse_max_pool(Tensor features, Tensor table) -> Tensor",
     backends=Backends(__package__, cpu="cpu", gpu="gpu_pool"),

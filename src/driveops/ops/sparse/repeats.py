@@ -10,7 +10,7 @@ from torch import Tensor
 
 from driveops.ops._shared.reduction.op import REDUCE
 from driveops.ops.sparse import maps
-from driveops.ops.sparse.op import convolve
+from driveops.ops.sparse.convolution import convolve
 from driveops.ops.sparse.window import Triple
 
 
