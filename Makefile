@@ -11,7 +11,7 @@ demo: .venv/has-package
 	$(BIN)/driveops demo $(FRAME)
 
 test: lint test-cpu test-gpu
-	$(MAKE) test-compat ONLY="(not training_step or [PointPillars] or PV-RCNN) and not mmcv_compiled"
+	$(MAKE) test-compat ONLY="(not training_step or [PointPillars] or PV-RCNN) and not mmcv_compiled and not each_other_detector"
 
 # The manual's tables and the record of the public API.
 generated: .venv/has-dev

@@ -50,7 +50,7 @@ def main():
     failed = False
     for workload in all_workloads():
         is_wanted = workload.headline or workload.operator in MOST_FORWARD_MILLISECONDS or workload.case == FULL_BATCH
-        if not is_wanted or (options.operators and workload.operator not in options.operators):
+        if not is_wanted or workload.is_model or (options.operators and workload.operator not in options.operators):
             continue
         try:
             for row in runner.run(workload, torch.float16, options.device, limits, seconds=0.3):

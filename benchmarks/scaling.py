@@ -29,7 +29,7 @@ for workload in all_workloads():
         )
 
 for workload in all_workloads():
-    if workload.headline:
+    if workload.headline and not workload.is_model:
         calls, arguments = {}, workload.make_arguments()
         for dtype in (torch.float32, torch.float16, torch.bfloat16):
             placed = runner.place(workload, arguments, dtype, CPU)

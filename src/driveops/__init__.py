@@ -8,6 +8,7 @@ import torch.fx
 
 from driveops import compat, nn
 from driveops.compat.acceleration import accelerate
+from driveops.compat.inference.optimize import optimize_for_inference
 from driveops.core.memory_limit import set_memory_limit
 from driveops.core.plan import Plan
 from driveops.core.planner import plan
@@ -125,6 +126,7 @@ __all__ = [
     "max_pool2d",
     "nms_bev",
     "nn",
+    "optimize_for_inference",
     "pillars_to_bev",
     "plan",
     "platform",

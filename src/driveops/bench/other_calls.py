@@ -18,6 +18,7 @@ def other_calls() -> dict[str, list[Any]]:
     return {
         "add_relu_": [torch.randn(2, 3), torch.randn(2, 3)],
         "aligned_overlap_with_margin": [torch.rand(3, 5) + 0.5, torch.rand(3, 5) + 0.5, 0.01],
+        "dense_conv": [torch.randn(1, 16, 16, 16), torch.randn(3, 16, 3, 3), None, None, *[[1, 1]] * 3, False, True],
         "first_in_cells": [torch.rand(9, 3), torch.rand(2, 3), None, None, 0.6, False, [2, 1, 2], True],
         "furthest_point_sample_in_half": [torch.randn(2, 5, 3).half(), 3],
         "furthest_sample_of_stack": [torch.randn(5, 3), torch.tensor([2, 3]), torch.tensor([1, 2]), 3],

@@ -13,6 +13,7 @@ from driveops.bench.machine import Limits
 from driveops.bench.passes import TOLERANCES
 from driveops.bench.timing import gpu_milliseconds, interleave, peak_bytes
 from driveops.bench.workload import Pass, Peer, Workload
+from driveops.compat.installation import installed_names
 from driveops.core.comparison import difference
 from driveops.ops.bev.op import BevGroups
 
@@ -69,6 +70,8 @@ def run(workload: Workload, dtype: torch.dtype, device: torch.device, limits: Li
         for peer in workload.peers:
             if (peer.trains or which == "forward") and not (peer.cpu_f32_only and not _is_cpu_f32(dtype, device)):
                 try:
+                    if peer.name in installed_names():
+                        raise RuntimeError("our adapter stands in for it")
                     call = passes.make_changing_call(
                         peer.prepare(*arguments), arguments, which, grad, workload.changing
                     )

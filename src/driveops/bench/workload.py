@@ -64,9 +64,10 @@ class Workload:
         bytes_read: Takes the arguments, if only part of them need be read.
         layers: Of a whole network. Its roundings add up, and its gradients are not checked, since one rounding can
             switch a ReLU.
+        is_model: Whether it is a whole model, which runs only in f32 and may need other packages.
     """
 
-    function: Function
+    function: Function  # It raises ImportError if it needs a package that is missing.
     case: str
     make_arguments: Callable[[], tuple[Any, ...]]
     peers: tuple[Peer, ...]
@@ -77,6 +78,7 @@ class Workload:
     flops: Callable[..., int] | None = None
     bytes_read: Callable[..., int] | None = None
     layers: int = 1
+    is_model: bool = False
 
     @property
     def operator(self) -> str:

@@ -49,13 +49,18 @@ def bench(
 
     rows: list[runner.Row] = []
     limits = {}
+    not_run = {}
     with console.progress(len(dtypes) * (1 + len(chosen))) as begin:
         for each in dtypes:
             begin("measuring the machine's limits")
             limits[each] = machine.measure_limits(where, each.torch)
             for workload in chosen:
                 begin(f"{workload.operator} {workload.case}, {each}")
-                rows += runner.run(workload, each.torch, where, limits[each], seconds)
+                try:
+                    if each is Dtype.f32 or not workload.is_model:
+                        rows += runner.run(workload, each.torch, where, limits[each], seconds)
+                except ImportError as failure:
+                    not_run[workload.case] = failure
 
     setting: dict[str, Any] = {
         "machine": machine.describe(where),
@@ -71,6 +76,8 @@ def bench(
         console.show("In brackets is the time for which the GPU is busy. The share of the limit is of that.")
     for operator, peer, reason in dict.fromkeys((row.operator, *why) for row in rows for why in row.left_out.items()):
         console.show(f"Left out for {operator}: {peer} ({reason})")
+    for name, reason_not_run in not_run.items():
+        console.show(f"Left out: {name} ({reason_not_run})")
     chart = report.chart(setting["machine"], rows)
     output.write(json_path, report.as_json(setting, rows), force)
     output.write(chart_path, chart, force)

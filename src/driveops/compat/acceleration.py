@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from driveops.compat.shared.attention import attend, attend_packed
+from driveops.compat.subclasses import forward_owner, full_name
 from driveops.core import checks, torch_private
 from driveops.ops.add_relu.op import add_relu_
 from driveops.ops.deform_conv.op import deform_conv2d
@@ -47,8 +48,8 @@ def accelerate(model: nn.Module) -> dict[str, str]:
 
 
 def _replacement(kind: type) -> tuple[str, Forward] | None:
-    owner: Any = next(each for each in kind.__mro__ if "forward" in vars(each))
-    name = f"{owner.__module__}.{owner.__name__}"
+    owner: Any = forward_owner(kind)
+    name = full_name(owner)
     if name in _KNOWN:
         return _KNOWN[name]
     if not name.startswith("transformers.models.") or not inspect.isfunction(owner.forward):

@@ -11,7 +11,8 @@ from driveops.core.torch_private import assume
 
 def apply_to_rows(module: torch.nn.Module, rows: Tensor) -> Tensor:
     """``module(rows)``, for any module that takes a sparse tensor's (N, C) features."""
-    return normalize_any_rows(module, rows) if isinstance(module, torch.nn.BatchNorm1d) else module(rows)
+    is_norm = isinstance(module, torch.nn.BatchNorm1d) and not isinstance(rows, torch.fx.Proxy)
+    return normalize_any_rows(module, rows) if is_norm else module(rows)
 
 
 def normalize_any_rows(norm: Any, rows: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Each call starts from plain tensors, so that its time includes making the neighbour map."""
 
+import dataclasses
 import functools
 import importlib
 import math
@@ -16,45 +17,43 @@ from driveops.ops.sparse.tensor import SparseTensor
 from driveops.ops.sparse.window import Triple
 from driveops.ops.voxelize.hard import hard_voxelize
 
-_GRID = (1440, 1440, 41)
+GRID = (1440, 1440, 41)
 _COARSE_GRID = (180, 180, 2)  # Where CenterPoint's encoder ends.
 # There its backward pass fails, and on several threads its sums are wrong.
 _SPCONV_ON_A_CPU = {"trains": False, "cpu_f32_only": True, "uses_torch": False, "checked": False}
 
 
 def submanifold_conv3d(features: Tensor, cells: Tensor, weight: Tensor) -> Tensor:
-    return op.submanifold_conv3d(SparseTensor(features, cells, _GRID), weight).features
+    return op.submanifold_conv3d(SparseTensor(features, cells, GRID), weight).features
 
 
 def sparse_conv3d(features: Tensor, cells: Tensor, weight: Tensor) -> Tensor:
-    return op.sparse_conv3d(SparseTensor(features, cells, _GRID), weight, stride=2, padding=1).features
+    return op.sparse_conv3d(SparseTensor(features, cells, GRID), weight, stride=2, padding=1).features
 
 
 def sparse_inverse_conv3d(features: Tensor, cells: Tensor, weight: Tensor) -> Tensor:
-    return op.sparse_inverse_conv3d(
-        op.sparse_max_pool3d(SparseTensor(features, cells, _GRID), 3, 2, 1), weight
-    ).features
+    return op.sparse_inverse_conv3d(op.sparse_max_pool3d(SparseTensor(features, cells, GRID), 3, 2, 1), weight).features
 
 
 def sparse_max_pool3d(features: Tensor, cells: Tensor, _: Tensor) -> Tensor:
-    return op.sparse_max_pool3d(SparseTensor(features, cells, _GRID), 2).features
+    return op.sparse_max_pool3d(SparseTensor(features, cells, GRID), 2).features
 
 
 def sparse_conv_transpose3d(features: Tensor, cells: Tensor, weight: Tensor) -> Tensor:
-    return op.sparse_conv_transpose3d(SparseTensor(features, cells, _GRID), weight, stride=2).features
+    return op.sparse_conv_transpose3d(SparseTensor(features, cells, GRID), weight, stride=2).features
 
 
 def sparse_avg_pool3d(features: Tensor, cells: Tensor, _: Tensor) -> Tensor:
-    return op.sparse_avg_pool3d(SparseTensor(features, cells, _GRID), 2).features
+    return op.sparse_avg_pool3d(SparseTensor(features, cells, GRID), 2).features
 
 
 def sparse_add(features: Tensor, cells: Tensor, other_features: Tensor, other_cells: Tensor) -> Tensor:
-    return (SparseTensor(features, cells, _GRID) + SparseTensor(other_features, other_cells, _GRID)).features
+    return (SparseTensor(features, cells, GRID) + SparseTensor(other_features, other_cells, GRID)).features
 
 
 def _add_with_torch_sparse(features: Tensor, cells: Tensor, other_features: Tensor, other_cells: Tensor) -> Tensor:
     """What spconv's `sparse_add` rests on."""
-    shape = (1, *_GRID, features.shape[1])
+    shape = (1, *GRID, features.shape[1])
     a = torch.sparse_coo_tensor(cells.T, features, shape, check_invariants=False)
     b = torch.sparse_coo_tensor(other_cells.T, other_features, shape, check_invariants=False)
     return (a + b).coalesce().values()
@@ -63,7 +62,7 @@ def _add_with_torch_sparse(features: Tensor, cells: Tensor, other_features: Tens
 def _operands() -> tuple[Any, ...]:
     """The second has the first's cells, mirrored along z."""
     mirrored = _cells().clone()
-    mirrored[:, 3] = _GRID[2] - 1 - mirrored[:, 3]
+    mirrored[:, 3] = GRID[2] - 1 - mirrored[:, 3]
     return torch.randn(len(mirrored), 32), _cells(), torch.randn(len(mirrored), 32), mirrored
 
 
@@ -97,9 +96,20 @@ def _spconv(layer_name: str, *window: int) -> Peer:
             False
         )
         layer.weight.copy_(weight.movedim(4, 0))
-        return lambda features, cells, _: layer(spconv.SparseConvTensor(features, cells, list(_GRID), 1)).features
+        return lambda features, cells, _: layer(spconv.SparseConvTensor(features, cells, list(GRID), 1)).features
 
     return Peer("spconv", prepare, **_SPCONV_ON_A_CPU)
+
+
+@functools.wraps(submanifold_conv3d)
+def _with_map_at_hand(features: Tensor, cells: Tensor, weight: Tensor) -> Tensor:
+    """As in the later layers of a stage. The `cells` are those of `_cells`."""
+    return op.submanifold_conv3d(_lasting_tensor(cells.device).with_features(features), weight).features
+
+
+@functools.cache
+def _lasting_tensor(device: torch.device) -> SparseTensor:
+    return SparseTensor(torch.zeros(len(_cells()), 1), _cells(), GRID).to(device)
 
 
 def _flops(features: Tensor, cells: Tensor, weight: Tensor) -> int:
@@ -117,7 +127,8 @@ def _workload(
         return features, _cells(), torch.randn(kernel, kernel, kernel, channels, outputs) / channels
 
     flops = _flops if function is submanifold_conv3d else None
-    return Workload(function, f"74k sites, {channels}→{outputs}", make, peers, headline=headline, flops=flops)
+    case = f"74k sites, {channels}→{outputs}"
+    return Workload(function, case, make, peers, headline=headline, flops=flops, changing=(0, 1))
 
 
 class _Layer(NamedTuple):
@@ -135,7 +146,7 @@ def _two_residual_blocks(channels: int) -> list[_Layer]:
     return [_Layer(channels, channels), _Layer(channels, channels, ends_block=True)] * 2
 
 
-_ENCODER = [
+ENCODER = [
     _Layer(5, 16),
     *_two_residual_blocks(16),
     _Layer(16, 32, stride=(2, 2, 2)),
@@ -152,18 +163,18 @@ def centerpoint_encoder(features: Tensor, cells: Tensor, *parameters: Tensor) ->
     """From voxels to the dense (1, 128, 180, 180, 2) grid. Each layer has a weight, and its norm's scale and shift."""
 
     def convolve(layer_number: int, x: SparseTensor, weight: Tensor) -> SparseTensor:
-        layer = _ENCODER[layer_number]
+        layer = ENCODER[layer_number]
         if layer.stride is None:
             return op.submanifold_conv3d(x, weight)
         return op.sparse_conv3d(x, weight, stride=layer.stride, padding=layer.padding)
 
-    return _encode(SparseTensor(features, cells, _GRID), parameters, convolve, SparseTensor.with_features)
+    return _encode(SparseTensor(features, cells, GRID), parameters, convolve, SparseTensor.with_features)
 
 
 def _encode(x: Any, parameters: Sequence[Tensor], convolve: Function, with_features: Function) -> Tensor:
     """On any library's sparse tensor."""
     earlier_input = x.features
-    for number, layer in enumerate(_ENCODER):
+    for number, layer in enumerate(ENCODER):
         weight, scale, shift = parameters[3 * number : 3 * number + 3]
         y = convolve(number, x, weight)
         trains = weight.requires_grad
@@ -176,14 +187,14 @@ def _encode(x: Any, parameters: Sequence[Tensor], convolve: Function, with_featu
     return x.dense()
 
 
-def _encoder_arguments() -> tuple[Any, ...]:
+def encoder_arguments() -> tuple[Any, ...]:
     cells = hard_voxelize([scene.sweeps()], *scene.NUSCENES_GRID, max_points=1, max_voxels=160_000).cells
     parameters = []
-    for layer in _ENCODER:
+    for layer in ENCODER:
         weight = torch.randn(*layer.kernel, layer.channels, layer.outputs)
         weight /= math.sqrt(weight[..., 0].numel())
         parameters += [weight, 0.5 + torch.rand(layer.outputs), 0.1 * torch.randn(layer.outputs)]
-    return torch.randn(len(cells), _ENCODER[0].channels), cells, *parameters
+    return torch.randn(len(cells), ENCODER[0].channels), cells, *parameters
 
 
 def _spconv_encoder(package: str, needs_gpu: bool) -> Callable[..., Function]:
@@ -191,7 +202,7 @@ def _spconv_encoder(package: str, needs_gpu: bool) -> Callable[..., Function]:
         spconv = importlib.import_module(f"{package}.pytorch")
         if needs_gpu and features.is_cpu:
             raise RuntimeError("it needs a GPU")
-        modules = [_spconv_layer(spconv, *each) for each in zip(_ENCODER, parameters[::3], strict=True)]
+        modules = [_spconv_layer(spconv, *each) for each in zip(ENCODER, parameters[::3], strict=True)]
 
         def convolve(layer_number: int, x: Any, weight: Tensor) -> Any:
             module = modules[layer_number]
@@ -202,7 +213,7 @@ def _spconv_encoder(package: str, needs_gpu: bool) -> Callable[..., Function]:
             return torch.func.functional_call(module, {"weight": weight.movedim(4, 0).contiguous()}, x)
 
         def encode(features: Tensor, cells: Tensor, *parameters: Tensor) -> Tensor:
-            x = spconv.SparseConvTensor(features, cells, list(_GRID), 1)
+            x = spconv.SparseConvTensor(features, cells, list(GRID), 1)
             return _encode(x, parameters, convolve, spconv.SparseConvTensor.replace_feature)
 
         return encode
@@ -220,7 +231,7 @@ def _spconv_layer(spconv: Any, layer: _Layer, weight: Tensor) -> torch.nn.Module
     return module
 
 
-_ENCODER_PEERS = (
+ENCODER_PEERS = (
     Peer("spconv", _spconv_encoder("spconv", needs_gpu=False), **_SPCONV_ON_A_CPU),
     Peer("spconv on a GPU", _spconv_encoder("spconv", needs_gpu=True)),
     Peer("spconv-triton", _spconv_encoder("spconv_triton", needs_gpu=True)),
@@ -228,6 +239,12 @@ _ENCODER_PEERS = (
 
 WORKLOADS = [
     _workload(submanifold_conv3d, 32, 32, _spconv("SubMConv3d"), headline=True),
+    dataclasses.replace(
+        _workload(submanifold_conv3d, 32, 32),
+        function=_with_map_at_hand,
+        case="74k sites, 32→32, map at hand",
+        changing=(),
+    ),
     _workload(submanifold_conv3d, 5, 16, _spconv("SubMConv3d")),
     _workload(submanifold_conv3d, 128, 128, _spconv("SubMConv3d")),
     _workload(sparse_conv3d, 32, 64, _spconv("SparseConv3d", 2, 1)),
@@ -237,5 +254,5 @@ WORKLOADS = [
     _workload(sparse_avg_pool3d, 32, 32, by_reference(sparse_avg_pool3d)),
     Workload(sparse_add, "2 × 74k sites, 32 channels", _operands, (plain("torch.sparse", _add_with_torch_sparse),)),
     Workload(sparse_to_bev, "180×180×2, 128 channels", _coarse_sites, (plain("plain PyTorch", _fill_and_permute),)),
-    Workload(centerpoint_encoder, "ten sweeps, 21 layers", _encoder_arguments, _ENCODER_PEERS, layers=len(_ENCODER)),
+    Workload(centerpoint_encoder, "ten sweeps, 21 layers", encoder_arguments, ENCODER_PEERS, layers=len(ENCODER)),
 ]

@@ -1,0 +1,48 @@
+from driveops.core.plan import Plan, cached, ceil_div, cores_for, even_shares
+from driveops.core.platform import Platform
+from driveops.ops.dense_conv.geometry import Sizes
+
+POSITIONS = 16  # Of a 4×4 patch, each of which has a product of its own.
+
+_ROWS = 6  # Of the matrix micro-kernel.
+_MOST_ROWS = 96
+_PRODUCTS_PER_OPERATION = 32
+_FEWEST_PATCH_CHANNELS = 16
+
+
+def uses_patches(sizes: Sizes) -> bool:
+    """Whether Winograd's form pays: its transforms need enough channels, and the weight's enough pixels."""
+    window = (
+        sizes.kernel_height,
+        sizes.kernel_width,
+        sizes.stride_y,
+        sizes.stride_x,
+        sizes.dilation_y,
+        sizes.dilation_x,
+    )
+    return window == (3, 3, 1, 1, 1, 1) and sizes.channels >= _FEWEST_PATCH_CHANNELS and count_patches(sizes) >= 64
+
+
+def count_patches(sizes: Sizes) -> int:
+    return sizes.images * ceil_div(sizes.out_height, 2) * ceil_div(sizes.out_width, 2)
+
+
+@cached
+def for_pixels(platform: Platform, sizes: Sizes) -> Plan:
+    depth = sizes.kernel_height * sizes.kernel_width * sizes.channels
+    columns = sizes.outputs * sizes.upsampling**2
+    return _divide(platform, "pixel", sizes.images * sizes.out_height * sizes.out_width, depth, depth * columns)
+
+
+@cached
+def for_patches(platform: Platform, sizes: Sizes, panel_width: int) -> Plan:
+    floats = POSITIONS * (sizes.channels + panel_width)
+    return _divide(platform, "patch", count_patches(sizes), floats, POSITIONS * sizes.channels * sizes.outputs)
+
+
+def _divide(platform: Platform, unit: str, units: int, floats_per_unit: int, products_per_unit: int) -> Plan:
+    """A tile's operands take half of the fast memory. The weight passes through the rest."""
+    fitting = platform.fast_memory // 2 // (4 * floats_per_unit)
+    tile = min(_MOST_ROWS, max(4 * _ROWS, fitting // _ROWS * _ROWS))
+    cores = cores_for(units * products_per_unit // _PRODUCTS_PER_OPERATION, platform)
+    return Plan(unit, even_shares(units, cores, _ROWS), tile)
