@@ -1,7 +1,8 @@
 """The matrix product that kernels run on a tile while it is still in the cache.
 
-The right-hand matrix is stored as panels: strips a few vectors wide, one depth step after another. The micro-kernel
-keeps ROWS × one panel of sums in registers, so each step loads one panel row and ROWS scalars.
+The right-hand matrix is stored as panels: strips a few vectors wide, one depth step after another, or it is read
+where it lies. The micro-kernel keeps ROWS × one panel of sums in registers, so each step loads one panel row and ROWS
+scalars. A last panel that is at most half full costs half.
 
 Every sum runs through the depth in order, one fused multiply-add a step. The result therefore has the same bits
 however rows, columns and (with CONTINUE) depth are cut into tiles.
@@ -20,10 +21,11 @@ from driveops.cpu.kernel import Scratch, Share, helper, inline, kernel
 from driveops.cpu.vector import (
     Buffer,
     Vector,
+    first_half,
     fma,
     lanes,
     load,
-    load_panel,
+    load_like,
     load_strided,
     panel_width,
     prefetch,
@@ -69,6 +71,15 @@ def scratch_matrix(rows: int, columns: int, dtype: torch.dtype) -> Matrix:
         lines += 1
     pitch = lines * FLOATS_PER_LINE
     return Matrix(Scratch(rows * pitch, dtype), pitch)
+
+
+def can_read_in_place(matrices: Tensor) -> bool:
+    """Whether `multiply_in_place` may read (…, columns) rows: they are dense, and storage goes on past the last one."""
+    if matrices.stride(-1) != 1 or matrices.dtype is not compute_dtype(matrices.dtype):
+        return False
+    last = sum((size - 1) * stride for size, stride in zip(matrices.shape, matrices.stride(), strict=True))
+    needed = int(matrices.storage_offset()) + last + target.current().panel_width(matrices.dtype)
+    return needed * matrices.itemsize <= matrices.untyped_storage().nbytes()
 
 
 def pack_panels(matrices: Tensor) -> Tensor:
@@ -142,25 +153,61 @@ def pack_row(row: Buffer, step: int, depth: int, columns: int, packed: Buffer) -
             store(packed, (panel * depth + step) * width + lane, load(row, column, columns - column))
 
 
-@helper
+@inline
 def multiply(
     left: Left, panels: Buffer, panel_stride: int, sums: Matrix, rows: int, depth: int, columns: int, mode: int
 ) -> None:
     """The (rows, depth) × (depth, columns) product. Each row of `sums` needs room for whole panels."""
     width = panel_width(panels)
+    next_panels = Matrix(panels + panel_stride, panel_stride)
+    _multiply(left, Matrix(panels, width), panel_stride, next_panels, sums, rows, depth, columns, mode)
+
+
+@inline
+def multiply_in_place(left: Left, right: Matrix, sums: Matrix, rows: int, depth: int, columns: int, mode: int) -> None:
+    """`multiply`, by a (depth, columns) matrix that is not packed. Meanwhile the `depth` rows below it are fetched.
+
+    Its last panel is read whole, so `can_read_in_place` must hold. It is quickest when its rows start on cache lines,
+    an odd number of them apart.
+    """
+    width = panel_width(right.data)
+    rows_below = Matrix(right.data + depth * right.pitch, depth * width)
+    _multiply(left, right, width, rows_below, sums, rows, depth, columns, mode)
+
+
+@helper
+def _multiply(
+    left: Left,
+    right: Matrix,
+    panel_stride: int,
+    upcoming: Matrix,
+    sums: Matrix,
+    rows: int,
+    depth: int,
+    columns: int,
+    mode: int,
+) -> None:
+    """`right` is the first panel. While panel p is multiplied, a panel's worth of row p of `upcoming` is fetched."""
+    width = panel_width(right.data)
     # Panels come from beyond the L2 cache, so the blocks of rows each fetch a part of the next one as they go.
     prefetch_step = (width * ROWS + rows - 1) // max(rows, ROWS)
     for panel in range((columns + width - 1) // width):
-        current = panels + panel * panel_stride
+        current = Matrix(right.data + panel * panel_stride, right.pitch)
+        into = Matrix(sums.data + panel * width, sums.pitch)
+        is_narrow = columns - panel * width <= width // 2
         for row in range(0, rows, ROWS):
             block = _block(row, rows)
-            into = Matrix(sums.data + panel * width, sums.pitch)
-            to_prefetch = Matrix(current + (panel_stride + (row // ROWS) * depth * prefetch_step), prefetch_step)
+            first_to_prefetch = panel * upcoming.pitch + (row // ROWS) * depth * prefetch_step
+            to_prefetch = Matrix(upcoming.data + first_to_prefetch, prefetch_step)
             # CONTINUE reads this block's sums at once, too soon for a prefetch to help; it fetches the next block's.
             rows_ahead = ROWS if mode == CONTINUE else 0
             for below in range(ROWS):
                 prefetch(into.data, (row + below + rows_ahead) * sums.pitch)
-            _micro_kernel(left, block, current, to_prefetch, into, block, depth, mode)
+            zeros = zero_panel(sums.data)
+            if is_narrow:
+                _micro_kernel(left, block, current, to_prefetch, into, block, depth, mode, first_half(zeros))
+            else:
+                _micro_kernel(left, block, current, to_prefetch, into, block, depth, mode, zeros)
 
 
 @helper
@@ -185,7 +232,8 @@ def multiply_listed(
             block = _block(first, count)
             sources = _listed(left_rows, block)
             targets = _listed(sum_rows, block)
-            _micro_kernel(operand, sources, current, no_prefetch, into, targets, depth, CONTINUE)
+            right = Matrix(current, width)
+            _micro_kernel(operand, sources, right, no_prefetch, into, targets, depth, CONTINUE, zero_panel(panels))
 
 
 @inline
@@ -213,14 +261,14 @@ def _starts(rows: _Rows, pitch: int) -> _Rows:
 
 
 @inline
-def _load_panels(data: Buffer, starts: _Rows) -> _Panels:
+def _load_panels(data: Buffer, starts: _Rows, like: Vector) -> _Panels:
     return (
-        load_panel(data, starts[0]),
-        load_panel(data, starts[1]),
-        load_panel(data, starts[2]),
-        load_panel(data, starts[3]),
-        load_panel(data, starts[4]),
-        load_panel(data, starts[5]),
+        load_like(data, starts[0], like),
+        load_like(data, starts[1], like),
+        load_like(data, starts[2], like),
+        load_like(data, starts[3], like),
+        load_like(data, starts[4], like),
+        load_like(data, starts[5], like),
     )
 
 
@@ -228,14 +276,15 @@ def _load_panels(data: Buffer, starts: _Rows) -> _Panels:
 def _micro_kernel(
     left: Left,
     left_rows: _Rows,
-    panel: Buffer,
+    panel: Matrix,
     to_prefetch: Matrix,
     sums: Matrix,
     sum_rows: _Rows,
     depth: int,
     mode: int,
+    zeros: Vector,
 ) -> None:
-    """Multiplies ROWS rows of `left` by one (depth, panel width) panel, into ROWS rows of `sums`.
+    """Multiplies ROWS rows of `left` by one panel, as far across as `zeros` is wide, into ROWS rows of `sums`.
 
     The rows are written out one by one, so that their totals stay in registers. Each step prefetches the start of one
     row of `to_prefetch`.
@@ -250,13 +299,13 @@ def _micro_kernel(
     sum_starts = _starts(sum_rows, sums.pitch)
 
     if mode == CONTINUE:
-        total0, total1, total2, total3, total4, total5 = _load_panels(sums.data, sum_starts)
+        total0, total1, total2, total3, total4, total5 = _load_panels(sums.data, sum_starts, zeros)
     else:
-        total0 = total1 = total2 = total3 = total4 = total5 = zero_panel(sums.data)
+        total0 = total1 = total2 = total3 = total4 = total5 = zeros
 
     at = 0
     for step in range(depth):
-        right = load_panel(panel, step * panel_width(panel))
+        right = load_like(panel.data, step * panel.pitch, zeros)
         prefetch(to_prefetch.data, step * to_prefetch.pitch)
         total0 = fma(right, left0[at], total0)
         total1 = fma(right, left1[at], total1)
@@ -267,12 +316,12 @@ def _micro_kernel(
         at += left.depth_stride
 
     if mode == ADD:
-        total0 = total0 + load_panel(sums.data, sum_starts[0])
-        total1 = total1 + load_panel(sums.data, sum_starts[1])
-        total2 = total2 + load_panel(sums.data, sum_starts[2])
-        total3 = total3 + load_panel(sums.data, sum_starts[3])
-        total4 = total4 + load_panel(sums.data, sum_starts[4])
-        total5 = total5 + load_panel(sums.data, sum_starts[5])
+        total0 = total0 + load_like(sums.data, sum_starts[0], zeros)
+        total1 = total1 + load_like(sums.data, sum_starts[1], zeros)
+        total2 = total2 + load_like(sums.data, sum_starts[2], zeros)
+        total3 = total3 + load_like(sums.data, sum_starts[3], zeros)
+        total4 = total4 + load_like(sums.data, sum_starts[4], zeros)
+        total5 = total5 + load_like(sums.data, sum_starts[5], zeros)
     store(sums.data, sum_starts[0], total0)
     store(sums.data, sum_starts[1], total1)
     store(sums.data, sum_starts[2], total2)

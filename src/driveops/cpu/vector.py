@@ -75,6 +75,14 @@ def load_panel(buffer: Buffer, index: int) -> Vector:
     """The panel at `index`, as one wide vector."""
 
 
+def load_like(buffer: Buffer, index: int, like: Vector) -> Vector:
+    """As many elements from `index` on as `like` has lanes."""
+
+
+def first_half(vector: Vector) -> Vector:
+    """A vector of half as many lanes."""
+
+
 def zero_panel(buffer: Buffer) -> Vector:
     """A panel of zeros of the type that `buffer` is computed in."""
 

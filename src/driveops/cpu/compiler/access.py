@@ -176,6 +176,14 @@ def _load_panel(buffer: BufferType, _: Any) -> Any:
     return buffer.panel, code
 
 
+@primitive(vector.load_like)
+def _load_like(buffer: BufferType, _: Any, like: VectorType) -> Any:
+    def code(emit: Emitter, value: Any, index: Any, _: Any) -> Any:
+        return widen(emit, buffer, _Memory(emit, buffer, value).read(index, like.lanes))
+
+    return VectorType(buffer.computed, like.lanes), code
+
+
 @primitive(vector.load_strided)
 def _load_strided(buffer: BufferType, *_: Any) -> Any:
     def code(emit: Emitter, value: Any, index: Any, stride: Any, count: Any) -> Any:

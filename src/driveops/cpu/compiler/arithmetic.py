@@ -64,6 +64,12 @@ def _zero_panel(buffer: BufferType) -> Any:
     return buffer.panel, lambda emit, _: buffer.panel.llvm(None)
 
 
+@primitive(vector.first_half)
+def _first_half(kind: VectorType) -> Any:
+    half = VectorType(kind.element, kind.lanes // 2)
+    return half, lambda emit, value: emit.shuffle(value, value, range(half.lanes))
+
+
 @primitive(vector.splat)
 def _splat(buffer: BufferType, number: Any) -> Any:
     return buffer.vector, lambda emit, _, value: emit.cast(value, number, buffer.vector)
