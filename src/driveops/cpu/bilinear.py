@@ -48,6 +48,11 @@ def is_live(y: float, x: float, height: int, width: int) -> bool:
 
 
 @inline
+def are_live(y: Vector, x: Vector, height: Vector, width: Vector) -> Vector:
+    return (y > -1) & (y < height) & (x > -1) & (x < width)
+
+
+@inline
 def locate(y: float, x: float) -> Cell:
     top = floor(y)
     left = floor(x)

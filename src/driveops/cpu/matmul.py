@@ -5,7 +5,7 @@ where it lies. The micro-kernel keeps ROWS × one panel of sums in registers, so
 scalars. A last panel that is at most half full costs half.
 
 Every sum runs through the depth in order, one fused multiply-add a step. The result therefore has the same bits
-however rows, columns and (with CONTINUE) depth are cut into tiles.
+however rows, columns and (with CONTINUE) depth are cut into tiles, and (but for ADD) whether it is packed or not.
 """
 
 from typing import Any, NamedTuple
@@ -38,6 +38,7 @@ _Rows = tuple[int, int, int, int, int, int]  # One integer for each of the micro
 _Panels = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
 
 _PACKING_COST = 4  # Of a strided read, in elements streamed.
+_STEPS_IN_PLACE = 128  # So many rows of a panel stay in the L1 cache, which is slow to fetch rows that lie apart.
 
 # What a product does with the values that are in the target.
 OVERWRITE = 0
@@ -58,6 +59,14 @@ class Matrix(NamedTuple):
 
     data: Any  # A tensor or a `Scratch` at the launch, a `Buffer` in the kernel.
     pitch: int
+
+
+class _Upcoming(NamedTuple):
+    """Where a panel's worth of memory is prefetched while each panel is multiplied."""
+
+    first: Buffer
+    stride: int
+    last: Buffer
 
 
 @cached
@@ -157,22 +166,35 @@ def pack_row(row: Buffer, step: int, depth: int, columns: int, packed: Buffer) -
 def multiply(
     left: Left, panels: Buffer, panel_stride: int, sums: Matrix, rows: int, depth: int, columns: int, mode: int
 ) -> None:
-    """The (rows, depth) × (depth, columns) product. Each row of `sums` needs room for whole panels."""
+    """The (rows, depth) × (depth, columns) product. Each row of `sums` needs room for whole panels.
+
+    Its last panel fetches what is likely to follow: the next steps of panels that are deeper, or else the next panel.
+    """
     width = panel_width(panels)
-    next_panels = Matrix(panels + panel_stride, panel_stride)
-    _multiply(left, Matrix(panels, width), panel_stride, next_panels, sums, rows, depth, columns, mode)
+    if depth * width < panel_stride:
+        following = panels + depth * width
+    else:
+        following = panels + (columns + width - 1) // width * panel_stride
+    upcoming = _Upcoming(panels + panel_stride, panel_stride, following)
+    _multiply(left, Matrix(panels, width), panel_stride, upcoming, sums, rows, depth, columns, mode)
 
 
 @inline
 def multiply_in_place(left: Left, right: Matrix, sums: Matrix, rows: int, depth: int, columns: int, mode: int) -> None:
-    """`multiply`, by a (depth, columns) matrix that is not packed. Meanwhile the `depth` rows below it are fetched.
+    """`multiply`, by a (depth, columns) matrix that is not packed. Meanwhile the rows below it are fetched.
 
     Its last panel is read whole, so `can_read_in_place` must hold. It is quickest when its rows start on cache lines,
     an odd number of them apart.
     """
     width = panel_width(right.data)
-    rows_below = Matrix(right.data + depth * right.pitch, depth * width)
-    _multiply(left, right, width, rows_below, sums, rows, depth, columns, mode)
+    for first in range(0, max(depth, 1), _STEPS_IN_PLACE):
+        steps = min(_STEPS_IN_PLACE, depth - first)
+        part = Left(left.data + first * left.depth_stride, left.row_stride, left.depth_stride)
+        panel = Matrix(right.data + first * right.pitch, right.pitch)
+        below = panel.data + steps * right.pitch
+        upcoming = _Upcoming(below, steps * width, below + (columns - 1) // width * steps * width)
+        part_mode = CONTINUE if first and mode == OVERWRITE else mode
+        _multiply(part, panel, width, upcoming, sums, rows, steps, columns, part_mode)
 
 
 @helper
@@ -180,31 +202,31 @@ def _multiply(
     left: Left,
     right: Matrix,
     panel_stride: int,
-    upcoming: Matrix,
+    upcoming: _Upcoming,
     sums: Matrix,
     rows: int,
     depth: int,
     columns: int,
     mode: int,
 ) -> None:
-    """`right` is the first panel. While panel p is multiplied, a panel's worth of row p of `upcoming` is fetched."""
+    """`right` is the first panel, and the others follow `panel_stride` apart."""
     width = panel_width(right.data)
     # Panels come from beyond the L2 cache, so the blocks of rows each fetch a part of the next one as they go.
     prefetch_step = (width * ROWS + rows - 1) // max(rows, ROWS)
     for panel in range((columns + width - 1) // width):
         current = Matrix(right.data + panel * panel_stride, right.pitch)
         into = Matrix(sums.data + panel * width, sums.pitch)
-        is_narrow = columns - panel * width <= width // 2
+        remaining = columns - panel * width
+        fetched = upcoming.first + panel * upcoming.stride if remaining > width else upcoming.last
         for row in range(0, rows, ROWS):
             block = _block(row, rows)
-            first_to_prefetch = panel * upcoming.pitch + (row // ROWS) * depth * prefetch_step
-            to_prefetch = Matrix(upcoming.data + first_to_prefetch, prefetch_step)
+            to_prefetch = Matrix(fetched + (row // ROWS) * depth * prefetch_step, prefetch_step)
             # CONTINUE reads this block's sums at once, too soon for a prefetch to help; it fetches the next block's.
             rows_ahead = ROWS if mode == CONTINUE else 0
             for below in range(ROWS):
                 prefetch(into.data, (row + below + rows_ahead) * sums.pitch)
             zeros = zero_panel(sums.data)
-            if is_narrow:
+            if remaining <= width // 2:
                 _micro_kernel(left, block, current, to_prefetch, into, block, depth, mode, first_half(zeros))
             else:
                 _micro_kernel(left, block, current, to_prefetch, into, block, depth, mode, zeros)

@@ -91,6 +91,10 @@ def splat(buffer: Buffer, value: float) -> Vector:
     """`value` in every lane of the type that `buffer` is computed in."""
 
 
+def lane_numbers(buffer: Buffer) -> Vector:
+    """0, 1, 2 and so on, in the type that `buffer` is computed in."""
+
+
 def splat_index(buffer: Buffer, value: int) -> Vector:
     """An integer in as many lanes as `buffer`'s vectors have. It can only be chosen by `where`, and stored."""
 

@@ -75,6 +75,11 @@ def _splat(buffer: BufferType, number: Any) -> Any:
     return buffer.vector, lambda emit, _, value: emit.cast(value, number, buffer.vector)
 
 
+@primitive(vector.lane_numbers)
+def _lane_numbers(buffer: BufferType) -> Any:
+    return buffer.vector, lambda emit, _: buffer.vector.llvm([float(lane) for lane in range(buffer.lanes)])
+
+
 @primitive(vector.splat_index)
 def _splat_index(buffer: BufferType, _: Any) -> Any:
     return VectorType(types.int64, buffer.lanes), lambda emit, _, value: emit.repeat(value, buffer.lanes)

@@ -9,7 +9,7 @@ import torch
 
 from driveops.core.plan import MOST_LANES, round_up
 from driveops.core.tensors import compute_dtype
-from driveops.cpu.bilinear import Cell, Corners, Weights
+from driveops.cpu.bilinear import Cell, Corners, Weights, are_live
 from driveops.cpu.kernel import Scratch, inline
 from driveops.cpu.vector import Buffer, Vector, deinterleave, floor, lanes, load, splat, store, where
 from driveops.ops._shared.feature_maps.cpu import Map
@@ -62,11 +62,6 @@ def load_pairs(pairs: Buffer, first: int, count: int) -> tuple[Vector, Vector]:
     first_pairs = load(pairs, 2 * first, 2 * count)
     last_pairs = load(pairs, 2 * first + step, 2 * count - step)
     return deinterleave(first_pairs, last_pairs)
-
-
-@inline
-def are_live(y: Vector, x: Vector, height: Vector, width: Vector) -> Vector:
-    return (y > -1) & (y < height) & (x > -1) & (x < width)
 
 
 @inline

@@ -10,12 +10,24 @@ from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout, matmul, reduce
 from driveops.cpu.bilinear import zero_row
 from driveops.ops.deform_conv import cpu_depthwise, cpu_forward, cpu_sample_gradients, cpu_weight_gradient, geometry
+from driveops.ops.deform_conv.cpu_filters import make_filters
 from driveops.ops.deform_conv.cpu_input_gradient import input_gradients
 from driveops.ops.deform_conv.cpu_sampling import make_sampler
+from driveops.ops.deform_conv.cpu_tiles import Epilogue, make_epilogue
 from driveops.ops.deform_conv.plan import for_convolution, for_unfold
 
 
-def deform_conv2d(
+def deform_conv2d(output: Tensor, *arguments: Any) -> None:
+    _convolve(make_epilogue(output, residual=None, relu=False), output, *arguments)
+
+
+def deform_conv2d_fused(output: Tensor, *arguments: Any) -> None:
+    *convolution, residual, relu = arguments
+    _convolve(make_epilogue(output, residual, relu), output, *convolution)
+
+
+def _convolve(
+    epilogue: Epilogue,
     output: Tensor,
     input: Tensor,
     offset: Tensor,
@@ -33,30 +45,16 @@ def deform_conv2d(
     tile = min(plan.tile, sizes.batch * sizes.pixels)
     sampler = make_sampler(input, offset, mask)
     bias = zero_row(sizes.out_channels, dtype) if bias is None else layout.dense(bias, dtype)
-    channels_last = layout.is_rows(output)
     if sizes.is_depthwise:
-        filters = cpu_depthwise.by_tap(weight, like=bias)
+        by_tap = cpu_depthwise.by_tap(weight, like=bias)
         samples = sums = matmul.scratch_matrix(tile, sizes.channels, dtype)  # Each use becomes a buffer of its own.
-        cpu_depthwise.convolve(
-            plan, sizes, plan.pixels_per_unit, sampler, filters, bias, output, channels_last, samples, sums
-        )
+        cpu_depthwise.convolve(plan, sizes, plan.pixels_per_unit, sampler, by_tap, bias, epilogue, samples, sums)
         return
-    by_group = weight.reshape(sizes.groups, group_outputs, weight.shape[1], sizes.taps)
-    panels = matmul.pack_panels(by_group.permute(0, 3, 2, 1))  # (groups, K, C/groups, Cout/groups)
-    columns = matmul.scratch_matrix(tile, plan.run, dtype)
+    filters = make_filters(sizes, weight)
+    # A tile of the residual is transposed into the columns, once they are spent.
+    columns = matmul.scratch_matrix(tile, max(plan.run, group_outputs if epilogue.has_residual else 0), dtype)
     sums = matmul.scratch_matrix(tile, group_outputs, dtype)
-    cpu_forward.convolve(
-        plan, sizes, plan.pixels_per_unit, plan.run, sampler, panels, bias, output, channels_last, columns, sums
-    )
-
-
-def deform_conv2d_fused(output: Tensor, *arguments: Any) -> None:
-    *convolution, residual, relu = arguments
-    deform_conv2d(output, *convolution)
-    if residual is not None:
-        output.add_(residual)
-    if relu:
-        output.relu_()
+    cpu_forward.convolve(plan, sizes, plan.pixels_per_unit, plan.run, sampler, filters, bias, epilogue, columns, sums)
 
 
 def deform_conv2d_backward(gradients: list[Tensor], grad: Tensor, *rest: Any) -> None:

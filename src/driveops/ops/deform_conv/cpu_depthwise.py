@@ -13,7 +13,7 @@ from driveops.cpu.rows import copy_row, fill_row
 from driveops.cpu.vector import Buffer, fma, lanes, load, store
 from driveops.ops.deform_conv.cpu_sample_gradients import ImageTap, SampleGradients
 from driveops.ops.deform_conv.cpu_sampling import Sampler, sample_columns
-from driveops.ops.deform_conv.cpu_tiles import write_tile
+from driveops.ops.deform_conv.cpu_tiles import Epilogue, write_tile
 from driveops.ops.deform_conv.geometry import Geometry
 from driveops.ops.deform_conv.plan import weight_chunks
 
@@ -53,8 +53,7 @@ def convolve(
     sampler: Sampler,
     filters: Buffer,
     bias: Buffer,
-    output: Buffer,
-    channels_last: int,
+    epilogue: Epilogue,
     samples: Matrix,
     sums: Matrix,
 ) -> None:
@@ -69,7 +68,7 @@ def convolve(
             weights = filters + tap * sizes.channels
             for row in range(count):
                 _add_product(samples.data + row * samples.pitch, weights, sums.data + row * sums.pitch, sizes.channels)
-        write_tile(sizes, sums, first, count, 0, sizes.channels, output, channels_last)
+        write_tile(sizes, sums, first, count, 0, sizes.channels, epilogue, samples)
 
 
 @kernel

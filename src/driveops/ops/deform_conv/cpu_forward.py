@@ -1,11 +1,12 @@
 """The forward kernels."""
 
 from driveops.cpu.kernel import Share, kernel
-from driveops.cpu.matmul import CONTINUE, Left, Matrix, multiply
+from driveops.cpu.matmul import Left, Matrix
 from driveops.cpu.rows import copy_row
-from driveops.cpu.vector import Buffer, panel_width
+from driveops.cpu.vector import Buffer
+from driveops.ops.deform_conv.cpu_filters import Filters, add_product
 from driveops.ops.deform_conv.cpu_sampling import Sampler, group_span, sample_columns, sample_tap
-from driveops.ops.deform_conv.cpu_tiles import write_tile
+from driveops.ops.deform_conv.cpu_tiles import Epilogue, write_tile
 from driveops.ops.deform_conv.geometry import Geometry
 
 
@@ -16,18 +17,15 @@ def convolve(
     pixels_per_unit: int,
     run: int,
     sampler: Sampler,
-    panels: Buffer,
+    filters: Filters,
     bias: Buffer,
-    output: Buffer,
-    channels_last: int,
+    epilogue: Epilogue,
     columns: Matrix,
     sums: Matrix,
 ) -> None:
     """Samples a (tile, run) piece of the column matrix and multiplies it while it is in the cache."""
     depth = sizes.taps * sizes.channels // sizes.groups
     group_outputs = sizes.out_channels // sizes.groups
-    width = panel_width(panels)
-    group_panels = (group_outputs + width - 1) // width
     stop = share.stop * pixels_per_unit
     for first in range(share.start * pixels_per_unit, stop, share.tile):
         count = min(share.tile, stop - first)
@@ -37,10 +35,9 @@ def convolve(
             for start in range(0, depth, run):
                 end = min(start + run, depth)
                 sample_columns(sizes, sampler, first, count, group_span(sizes, group), start, end, columns)
-                weights = panels + (group * group_panels * depth + start) * width
                 samples = Left(columns.data, row_stride=columns.pitch, depth_stride=1)
-                multiply(samples, weights, depth * width, sums, count, end - start, group_outputs, CONTINUE)
-            write_tile(sizes, sums, first, count, group * group_outputs, group_outputs, output, channels_last)
+                add_product(sizes, samples, filters, group, start, end, sums, count)
+            write_tile(sizes, sums, first, count, group * group_outputs, group_outputs, epilogue, columns)
 
 
 @kernel

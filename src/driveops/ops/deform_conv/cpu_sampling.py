@@ -8,12 +8,19 @@ from torch import Tensor
 
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout
-from driveops.cpu.bilinear import Region, blend_row, corner_rows, corner_weights, is_live, locate, zero_row
-from driveops.cpu.kernel import helper, inline
+from driveops.cpu.bilinear import Cell, Region, Weights, are_live, blend_row, corner_rows, zero_row
+from driveops.cpu.kernel import Scratch, helper, inline
 from driveops.cpu.matmul import Matrix
-from driveops.cpu.rows import fill_row
-from driveops.cpu.vector import Buffer, cast
+from driveops.cpu.vector import Buffer, floor, lane_numbers, lanes, load, splat, store, truncate, where
 from driveops.ops.deform_conv.geometry import Geometry
+
+_LOCATED_AT_A_TIME = 64  # Whole vectors.
+_EXACT_IN_F32 = 1 << 24
+_DEAD = -2.0  # Where a dead sample is sent: none of that cell's corners is on the map.
+
+# Where the rows of `Sampler.located` start.
+_LOCATED_SIZE = 6 * _LOCATED_AT_A_TIME
+_TOP, _LEFT, _TOP_LEFT, _TOP_RIGHT, _BOTTOM_LEFT, _BOTTOM_RIGHT = range(0, _LOCATED_SIZE, _LOCATED_AT_A_TIME)
 
 
 class Sampler(NamedTuple):
@@ -24,6 +31,7 @@ class Sampler(NamedTuple):
     mask: Buffer  # (N, Gd·K, Ho·Wo), or a single 1
     mask_step: int  # 0 for the single 1
     zeros: Buffer  # (C,): what a corner beyond the edges reads.
+    located: Buffer  # Scratch, with a column for each of some samples: its cell, and its corners' weights.
 
 
 def make_sampler(input: Tensor, offset: Tensor, mask: Tensor | None) -> Sampler:
@@ -32,7 +40,8 @@ def make_sampler(input: Tensor, offset: Tensor, mask: Tensor | None) -> Sampler:
     mask_step = 0 if mask is None else 1
     rows = layout.as_rows(input)
     zeros = zero_row(input.shape[1], dtype)
-    return Sampler(rows, layout.dense(offset, dtype), factors, mask_step, zeros)  # type: ignore[arg-type]
+    located = Scratch(_LOCATED_SIZE, dtype)
+    return Sampler(rows, layout.dense(offset, dtype), factors, mask_step, zeros, located)  # type: ignore[arg-type]
 
 
 def _one(dtype: torch.dtype) -> "array[float]":
@@ -107,24 +116,64 @@ def sample_tap(
     """Writes (count, width) samples: one tap of consecutive pixels of one image, for channels of one offset group."""
     offset_group = channel // (sizes.channels // sizes.offset_groups)
     plane = tap_plane(sizes, image, offset_group, tap)
-    delta_y = sampler.offset + 2 * plane
-    delta_x = sampler.offset + (2 * plane + sizes.pixels)
     source = sampler.rows + (image * sizes.height * sizes.width * sizes.channels + channel)
     whole_map = Region(0, sizes.height, 0, sizes.width)
+    line = sizes.width * sizes.channels
     top, left = tap_origin(sizes, tap)
-    row, column = divmod(first, sizes.out_width)
-    for pixel in range(first, first + count):
-        y = cast(source, top + row * sizes.stride_y) + delta_y[pixel]
-        x = cast(source, left + column * sizes.stride_x) + delta_x[pixel]
-        target = into + (pixel - first) * pitch
-        if is_live(y, x, sizes.height, sizes.width):
-            cell = locate(y, x)
-            weights = corner_weights(cell, sampler.mask[(plane + pixel) * sampler.mask_step])
-            corners = corner_rows(source, sizes.width, sizes.channels, cell, whole_map, sampler.zeros)
+    pixel = first
+    while pixel < first + count:
+        row, column = divmod(pixel, sizes.out_width)
+        origin_y = top + row * sizes.stride_y
+        origin_x = left + column * sizes.stride_x
+        run = min(first + count - pixel, sizes.out_width - column, _LOCATED_AT_A_TIME)
+        if abs(origin_x) + run * sizes.stride_x > _EXACT_IN_F32:  # Steps along the row would be rounded.
+            run = 1
+        _locate_run(sizes, sampler, plane, pixel, run, origin_y, origin_x)
+        for sample in range(run):
+            cell, weights = _located(sampler.located + sample)
+            target = into + (pixel - first + sample) * pitch
+            if 0 <= cell.top < sizes.height - 1 and 0 <= cell.left < sizes.width - 1:
+                upper = source + (cell.top * line + cell.left * sizes.channels)
+                corners = (upper, upper + sizes.channels, upper + line, upper + (line + sizes.channels))
+            else:
+                corners = corner_rows(source, sizes.width, sizes.channels, cell, whole_map, sampler.zeros)
             blend_row(corners, weights, target, width)
-        else:
-            fill_row(target, 0.0, width)
-        column += 1  # Counting spares a division for each pixel.
-        if column == sizes.out_width:
-            row += 1
-            column = 0
+        pixel += run
+
+
+@inline
+def _locate_run(
+    sizes: Geometry, sampler: Sampler, plane: int, pixel: int, run: int, origin_y: int, origin_x: int
+) -> None:
+    """Fills `sampler.located` for `run` pixels of one output row. The first one's tap is undeformed at the origin."""
+    located = sampler.located
+    delta_y = sampler.offset + (2 * plane + pixel)
+    delta_x = delta_y + sizes.pixels
+    one = splat(located, 1.0)
+    for first in range(0, run, lanes(located)):
+        remaining = run - first
+        undeformed_x = lane_numbers(located) * sizes.stride_x + (origin_x + first * sizes.stride_x)
+        y = load(delta_y, first, remaining) + origin_y
+        x = load(delta_x, first, remaining) + undeformed_x
+        factor = load(sampler.mask, plane + pixel + first, remaining) if sampler.mask_step else one
+        live = are_live(y, x, splat(located, sizes.height), splat(located, sizes.width))
+        y = where(live, y, _DEAD)
+        x = where(live, x, _DEAD)
+        factor = where(live, factor, 0.0)
+        down = y - floor(y)
+        across = x - floor(x)
+        upper = (one - down) * factor
+        lower = down * factor
+        store(located, _TOP + first, floor(y))
+        store(located, _LEFT + first, floor(x))
+        store(located, _TOP_LEFT + first, upper * (one - across))
+        store(located, _TOP_RIGHT + first, upper * across)
+        store(located, _BOTTOM_LEFT + first, lower * (one - across))
+        store(located, _BOTTOM_RIGHT + first, lower * across)
+
+
+@inline
+def _located(column: Buffer) -> tuple[Cell, Weights]:
+    """One column of `Sampler.located`. The weights hold the cell's fractions."""
+    cell = Cell(truncate(column[_TOP]), truncate(column[_LEFT]), down=0.0, across=0.0)
+    return cell, (column[_TOP_LEFT], column[_TOP_RIGHT], column[_BOTTOM_LEFT], column[_BOTTOM_RIGHT])

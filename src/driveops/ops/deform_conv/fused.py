@@ -43,7 +43,8 @@ def packed_weight(weight: Tensor) -> Tensor:
     """A detached copy of (Cout, C/groups, kh, kw) weights, with strides that the CPU kernel reads in place.
 
     Its memory is (kh, kw, C/groups, Cout), with each row padded. It is an ordinary tensor, and may be edited or loaded
-    into. On other devices it is channels-last, which the GPU kernels read in place.
+    into. Half types are still widened by each call. On other devices it is channels-last, which the GPU kernels read in
+    place.
     """
     checks.tensors(weight=weight)
     checks.rank("weight", weight, 4, "(Cout, C/groups, kh, kw)")
@@ -74,7 +75,7 @@ def _autocast(dtype: torch.dtype, *arguments: Any) -> tuple[Any, ...]:
 
 _FUSED = Operator(
     f"deform_conv2d_fused({op.CONVOLUTION_PARAMETERS}, Tensor? residual, bool relu) -> Tensor",
-    backends=Backends(__package__, cpu="cpu", onnx="onnx"),
+    backends=Backends(__package__, cpu="cpu", gpu="gpu", onnx="onnx"),
     infer=_infer,
     reference=reference.deform_conv2d_fused,
     autocast=_autocast,

@@ -10,11 +10,11 @@ from torch import Tensor
 from driveops.core.gpu_plan import platform_of
 from driveops.core.gradient import unpack
 from driveops.core.plan import ceil_div
-from driveops.core.tensors import is_channels_last
+from driveops.core.tensors import dense_image, is_channels_last
 from driveops.gpu import layout
 from driveops.gpu.kernel import dot_precision
 from driveops.gpu.row_lists import blank_entries, sort_by_row
-from driveops.ops.deform_conv import geometry, gpu_backward, gpu_columns, gpu_forward, gpu_plan
+from driveops.ops.deform_conv import geometry, gpu_backward, gpu_columns, gpu_forward, gpu_plan, reference
 from driveops.ops.deform_conv.geometry import Geometry
 from driveops.ops.deform_conv.gpu_plan import COLUMNS, Choice
 
@@ -65,24 +65,38 @@ class _SampleGradients(NamedTuple):
 
 
 def deform_conv2d(output: Tensor, *arguments: Any, choice: Choice = COLUMNS) -> None:
+    deform_conv2d_fused(output, *arguments, None, False, choice=choice)
+
+
+def deform_conv2d_fused(output: Tensor, *rest: Any, choice: Choice = COLUMNS) -> None:
+    *arguments, residual, relu = rest
     input, offset, weight, bias, mask = arguments[:5]
     if input.numel() == 0 or output.numel() == 0:
         output[:] = 0 if bias is None else bias[:, None, None]
+        if residual is not None or relu:
+            output.copy_(reference.epilogue(output, residual, relu))
         return
     sampling = _Sampling(geometry.of_convolution(*arguments), input, offset, mask)
     filters = _as_filters(weight, choice)
     bias = None if bias is None else bias.contiguous()
-    if choice.form == "columns":
-        with layout.filling_rows(output) as rows:
-            _convolve_columns(sampling, filters, bias, rows)
-        return
-    operands = (*sampling.up_to(sampling.pixels), filters, bias, output)
-    constants = {"LAYER": sampling.layer, "CHANNELS_LAST": is_channels_last(input)}
+    channels_last = is_channels_last(input)
+    residual = None if residual is None else dense_image(residual, channels_last)
+    constants = {"LAYER": sampling.layer, "CHANNELS_LAST": channels_last, "RELU": relu}
+    operands = (*sampling.up_to(sampling.pixels), filters, bias, residual, output)
     if choice.form == "depthwise":
         gpu_forward.convolve_depthwise(gpu_plan.for_pixels(sampling.layer, sampling.pixels), *operands, **constants)
-    else:
+    elif choice.form == "fused":
         plan = gpu_plan.for_outputs(sampling.platform, sampling.layer, sampling.pixels, input.itemsize, choice.pixels)
         gpu_forward.convolve(plan, *operands, **constants, PRECISION=dot_precision(input))
+    elif residual is None and not relu:
+        with layout.filling_rows(output) as rows:
+            _convolve_columns(sampling, filters, bias, rows)
+    else:  # The epilogue takes the place of the transposition.
+        rows = layout.as_rows(output) if channels_last else output.new_empty((sampling.pixels, len(weight)))
+        _convolve_columns(sampling, filters, bias, rows)
+        plan = gpu_plan.for_finishing(sampling.layer, sampling.pixels)
+        image_pixels = sampling.pixels // len(output)
+        gpu_forward.finish_product(plan, rows, image_pixels, sampling.pixels, residual, output, **constants)
 
 
 def deform_conv2d_backward(gradients: list[Tensor], grad: Tensor, *rest: Any, choice: Choice = COLUMNS) -> None:

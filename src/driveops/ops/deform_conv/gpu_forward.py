@@ -29,9 +29,11 @@ def convolve(
     window: tl.tuple,
     filters: tl.tensor,
     bias: tl.tensor,
+    residual: tl.tensor,
     output: tl.tensor,
     LAYER: tl.constexpr,
     CHANNELS_LAST: tl.constexpr,
+    RELU: tl.constexpr,
     PRECISION: tl.constexpr,
     PIXELS: tl.constexpr,
     CHANNELS: tl.constexpr,
@@ -65,13 +67,16 @@ def convolve(
 
     if bias is not None:
         total += load_f32(bias + group * LAYER.group_outputs + in_group, in_group < LAYER.group_outputs)
+    if residual is None:  # Then nothing is added any more, and a half type is cheaper to cut up.
+        total = total.to(output.dtype.element_ty)
     # In strips, since the addresses of a whole NCHW block would take more registers than the loop does.
-    strips = _halved(_halved(_halved((total.to(output.dtype.element_ty),))))
+    strips = _halved(_halved(_halved((total,))))
     for index in tl.static_range(8):
         in_strip = output_block * OUTPUTS + index * (OUTPUTS // 8) + tl.arange(0, OUTPUTS // 8)[:, None]
         out_channel = group * LAYER.group_outputs + in_strip
         at = _image_offsets(pixel[None, :], out_channel, pixels, LAYER.out_channels, CHANNELS_LAST)
-        tl.store(output + at, strips[index], mask=(in_strip < LAYER.group_outputs) & (pixel[None, :] < stop))
+        wanted = (in_strip < LAYER.group_outputs) & (pixel[None, :] < stop)
+        _finish(output, residual, at, strips[index], wanted, RELU)
 
 
 @kernel
@@ -87,9 +92,11 @@ def convolve_depthwise(
     window: tl.tuple,
     filters: tl.tensor,
     bias: tl.tensor,
+    residual: tl.tensor,
     output: tl.tensor,
     LAYER: tl.constexpr,
     CHANNELS_LAST: tl.constexpr,
+    RELU: tl.constexpr,
     PIXELS: tl.constexpr,
     CHANNELS: tl.constexpr,
     INDEX: tl.constexpr,
@@ -109,7 +116,31 @@ def convolve_depthwise(
         total += samples * load_f32(filters + tl.cast(tap, INDEX) * LAYER.channels + channel, wanted)
     if bias is not None:
         total += load_f32(bias + channel, wanted)
-    _store_image(output, total, wanted & (pixel < stop), pixel, channel, pixels, LAYER, CHANNELS_LAST)
+    wanted = wanted & (pixel < stop)
+    _store_image(output, residual, total, wanted, pixel, channel, pixels, LAYER.channels, CHANNELS_LAST, RELU)
+
+
+@kernel
+def finish_product(
+    product: tl.tensor,
+    pixels: Size,
+    stop: Size,
+    residual: tl.tensor,
+    output: tl.tensor,
+    LAYER: tl.constexpr,
+    CHANNELS_LAST: tl.constexpr,
+    RELU: tl.constexpr,
+    PIXELS: tl.constexpr,
+    OUTPUTS: tl.constexpr,
+    INDEX: tl.constexpr,
+) -> None:
+    """Writes a (PIXELS, OUTPUTS) block of the output from the (N·Ho·Wo, Cout) `product`, which may be its memory."""
+    pixel_block, output_block = split(program(INDEX), tl.cdiv(LAYER.out_channels, OUTPUTS))
+    pixel = pixel_block * PIXELS + tl.arange(0, PIXELS)[:, None]
+    channel = output_block * OUTPUTS + tl.arange(0, OUTPUTS)[None, :]
+    wanted = (pixel < stop) & (channel < LAYER.out_channels)
+    total = load_f32(product + (pixel * LAYER.out_channels + channel), wanted)
+    _store_image(output, residual, total, wanted, pixel, channel, pixels, LAYER.out_channels, CHANNELS_LAST, RELU)
 
 
 @kernel
@@ -147,7 +178,7 @@ def sample_columns(
         samples = blend(fetch_corners(rows + channel, wanted, cell, first_row, LAYER), weights)
         if UNFOLDED:
             area = tl.cast(pixels, INDEX) * LAYER.taps
-            _store_image(columns, samples, wanted, slot, channel, area, LAYER, CHANNELS_LAST)
+            _store_image(columns, None, samples, wanted, slot, channel, area, LAYER.channels, CHANNELS_LAST, False)
         else:
             tl.store(columns + column_offsets(slot, channel, LAYER), samples, mask=wanted)
 
@@ -205,17 +236,32 @@ def _image_offsets(
 @triton.jit
 def _store_image(
     output: tl.tensor,
+    residual: tl.tensor,
     values: tl.tensor,
     wanted: tl.tensor,
     pixel: tl.tensor,
     channel: tl.tensor,
     area: tl.tensor,
-    LAYER: tl.constexpr,
+    CHANNEL_COUNT: tl.constexpr,
     CHANNELS_LAST: tl.constexpr,
+    RELU: tl.constexpr,
 ) -> None:
-    """Stores a (pixels, channels) block."""
+    """Finishes a (pixels, channels) block."""
     if CHANNELS_LAST:
-        tl.store(output + _image_offsets(pixel, channel, area, LAYER.channels, True), values, mask=wanted)
+        _finish(output, residual, _image_offsets(pixel, channel, area, CHANNEL_COUNT, True), values, wanted, RELU)
     else:  # Triton cannot see that the pixels are neighbours, and then lays its threads along the last axis.
-        at = _image_offsets(tl.trans(pixel), tl.trans(channel), area, LAYER.channels, False)
-        tl.store(output + at, tl.trans(values), mask=tl.trans(wanted))
+        at = _image_offsets(tl.trans(pixel), tl.trans(channel), area, CHANNEL_COUNT, False)
+        _finish(output, residual, at, tl.trans(values), tl.trans(wanted), RELU)
+
+
+@triton.jit
+def _finish(
+    output: tl.tensor, residual: tl.tensor, at: tl.tensor, values: tl.tensor, wanted: tl.tensor, RELU: tl.constexpr
+) -> None:
+    """Stores `values`, after the residual, which is None or laid out like the output, and the ReLU."""
+    if residual is not None:
+        values += load_f32(residual + at, wanted)
+    if RELU:
+        values = values.to(tl.float32)
+        values = tl.where(values < 0, 0.0, values)  # NaN stays.
+    tl.store(output + at, values, mask=wanted)

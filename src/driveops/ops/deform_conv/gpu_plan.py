@@ -143,6 +143,12 @@ def for_pixels(layer: Layer, pixels: int) -> Launch:
     return launch(programs, PIXELS=block, CHANNELS=channels)
 
 
+def for_finishing(layer: Layer, pixels: int) -> Launch:
+    """`finish_product`."""
+    outputs = block_for(layer.out_channels, largest=32)
+    return launch(ceil_div(pixels, PIXELS) * ceil_div(layer.out_channels, outputs), PIXELS=PIXELS, OUTPUTS=outputs)
+
+
 def for_column_gradients(platform: Platform, layer: Layer, pixels: int) -> Launch:
     """`differentiate_columns`. Each pixel that a thread has costs it the registers of four corners."""
     run = _atomic_run(platform)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from driveops.core.operator import OPERATORS
 from driveops.core.plan import ceil_div
+from driveops.core.platform import Platform
 from driveops.core.tensors import dense_image, is_channels_last
 from driveops.core.trial import Source, Trial, for_backward
 from driveops.ops.deform_conv import gpu_plan
@@ -26,6 +27,11 @@ def _convolution_configuration(input: Tensor, offset: Tensor, weight: Tensor, *r
     return tuple(weight.shape), _sampling_configuration(input, offset, *rest[2:])
 
 
+def _fused_configuration(*arguments: Any) -> Hashable:
+    *convolution, _, relu = arguments
+    return _convolution_configuration(*convolution), relu
+
+
 def _unfold_configuration(input: Tensor, offset: Tensor, _: Any, kernel_size: Any, *window: Any) -> Hashable:
     return *kernel_size, _sampling_configuration(input, offset, *window)
 
@@ -41,6 +47,20 @@ def _convolution(
     weight = source.normal(*weight.shape, dtype=weight.dtype) / 8
     bias = None if bias is None else source.normal(len(bias), dtype=bias.dtype)
     return input, offset, weight, bias, mask, *window
+
+
+def _fused(source: Source, *arguments: Any) -> tuple[Any, ...]:
+    *convolution, residual, relu = arguments
+    made = _convolution(source, *convolution, forward=True)
+    if residual is not None:
+        residual = OPERATORS["deform_conv2d"].infer(*made)
+        residual.copy_(source.normal(*residual.shape, dtype=residual.dtype))
+    return *made, residual, relu
+
+
+def _fused_candidates(platform: Platform, *arguments: Any) -> list[gpu_plan.Choice]:
+    *convolution, _, _ = arguments
+    return gpu_plan.forward_candidates(platform, *convolution)
 
 
 def _unfolding(source: Source, input: Tensor, offset: Tensor, mask: Tensor | None, kernel: Any, *window: Any) -> Any:
@@ -98,6 +118,7 @@ deform_conv2d = Trial(
     gpu_plan.forward_candidates,
     _output_pixels,
 )
+deform_conv2d_fused = Trial(_fused_configuration, _fused, _fused_candidates, _output_pixels)
 deform_conv2d_backward = for_backward(
     deform_conv2d._replace(make=functools.partial(_convolution, forward=False)),
     OPERATORS["deform_conv2d"].infer,

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from driveops.core.plan import MOST_LANES, round_up
+from driveops.cpu.bilinear import are_live
 from driveops.cpu.kernel import inline
 from driveops.cpu.vector import Buffer, lanes, load, prefetch, splat
-from driveops.ops.attention.cpu_samples import Samples, are_live, load_pairs, place_samples
+from driveops.ops.attention.cpu_samples import Samples, load_pairs, place_samples
 from driveops.ops.attention.grouped.geometry import Geometry, Pitches, tap_positions, with_pitches
 from driveops.ops.attention.sizes import Sizes
 
