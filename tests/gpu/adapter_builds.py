@@ -69,10 +69,17 @@ def neighbours(size):
     return torch.rand(size, 3), torch.rand(1, 3), one_scan(size), one_scan(1), 1.0, False, [1, 1, 1], False, 9, False
 
 
+def residual_block(size):
+    image = torch.rand(1, 16 * size, size, size).contiguous(memory_format=torch.channels_last)
+    weight = torch.rand(16 * size, 16 * size, 3, 3)
+    return image, torch.rand(1, 18, size, size), weight, None, None, [1, 1], [1, 1, 1, 1], [1, 1], image, True
+
+
 REDUCTIONS = ({"reduce": "max"}, {"reduce": "mean"})
 FORMS = ({"form": "ball"}, {"form": "rows"}, {"form": "nearest"}, {"form": "ball", "is_stacked": False})
 RECORDS = [
     built("boxes", "aligned_overlap_with_margin", lambda size: (torch.rand(size, 5), torch.rand(size, 5), 0.01)),
+    built("deform_conv", "deform_conv2d_fused", residual_block),
     built("points", "cube_neighbours", neighbours),
     built("points", "furthest_sample_of_stack", lambda size: (torch.rand(size, 3), one_scan(size), one_scan(1), 1)),
     built("points", "renumber_in_stack", renumbering, FORMS),

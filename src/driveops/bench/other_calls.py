@@ -15,9 +15,11 @@ def other_calls() -> dict[str, list[Any]]:
     ordered = [torch.randn(2, 3), torch.randn(2, 3, 4), None, table, torch.tensor([1, 0]), None, None]
     boxes = torch.rand(2, 7) + 1
     members = torch.randint(3, (2, 1, 2, 1, 3)).int()
+    deformable = [torch.randn(1, 2, 3, 3), torch.randn(1, 2, 3, 3), torch.randn(2, 2, 1, 1), None, None]
     return {
         "add_relu_": [torch.randn(2, 3), torch.randn(2, 3)],
         "aligned_overlap_with_margin": [torch.rand(3, 5) + 0.5, torch.rand(3, 5) + 0.5, 0.01],
+        "deform_conv2d_fused": [*deformable, [1, 1], [0, 0, 0, 0], [1, 1], torch.randn(1, 2, 3, 3), True],
         "first_in_cells": [torch.rand(9, 3), torch.rand(2, 3), None, None, 0.6, False, [2, 1, 2], True],
         "furthest_point_sample_in_half": [torch.randn(2, 5, 3).half(), 3],
         "furthest_sample_of_stack": [torch.randn(5, 3), torch.tensor([2, 3]), torch.tensor([1, 2]), 3],
