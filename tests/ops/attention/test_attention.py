@@ -7,7 +7,7 @@ import driveops
 from driveops.bench import stock
 from driveops.ops.attention.samples import attention
 from tests.ops.attention.records import RECORDS
-from tests.support import assert_close, assert_equal
+from tests.support import assert_close, assert_equal, threads
 
 RECORD, _ = RECORDS
 
@@ -38,6 +38,20 @@ sides = st.integers(1, 7)
 def test_equals_grid_sample(sizes, channels, points, levels):
     arguments = RECORD.place(attention(*sizes, channels, points, levels), "cpu", torch.float64)
     assert_close(RECORD.run(arguments), RECORD.run(arguments, function=stock.deformable_attention))
+
+
+def test_queries_that_are_sorted_for_large_maps_give_the_same_bits_on_any_threads():
+    """Five threads split a head's levels and its queries."""
+    arguments = attention(batch=1, queries=600, channels=32, points=5, levels=((70, 60), (9, 8), (4, 3)))
+    arguments["locations"][0, :4, :, 0, 0, 0] = torch.tensor([[9.0], [-9], [9], [-9]])
+    expected = RECORD.run(RECORD.place(arguments, "cpu", torch.float64), function=stock.deformable_attention)
+    arguments["locations"][0, :4, :, 0, 0, 0] = torch.tensor([[torch.nan], [torch.inf], [-torch.inf], [1e20]])
+    results = []
+    for count in (1, 5):
+        with threads(count):
+            results.append(RECORD.run(arguments))
+    assert_equal(*results)
+    assert_close(results[0], [each.float() for each in expected])
 
 
 def test_any_batch(device):

@@ -154,7 +154,7 @@ def test_onnxruntime_agrees():
     arguments = with_residual(CASES["groups"]())
     arguments["weight"] = packed_weight(arguments["weight"])
     fed = {name: arguments[name].contiguous() for name in ("input", "offset", "residual")}
-    model = AsModule(lambda tensors: deform_conv2d_fused(**arguments | dict(zip(fed, tensors, strict=True)))).eval()
+    model = AsModule(lambda *tensors: deform_conv2d_fused(**arguments | dict(zip(fed, tensors, strict=True)))).eval()
     exported = torch.onnx.export(model, tuple(fed.values()), dynamo=True, verbose=False).model_proto
     assert "DeformConv" in {node.op_type for node in exported.graph.node}
     session = onnxruntime.InferenceSession(exported.SerializeToString())

@@ -10,43 +10,53 @@ from driveops.core import settings
 from driveops.core.gradient import unpack
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout
-from driveops.cpu.bilinear import blend, derivatives, spread_gradient
+from driveops.cpu.bilinear import blend, spread_gradient
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.rows import prefetch_row
-from driveops.cpu.vector import Buffer, clear, lanes, load, splat, store, sum_lanes
+from driveops.cpu.vector import Buffer, clear, lanes, load, prefetch, splat, store
 from driveops.ops._shared.feature_maps.cpu import coordinate_gradients, read_map, readable
 from driveops.ops._shared.feature_maps.tables import heights_and_widths, read_maps
-from driveops.ops.attention.cpu_padding import copy_padded, padded_depth, padded_size, padded_sizes, unpad
+from driveops.ops.attention.cpu_order import QUERIES_AHEAD, order_queries, order_scratch
+from driveops.ops.attention.cpu_padding import copy_padded, padded_depth, padded_sizes, place_copies, read_place, unpad
+from driveops.ops.attention.cpu_products import CORNERS, add_terms, note_products, products_scratch, write_gradients
 from driveops.ops.attention.cpu_samples import (
     Samples,
     corner_weights_of,
     corners_of,
-    fractions_of,
-    is_live_sample,
     locate_samples,
     samples_scratch,
-    weight_of,
 )
 from driveops.ops.attention.plan import plan_maps, plan_queries
 from driveops.ops.attention.sizes import Sizes, measure
 
-_QUERIES_AHEAD = 4  # How far the kernels prefetch.
+_USUAL_DEPTH = 32  # As a constant, it lets the compiler unroll the loops over channels, whose upkeep is costly.
 
 
 class Inputs(NamedTuple):
     value: Buffer  # (B, S, M, D)
     table: Buffer  # Of the L maps, for `read_map`.
+    places: Buffer  # Of their padded copies, for `read_place`.
     sides: Buffer  # (2, L·P): the height and the width of each sample's map.
     locations: Buffer  # (B, Q, M, L, P, 2)
     weights: Buffer  # (B, Q, M, L, P)
     depth: int  # The channels of a padded map.
 
 
+class Gradients(NamedTuple):
+    value: Buffer  # (B, S, M, D)
+    locations: Buffer  # (B, Q, M, L, P, 2)
+    weights: Buffer  # (B, Q, M, L, P)
+    needs_value: bool
+    adds_value: bool  # Whether `value` starts as zeros and is added to.
+
+
 class GradientScratch(NamedTuple):
-    padded: Buffer  # One map of one head.
-    grad_padded: Buffer  # Its gradient.
+    padded: Buffer  # The maps of one head.
+    grad_padded: Buffer  # Their gradients.
     incoming: Buffer  # (depth,): one query's part of the output's gradient.
-    samples: Samples  # That query's P samples on the map.
+    samples: Samples  # That query's samples on those maps.
+    products: Buffer  # For `note_products`.
+    order: Buffer  # For `order_queries`.
 
 
 def deformable_attention(
@@ -57,7 +67,8 @@ def deformable_attention(
     inputs = _inputs(sizes, value, table, readable(locations, value), readable(weights, value))
     padded_maps = Scratch(sum(padded_sizes(table, inputs.depth)), compute_dtype(value.dtype))
     samples = samples_scratch(sizes.levels * sizes.points, value.dtype)
-    _attend(plan_queries(sizes, settings.current_platform()), sizes, inputs, output, padded_maps, samples)
+    plan = plan_queries(sizes, settings.current_platform())
+    _attend(plan, sizes, inputs, output, padded_maps, samples, order_scratch(sizes))
 
 
 def deformable_attention_backward(
@@ -80,30 +91,44 @@ def deformable_attention_backward(
     locations = readable(locations, value)
     weights = readable(weights, value)
     inputs = _inputs(sizes, value, maps.table, locations, weights)
-    largest_map = Scratch(max(padded_sizes(maps.table, inputs.depth), default=0), dtype)
-    incoming = Scratch(inputs.depth, dtype)
-    scratch = GradientScratch(largest_map, largest_map, incoming, samples_scratch(sizes.points, dtype))  # type: ignore[arg-type]
+    padded_maps = Scratch(sum(padded_sizes(maps.table, inputs.depth)), dtype)
+    count = sizes.levels * sizes.points
+    scratch = GradientScratch(
+        padded_maps,  # type: ignore[arg-type]
+        padded_maps,  # type: ignore[arg-type]
+        Scratch(inputs.depth, dtype),  # type: ignore[arg-type]
+        samples_scratch(count, dtype),
+        products_scratch(count, dtype),  # type: ignore[arg-type]
+        order_scratch(sizes),  # type: ignore[arg-type]
+    )
 
     needs_value = grad_value is not None
     if grad_value is None:
         grad_value = torch.empty(0, dtype=dtype, device="cpu")
+    pixels = sum(height * width for height, width in zip(*heights_and_widths(maps.table), strict=True))
+    adds_value = maps.overlapping or pixels != sizes.rows  # Otherwise each row is written exactly once.
     with (
-        layout.filling(grad_value, dtype) as value_sums,
+        layout.filling(grad_value, dtype) as into_value,
         coordinate_gradients(locations, weights, grad_locations, grad_weights) as (into_locations, into_weights),
     ):
-        layout.zero(value_sums)
-        _differentiate(plan, sizes, inputs, grad, into_locations, into_weights, needs_value, value_sums, scratch)
+        if adds_value:
+            layout.zero(into_value)
+        into = Gradients(into_value, into_locations, into_weights, needs_value, adds_value)  # type: ignore[arg-type]
+        _differentiate(plan, sizes, inputs, grad, into, scratch)
 
 
 def _inputs(sizes: Sizes, value: Tensor, table: Sequence[int], locations: Tensor, weights: Tensor) -> Inputs:
     heights, widths = heights_and_widths(table)
     level_sides = torch.tensor([*heights, *widths], dtype=compute_dtype(value.dtype), device="cpu")
     sides = level_sides.repeat_interleave(sizes.points)
-    return Inputs(value.contiguous(), table, sides, locations, weights, padded_depth(sizes.channels, value.dtype))  # type: ignore[arg-type]
+    depth = padded_depth(sizes.channels, value.dtype)
+    return Inputs(value.contiguous(), table, place_copies(table, depth), sides, locations, weights, depth)  # type: ignore[arg-type]
 
 
 @kernel
-def _attend(share: Share, sizes: Sizes, inputs: Inputs, output: Buffer, padded_maps: Buffer, samples: Samples) -> None:
+def _attend(
+    share: Share, sizes: Sizes, inputs: Inputs, output: Buffer, padded_maps: Buffer, samples: Samples, order: Buffer
+) -> None:
     """Pads a head's L maps, then sums each query's L·P weighted samples of them into the (B, Q, M, D) output."""
     pitch = sizes.heads * sizes.channels
     samples_per_head = sizes.levels * sizes.points
@@ -115,26 +140,28 @@ def _attend(share: Share, sizes: Sizes, inputs: Inputs, output: Buffer, padded_m
         batch, head = divmod(batch_and_head, sizes.heads)
         queries = min(share.stop - unit, sizes.queries - first_query)
 
-        head_values = inputs.value + (batch * sizes.rows * pitch + head * sizes.channels)
-        padded = padded_maps
-        for level in range(sizes.levels):
-            map = read_map(inputs.table, level)
-            copy_padded(head_values, pitch, sizes.channels, map, depth, padded)
-            padded = padded + padded_size(map.height, map.width, depth)
+        head_offset = batch * sizes.rows * pitch + head * sizes.channels
+        _pad_maps(sizes, inputs, head_offset, (0, sizes.levels), padded_maps)
 
-        start = batch * sizes.queries + first_query
-        for query in range(start, start + queries):
-            first_sample = (query * sizes.heads + head) * samples_per_head
-            _locate(sizes, inputs, first_sample, first_level=0, count=samples_per_head, samples=samples)
-            into = output + (query * pitch + head * sizes.channels)
-            _prefetch_later_query(into, pitch, sizes.channels)
+        first_row = (batch * sizes.queries + first_query) * sizes.heads + head  # Of all B·Q·M.
+        order_queries(sizes, inputs.locations + 2 * first_row * samples_per_head, queries, order)
+        for turn in range(queries):
+            later_row = first_row + order[turn + QUERIES_AHEAD] * sizes.heads
+            _prefetch_samples(inputs.locations, inputs.weights, later_row * samples_per_head, samples_per_head)
+            prefetch_row(output + later_row * sizes.channels, sizes.channels)
+
+            row = first_row + order[turn] * sizes.heads
+            _locate(sizes, inputs, row * samples_per_head, 0, samples_per_head, samples, for_gradients=False)
+            into = output + row * sizes.channels
             channel = 0
             while channel + 4 * step <= depth:
-                _sum_samples(sizes, inputs, samples, padded_maps, into, channel, four_vectors=True)
+                _sum_samples(sizes, inputs, samples, padded_maps, into, channel, vectors=4)
                 channel += 4 * step
-            while channel < depth:
-                _sum_samples(sizes, inputs, samples, padded_maps, into, channel, four_vectors=False)
-                channel += step
+            if channel + 2 * step <= depth:
+                _sum_samples(sizes, inputs, samples, padded_maps, into, channel, vectors=2)
+                channel += 2 * step
+            if channel < depth:
+                _sum_samples(sizes, inputs, samples, padded_maps, into, channel, vectors=1)
         unit += queries
 
 
@@ -146,107 +173,159 @@ def _sum_samples(
     padded_maps: Buffer,
     output: Buffer,
     channel: int,
-    four_vectors: bool,
+    vectors: int,
 ) -> None:
-    """Writes one vector of the (D,) output from `channel` on, or four, which share the look-up of each sample."""
+    """Writes 1, 2 or 4 vectors of the (D,) output from `channel` on, which share the look-up of each sample."""
     step = lanes(padded_maps)
     padded = padded_maps + channel
     total0 = total1 = total2 = total3 = splat(padded, 0.0)
     for level in range(sizes.levels):
-        map = read_map(inputs.table, level)
+        _, origin, line = read_place(inputs.places, level)
         for sample in range(level * sizes.points, (level + 1) * sizes.points):
-            corners = corners_of(samples, sample, padded, map, inputs.depth)
+            corners = corners_of(samples, sample, padded + origin, line, inputs.depth)
             weights = corner_weights_of(samples, sample)
             total0 += blend(corners, weights, 0, step)
-            if four_vectors:
+            if vectors >= 2:
                 total1 += blend(corners, weights, step, step)
+            if vectors == 4:
                 total2 += blend(corners, weights, 2 * step, step)
                 total3 += blend(corners, weights, 3 * step, step)
-        padded = padded + padded_size(map.height, map.width, inputs.depth)
     into = output + channel
     remaining = sizes.channels - channel
     store(into, 0, total0, remaining)
-    if four_vectors:
-        store(into, step, total1)
+    if vectors >= 2:
+        store(into, step, total1, remaining - step)
+    if vectors == 4:
         store(into, 2 * step, total2)
         store(into, 3 * step, total3, remaining - 3 * step)
 
 
 @kernel
 def _differentiate(
-    share: Share,
+    share: Share, sizes: Sizes, inputs: Inputs, grad: Buffer, into: Gradients, scratch: GradientScratch
+) -> None:
+    """Pads those maps of a head that the share has, then differentiates each query's samples of them.
+
+    `grad` is (B, Q, M, D). The locations' and weights' gradients are written. The maps' are summed in padded copies of
+    their own, if they are needed.
+    """
+    pitch = sizes.heads * sizes.channels
+    samples_per_head = sizes.levels * sizes.points
+    step = lanes(scratch.padded)
+    depth = inputs.depth // step * step  # Changes nothing, but shows the compiler that no loop has a tail.
+    unit = share.start
+    while unit < share.stop:
+        batch_and_head, first_level = divmod(unit, sizes.levels)
+        batch, head = divmod(batch_and_head, sizes.heads)
+        levels = (first_level, min(sizes.levels, first_level + share.stop - unit))
+        head_offset = batch * sizes.rows * pitch + head * sizes.channels
+        _pad_maps(sizes, inputs, head_offset, levels, scratch.padded)
+        if into.needs_value:
+            start = read_place(inputs.places, first_level).start
+            clear(scratch.grad_padded + start, read_place(inputs.places, levels[1]).start - start)
+
+        first_row = batch * sizes.queries * sizes.heads + head  # Of all B·Q·M.
+        order_queries(sizes, inputs.locations + 2 * first_row * samples_per_head, sizes.queries, scratch.order)
+        count = (levels[1] - first_level) * sizes.points
+        for turn in range(sizes.queries):
+            later_row = first_row + scratch.order[turn + QUERIES_AHEAD] * sizes.heads
+            later_sample = later_row * samples_per_head + first_level * sizes.points
+            prefetch_row(grad + later_row * sizes.channels, sizes.channels)
+            _prefetch_samples(inputs.locations, inputs.weights, later_sample, count)
+            _prefetch_samples(into.locations, into.weights, later_sample, count)
+
+            row = first_row + scratch.order[turn] * sizes.heads
+            first_sample = row * samples_per_head + first_level * sizes.points
+            _locate(sizes, inputs, first_sample, first_level, count, scratch.samples, for_gradients=True)
+            for channel in range(0, depth, step):
+                store(scratch.incoming, channel, load(grad, row * sizes.channels + channel, sizes.channels - channel))
+            if depth == _USUAL_DEPTH:
+                _visit_corners(sizes, inputs.places, levels, _USUAL_DEPTH, into.needs_value, scratch)
+            else:
+                _visit_corners(sizes, inputs.places, levels, depth, into.needs_value, scratch)
+            _write_sample_gradients(sizes, inputs, first_sample, first_level, count, into, scratch)
+
+        if into.needs_value:
+            for level in range(levels[0], levels[1]):
+                map = read_map(inputs.table, level)
+                grad_padded = scratch.grad_padded + read_place(inputs.places, level).start
+                unpad(grad_padded, map, depth, into.value + head_offset, pitch, sizes.channels, into.adds_value)
+        unit += levels[1] - first_level
+
+
+@inline
+def _visit_corners(
+    sizes: Sizes, places: Buffer, levels: tuple[int, int], depth: int, needs_value: bool, scratch: GradientScratch
+) -> None:
+    """Notes the products of one query's incoming gradient with its samples' corners, and spreads it to them."""
+    samples = scratch.samples
+    first = 0
+    for level in range(levels[0], levels[1]):
+        _, origin, line = read_place(places, level)
+        for sample in range(first, first + sizes.points):
+            corners = corners_of(samples, sample, scratch.padded + origin, line, depth)
+            note_products(scratch.products, sample, corners, scratch.incoming, depth)
+            if needs_value:
+                corners = corners_of(samples, sample, scratch.grad_padded + origin, line, depth)
+                spread_gradient(corners, corner_weights_of(samples, sample), scratch.incoming, depth)
+        first += sizes.points
+
+
+@inline
+def _write_sample_gradients(
     sizes: Sizes,
     inputs: Inputs,
-    grad: Buffer,
-    grad_locations: Buffer,
-    grad_weights: Buffer,
-    needs_value: int,
-    grad_value: Buffer,
+    first_sample: int,
+    first_level: int,
+    count: int,
+    into: Gradients,
     scratch: GradientScratch,
 ) -> None:
-    """Pads one map of a head, then differentiates each query's P samples of it. `grad` is (B, Q, M, D).
+    """Those of the locations and weights of the samples that `_locate` was given."""
+    heights, widths = _sides(sizes, inputs, first_level)
+    add_terms(scratch.products, count)
+    for first in range(0, count, lanes(scratch.products)):
+        remaining = count - first
+        height = load(heights, first, remaining)
+        width = load(widths, first, remaining)
+        products = scratch.products + first * CORNERS
+        locations = into.locations + 2 * (first_sample + first)
+        weights = into.weights + (first_sample + first)
+        write_gradients(products, scratch.samples, first, height, width, locations, weights, remaining)
 
-    The locations' and weights' gradients are written. If `needs_value`, the map's is summed in a padded copy of its
-    own, and then added to the (B, S, M, D) `grad_value`, which starts as zeros.
-    """
-    padded, grad_padded, incoming, samples = scratch
+
+@inline
+def _pad_maps(sizes: Sizes, inputs: Inputs, head_offset: int, levels: tuple[int, int], padded: Buffer) -> None:
+    """Copies a range of a head's maps to their places."""
     pitch = sizes.heads * sizes.channels
-    samples_per_query = sizes.heads * sizes.levels * sizes.points
-    step = lanes(padded)
-    depth = inputs.depth // step * step  # Changes nothing, but shows the compiler that no loop has a tail.
-    for unit in range(share.start, share.stop):
-        batch, head_and_level = divmod(unit, sizes.heads * sizes.levels)
-        head, level = divmod(head_and_level, sizes.levels)
+    for level in range(levels[0], levels[1]):
         map = read_map(inputs.table, level)
-        head_offset = batch * sizes.rows * pitch + head * sizes.channels
-        copy_padded(inputs.value + head_offset, pitch, sizes.channels, map, depth, padded)
-        if needs_value:
-            clear(grad_padded, padded_size(map.height, map.width, depth))
-
-        for query in range(batch * sizes.queries, (batch + 1) * sizes.queries):
-            first_sample = query * samples_per_query + head_and_level * sizes.points
-            grad_row = grad + (query * pitch + head * sizes.channels)
-            into_locations = grad_locations + 2 * first_sample
-            into_weights = grad_weights + first_sample
-            _prefetch_later_query(grad_row, pitch, sizes.channels)
-            _prefetch_later_query(into_locations, 2 * samples_per_query, 2 * sizes.points)
-            _prefetch_later_query(into_weights, samples_per_query, sizes.points)
-            _locate(sizes, inputs, first_sample, first_level=level, count=sizes.points, samples=samples)
-            for channel in range(0, depth, step):
-                store(incoming, channel, load(grad_row, channel, sizes.channels - channel))
-
-            for point in range(sizes.points):
-                fractions = fractions_of(samples, point)
-                weight = weight_of(samples, point)
-                live = is_live_sample(samples, point)
-                corners = corners_of(samples, point, padded, map, depth)
-                product, slope_y, slope_x = derivatives(corners, fractions, incoming, 0, depth)
-                into_weights[point] = product if live else 0
-                into_locations[2 * point] = sum_lanes(slope_x * map.width) * weight if live else 0
-                into_locations[2 * point + 1] = sum_lanes(slope_y * map.height) * weight if live else 0
-            if needs_value:
-                for point in range(sizes.points):
-                    corners = corners_of(samples, point, grad_padded, map, depth)
-                    spread_gradient(corners, corner_weights_of(samples, point), incoming, depth)
-
-        if needs_value:
-            unpad(grad_padded, map, depth, grad_value + head_offset, pitch, sizes.channels, adds=True)
+        copy = padded + read_place(inputs.places, level).start
+        copy_padded(inputs.value + head_offset, pitch, sizes.channels, map, inputs.depth, copy)
 
 
 @inline
-def _locate(sizes: Sizes, inputs: Inputs, first_sample: int, first_level: int, count: int, samples: Samples) -> None:
+def _locate(
+    sizes: Sizes, inputs: Inputs, first_sample: int, first_level: int, count: int, samples: Samples, for_gradients: bool
+) -> None:
     """Locates `count` samples from `first_sample` of all B·Q·M·L·P, which is its head's first on `first_level`."""
-    samples_per_head = sizes.levels * sizes.points
+    heights, widths = _sides(sizes, inputs, first_level)
     locations = inputs.locations + 2 * first_sample
-    weights = inputs.weights + first_sample
-    _prefetch_later_query(locations, 2 * sizes.heads * samples_per_head, 2 * count)
-    _prefetch_later_query(weights, sizes.heads * samples_per_head, count)
-    heights = inputs.sides + first_level * sizes.points
-    widths = heights + samples_per_head
-    locate_samples(locations, weights, heights, widths, count, samples)
+    locate_samples(locations, inputs.weights + first_sample, heights, widths, count, samples, for_gradients)
 
 
 @inline
-def _prefetch_later_query(buffer: Buffer, query_pitch: int, count: int) -> None:
+def _sides(sizes: Sizes, inputs: Inputs, first_level: int) -> tuple[Buffer, Buffer]:
+    """The heights and the widths for a head's samples, from that level on."""
+    heights = inputs.sides + first_level * sizes.points
+    return heights, heights + sizes.levels * sizes.points
+
+
+@inline
+def _prefetch_samples(locations: Buffer, weights: Buffer, first_sample: int, count: int) -> None:
     """A head's part of one query lies pages from the last one's, where the processor's prefetcher does not follow."""
-    prefetch_row(buffer + _QUERIES_AHEAD * query_pitch, count)
+    prefetch_row(locations + 2 * first_sample, 2 * count)
+    prefetch_row(weights + first_sample, count)
+    # A vector that is only partly read still waits for all its cache lines.
+    prefetch(locations, 2 * first_sample + max(2 * count, lanes(locations)) - 1)
+    prefetch(weights, first_sample + max(count, lanes(weights)) - 1)

@@ -5,6 +5,7 @@ dense, its channels are whole vectors, and no corner of a sample is off the map.
 the depth is the head's channels rounded up to whole vectors.
 """
 
+from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -43,6 +44,17 @@ class Layout(NamedTuple):
     bottom_right: int
 
 
+class Place(NamedTuple):
+    """Where one level's copy lies among several. Kernels read it from a table, for the reason that `Layout` gives."""
+
+    start: int
+    origin: int  # The map's pixel (0, 0).
+    line: int
+
+
+PLACE_FIELDS = len(Place._fields)
+
+
 def padded_layout(map: Map, depth: int) -> Layout:
     line = _line_pitch(map.width, depth)
     first = _pixel_offset(map, depth, 0, 0)
@@ -61,22 +73,33 @@ def padded_sizes(table: Sequence[int], depth: int) -> list[int]:
     return elements
 
 
+def place_copies(table: Sequence[int], depth: int) -> "array[int]":
+    """(L + 1, PLACE_FIELDS) for copies that follow one another. The last row only says where they stop."""
+    _, widths = heights_and_widths(table)
+    places = array("q")
+    start = 0
+    for width, size in zip(widths, padded_sizes(table, depth), strict=True):
+        line = _line_pitch(width, depth)
+        places.extend((start, start + ROWS_ABOVE * line + SIDE_COLUMNS * depth, line))
+        start += size
+    places.extend((start, 0, 0))
+    return places
+
+
+@inline
+def read_place(places: Buffer, level: int) -> Place:
+    row = places + PLACE_FIELDS * level
+    return Place(start=row[0], origin=row[1], line=row[2])
+
+
 @inline
 def padded_size(height: int, width: int, depth: int) -> int:
     return (ROWS_ABOVE + height + _ROWS_BELOW) * _line_pitch(width, depth)
 
 
 @inline
-def padded_corners(padded: Buffer, map: Map, depth: int, top: int, left: int) -> Corners:
-    """The four pixels of the cell whose top-left corner is the map's (top, left)."""
-    line = _line_pitch(map.width, depth)
-    first = padded + _pixel_offset(map, depth, top, left)
-    return first, first + depth, first + line, first + (line + depth)
-
-
-@inline
 def corners_in_layout(padded: Buffer, layout: Layout, top: int, left: int) -> Corners:
-    """As `padded_corners`."""
+    """The four pixels of the cell whose top-left corner is the map's (top, left)."""
     cell = padded + (top * layout.line + left * layout.depth)
     return cell + layout.top_left, cell + layout.top_right, cell + layout.bottom_left, cell + layout.bottom_right
 

@@ -9,11 +9,10 @@ import torch
 
 from driveops.core.plan import MOST_LANES, round_up
 from driveops.core.tensors import compute_dtype
-from driveops.cpu.bilinear import Cell, Corners, Weights, are_live
+from driveops.cpu.bilinear import Corners, Weights, are_live
 from driveops.cpu.kernel import Scratch, inline
 from driveops.cpu.vector import Buffer, Vector, deinterleave, floor, lanes, load, splat, store, where
-from driveops.ops._shared.feature_maps.cpu import Map
-from driveops.ops.attention.cpu_padding import ROWS_ABOVE, SIDE_COLUMNS, padded_corners
+from driveops.ops.attention.cpu_padding import ROWS_ABOVE, SIDE_COLUMNS
 
 _DEAD_Y = -float(ROWS_ABOVE)
 _DEAD_X = -float(SIDE_COLUMNS)
@@ -40,7 +39,13 @@ def samples_scratch(count: int, dtype: torch.dtype) -> Samples:
 
 @inline
 def locate_samples(
-    locations: Buffer, weights: Buffer, heights: Buffer, widths: Buffer, count: int, samples: Samples
+    locations: Buffer,
+    weights: Buffer,
+    heights: Buffer,
+    widths: Buffer,
+    count: int,
+    samples: Samples,
+    for_gradients: bool,
 ) -> None:
     """Fills `samples` from (count, 2) locations, and from the (count,) weights and sides of each one's map."""
     step = lanes(samples.factors)
@@ -52,7 +57,7 @@ def locate_samples(
         y = v * height - 0.5
         x = u * width - 0.5
         live = are_live(y, x, height, width) & (height > 0)
-        place_samples(samples, first, y, x, load(weights, first, remaining), live, for_gradients=True)
+        place_samples(samples, first, y, x, load(weights, first, remaining), live, for_gradients)
 
 
 @inline
@@ -60,7 +65,8 @@ def load_pairs(pairs: Buffer, first: int, count: int) -> tuple[Vector, Vector]:
     """A vector of each column of (…, 2) pairs, from the row `first` on. At most `count` rows are read."""
     step = lanes(pairs)
     first_pairs = load(pairs, 2 * first, 2 * count)
-    last_pairs = load(pairs, 2 * first + step, 2 * count - step)
+    # Even a load of no lanes would wait for its cache line.
+    last_pairs = load(pairs, 2 * first + step, 2 * count - step) if 2 * count > step else splat(pairs, 0.0)
     return deinterleave(first_pairs, last_pairs)
 
 
@@ -100,9 +106,12 @@ def cell_of(samples: Samples, sample: int) -> tuple[int, int]:
 
 
 @inline
-def corners_of(samples: Samples, sample: int, padded: Buffer, map: Map, depth: int) -> Corners:
+def corners_of(samples: Samples, sample: int, origin: Buffer, line: int, depth: int) -> Corners:
+    """`origin` is the pixel (0, 0) of a padded copy, whose lines are `line` elements apart."""
     top, left = cell_of(samples, sample)
-    return padded_corners(padded, map, depth, top, left)
+    upper = origin + (top * line + left * depth)
+    lower = upper + line
+    return upper, upper + depth, lower, lower + depth
 
 
 @inline
@@ -114,22 +123,6 @@ def corner_weights_of(samples: Samples, sample: int) -> Weights:
         _factor(samples, _BOTTOM_LEFT, sample),
         _factor(samples, _BOTTOM_RIGHT, sample),
     )
-
-
-@inline
-def fractions_of(samples: Samples, sample: int) -> Cell:
-    """Where the sample lies within its four corners."""
-    return Cell(top=0, left=0, down=_factor(samples, _DOWN, sample), across=_factor(samples, _ACROSS, sample))
-
-
-@inline
-def weight_of(samples: Samples, sample: int) -> float:
-    return _factor(samples, _WEIGHT, sample)
-
-
-@inline
-def is_live_sample(samples: Samples, sample: int) -> bool:
-    return _factor(samples, _LIVE, sample) > 0
 
 
 @inline

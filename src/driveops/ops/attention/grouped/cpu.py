@@ -29,9 +29,9 @@ from driveops.ops.attention.cpu_padding import (
     padded_sizes,
     unpad,
 )
+from driveops.ops.attention.cpu_products import CORNERS, add_terms, note_products, products_scratch, write_gradients
 from driveops.ops.attention.cpu_samples import Samples, cell_of, corner_weights_of, samples_scratch
 from driveops.ops.attention.grouped import plan
-from driveops.ops.attention.grouped.cpu_products import note_products, products_scratch, write_gradients
 from driveops.ops.attention.grouped.cpu_taps import (
     Pixel,
     Taps,
@@ -222,7 +222,11 @@ def _write_tap_gradients(sizes: Sizes, work: Work, samples: Samples, column: int
     mask = into.mask + row * sizes.points
     prefetch_later_pixel(offset, 2 * sizes.heads * sizes.points, 2 * sizes.points)
     prefetch_later_pixel(mask, sizes.heads * sizes.points, sizes.points)
-    write_gradients(into.products, sizes.points, samples, column, work.taps.offset_scale, offset, mask)
+    add_terms(into.products, sizes.points)
+    scale = work.taps.offset_scale
+    for tap in range(0, sizes.points, lanes(into.products)):
+        products = into.products + tap * CORNERS
+        write_gradients(products, samples, column + tap, scale, scale, offset + 2 * tap, mask + tap, sizes.points - tap)
 
 
 @inline
