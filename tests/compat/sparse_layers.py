@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from driveops.ops._shared.epilogue import Epilogue
 from tests.compat.compiling import assert_compiles
 from tests.compat.sparse_inputs import SHAPE, as_spconv2, centred_convolution, sparse_input
 from tests.support import assert_close, assert_equal
@@ -78,6 +79,13 @@ class SparseLayerTests:
         assert "first" in x.indice_dict
         for each in (x, pickle.loads(pickle.dumps(x))):
             assert_equal(step(model, each), expected)
+
+    @pytest.mark.parametrize("kernel", [1, 3])
+    @torch.no_grad()
+    def test_an_epilogue(self, library, kernel):
+        x, layer, residual = sparse_input(library), library.SubMConv3d(3, 4, kernel), torch.randn(120, 4)
+        expected = (centred_convolution(x, layer.weight, layer.bias) + residual).relu()
+        assert_close(layer._forward_with(Epilogue(residual, relu=True), x).features, expected)
 
     def test_vmap_over_the_features(self, library):
         model, x = down_and_up(library), sparse_input(library)

@@ -5,6 +5,8 @@ import itertools
 import pytest
 import torch
 
+from driveops.ops._shared.epilogue import Epilogue
+from tests.compat.sparse_inputs import centred_convolution
 from tests.compat.spconv2.inputs import SHAPES, random_input, u_net
 from tests.support import assert_close
 
@@ -217,3 +219,27 @@ def test_bad_arguments(spconv, message):
 def test_a_plain_tensor_is_refused(spconv):
     with pytest.raises(TypeError, match="input must be a SparseConvTensor, got Tensor"):
         spconv.SubMConv3d(3, 3, 3)(torch.ones(2, 3))
+
+
+@torch.no_grad()
+def test_an_epilogue_against_the_dense_layer(spconv):
+    x, layer, residual = random_input(spconv), spconv.SubMConv3d(3, 4, 3), torch.randn(20, 4)
+    expected = (centred_convolution(x, layer.weight.movedim(0, 4), layer.bias) + residual).relu()
+    assert_close(layer._forward_with(Epilogue(residual, relu=True), x).features, expected)
+
+
+@pytest.mark.parametrize("repeats", [0, 3])
+@torch.no_grad()
+def test_every_kind_of_layer_takes_an_epilogue(spconv, repeats):
+    x = random_input(spconv, repeats=repeats)
+    for layer in (
+        spconv.SubMConv3d(3, 4, 3),
+        spconv.SubMConv3d(4, 4, 1),
+        spconv.SparseConv3d(4, 5, 3, 2, 1, indice_key="down"),
+        spconv.SparseInverseConv3d(5, 4, 3, "down"),
+        spconv.SparseConvTranspose3d(4, 2, 2, 2),
+    ):
+        plain = layer(x).features
+        residual = torch.randn_like(plain)
+        x = layer._forward_with(Epilogue(residual, relu=True), x)
+        assert_close(x.features, (plain + residual).relu())

@@ -125,6 +125,7 @@ define_backward(ORDERED_CONVOLUTION, "features", "weight", "bias")
 FUSED_CONVOLUTION = Operator(
     "sparse_fused_conv(Tensor features, Tensor weight, Tensor? bias, Tensor table, "
     "Tensor? order, Tensor? residual, bool relu) -> Tensor",
+    backends=Backends(__package__, cpu="cpu"),
     infer=_infer_fused,
     reference=reference.sparse_fused_conv,
     autocast=_autocast,

@@ -15,6 +15,19 @@ from driveops.ops.sparse.cpu_maps import sparse_transpose
 sparse_conv = cpu_conv.convolve
 
 
+def sparse_fused_conv(
+    output: Tensor,
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    table: Tensor,
+    order: Tensor | None,
+    residual: Tensor | None,
+    relu: bool,
+) -> None:
+    cpu_conv.convolve(output, features, weight, bias, table, residual, relu)
+
+
 def sparse_conv_backward(
     gradients: list[Tensor],
     grad: Tensor,

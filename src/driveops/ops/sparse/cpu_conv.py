@@ -4,25 +4,26 @@ A pair is an output site and the input row under one of its taps. Most taps have
 sites and one tap, the pairs that exist are listed, and only those are multiplied by the tap's (C, Cout) matrix.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from driveops.core import memory, settings
-from driveops.core.plan import FLOATS_PER_LINE, round_up
+from driveops.core.plan import round_up
 from driveops.core.tensors import compute_dtype
-from driveops.cpu import layout, matmul, reduce, target
+from driveops.cpu import layout, reduce, target
 from driveops.cpu.bilinear import zero_row
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
-from driveops.cpu.matmul import ADD, Left, Matrix, multiply, multiply_listed, pack_row, scratch_matrix
+from driveops.cpu.matmul import ADD, Left, Matrix, multiply, pack_row, scratch_matrix
 from driveops.cpu.rows import copy_row, fill_row
-from driveops.cpu.vector import Buffer, panel_width, prefetch
+from driveops.cpu.vector import Buffer, lanes, load, panel_width, store, where
 from driveops.ops.sparse import plan as cpu_plan
+from driveops.ops.sparse.cpu_pairs import TAPS_AT_A_TIME, Pairs, list_pairs, pairs_of, scratch_for_pairs
+from driveops.ops.sparse.cpu_products import Strips, cut_into_strips, multiply_listed
 
 _SITES_PER_BLOCK = 1024  # The weight gradient lists the pairs of so many sites at a time,
 _PAIRS_PER_PRODUCT = 128  # and multiplies so many of them at a time.
-_PREFETCHED_CHANNELS = 2 * FLOATS_PER_LINE
 
 
 class Sizes(NamedTuple):
@@ -33,23 +34,37 @@ class Sizes(NamedTuple):
     outputs: int  # Cout
 
 
-class Pairs(NamedTuple):
-    rows: Buffer
-    sites: Buffer  # Counted from the tile's first.
+class Epilogue(NamedTuple):
+    """What happens to a tile's sums on their way out."""
+
+    residual: Buffer  # (M, Cout). Any tensor of the output's dtype if there is none.
+    has_residual: int
+    floor: float  # Lower sums become this: 0 for a ReLU, and otherwise −∞.
 
 
-def convolve(output: Tensor, features: Tensor, weight: Tensor, bias: Tensor | None, table: Tensor) -> None:
+def convolve(
+    output: Tensor,
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    table: Tensor,
+    residual: Tensor | None = None,
+    relu: bool = False,
+) -> None:
     if output.numel() == 0:
         return
     sizes = _measure(features, weight, table)
     dtype = compute_dtype(features.dtype)
     plan = cpu_plan.sparse_conv(settings.current_platform(), features, weight, bias, table)
+    features = layout.dense(features, dtype)
+    strips = cut_into_strips(weight, dtype)
     bias = zero_row(sizes.outputs, dtype) if bias is None else layout.dense(bias, dtype)
-    panels = matmul.pack_panels(weight[:, None])
+    addend: Any = output if residual is None else residual.contiguous()
+    epilogue = Epilogue(addend, residual is not None, floor=0.0 if relu else -math.inf)
     tile = min(plan.tile, sizes.sites)
-    pairs = _scratch_for_pairs(tile)
-    sums = scratch_matrix(tile, sizes.outputs, dtype)
-    _convolve(plan, sizes, layout.dense(features, dtype), table.contiguous(), panels, bias, output, pairs, sums)
+    pitch = round_up(sizes.outputs, strips.width)
+    sums = Matrix(Scratch(tile * pitch, dtype), pitch)
+    _convolve(plan, sizes, features, table.contiguous(), strips, bias, epilogue, output, scratch_for_pairs(tile), sums)
 
 
 def weight_gradient(grad_weight: Tensor, features: Tensor, grad: Tensor, table: Tensor) -> None:
@@ -62,7 +77,7 @@ def weight_gradient(grad_weight: Tensor, features: Tensor, grad: Tensor, table: 
     pitch = round_up(sizes.outputs, target.current().panel_width(dtype))
     chunk_size = sizes.taps * sizes.channels * pitch
     partial = Matrix(memory.empty(chunks * chunk_size, dtype), pitch)
-    pairs = _scratch_for_pairs(_SITES_PER_BLOCK)
+    pairs = scratch_for_pairs(_SITES_PER_BLOCK)
     gathered = scratch_matrix(_PAIRS_PER_PRODUCT, sizes.channels, dtype)
     panels = Scratch(_PAIRS_PER_PRODUCT * pitch, dtype)
     features = layout.dense(features, dtype)
@@ -76,59 +91,49 @@ def _measure(features: Tensor, weight: Tensor, table: Tensor) -> Sizes:
     return Sizes(features.shape[0], table.shape[0], taps, channels, outputs)
 
 
-def _scratch_for_pairs(most: int) -> Pairs:
-    return Pairs(Scratch(most, torch.int64), Scratch(most, torch.int64))  # type: ignore[arg-type]
-
-
-@inline
-def _list_pairs(
-    sizes: Sizes, table: Buffer, first_site: int, site_count: int, tap: int, features: Buffer, pairs: Pairs
-) -> int:
-    """Lists one tap's pairs for a run of sites, starts to fetch their rows, and returns how many there are."""
-    count = 0
-    for site in range(site_count):
-        row = table[(first_site + site) * sizes.taps + tap]
-        # The pair stays only if the count moves on. A branch would be hard to predict.
-        pairs.rows[count] = row
-        pairs.sites[count] = site
-        count += (row >= 0) & (row < sizes.rows)
-    for pair in range(count):
-        for channel in range(0, min(sizes.channels, _PREFETCHED_CHANNELS), FLOATS_PER_LINE):
-            prefetch(features, pairs.rows[pair] * sizes.channels + channel)
-    return count
-
-
 @kernel
 def _convolve(
     share: Share,
     sizes: Sizes,
     features: Buffer,
     table: Buffer,
-    panels: Buffer,
+    weight: Strips,
     bias: Buffer,
+    epilogue: Epilogue,
     output: Buffer,
     pairs: Pairs,
     sums: Matrix,
 ) -> None:
-    """Fills (M, Cout) `output`: a tile of sums starts as the bias, gains each tap's products, and is copied out.
+    """Fills (M, Cout) `output`: a tile of sums starts as the bias, gains each tap's products, and is written out.
 
-    `features` is (N, C), `table` is (M, K), and `panels` is the (K, C, Cout) weight as `pack_panels` leaves it.
+    `features` is (N, C), and `table` is (M, K).
     """
-    channels = sizes.channels
-    outputs = sizes.outputs
-    width = panel_width(panels)
-    padded_outputs = (outputs + width - 1) // width * width
-    feature_rows = Matrix(features, channels)
+    feature_rows = Matrix(features, sizes.channels)
     for first_site in range(share.start, share.stop, share.tile):
         site_count = min(share.tile, share.stop - first_site)
+        for column in range(0, sums.pitch, lanes(bias)):
+            start = load(bias, column, sizes.outputs - column)
+            for site in range(site_count):
+                store(sums.data, site * sums.pitch + column, start)
+        for first_tap in range(0, sizes.taps, TAPS_AT_A_TIME):
+            tap_count = min(TAPS_AT_A_TIME, sizes.taps - first_tap)
+            entries = table + (first_site * sizes.taps + first_tap)
+            list_pairs(entries, sizes.taps, site_count, tap_count, sizes.rows, pairs)
+            for tap in range(tap_count):
+                rows, sites, count = pairs_of(pairs, tap)
+                multiply_listed(feature_rows, rows, weight, first_tap + tap, sums, sites, count, sizes.outputs)
         for site in range(site_count):
-            copy_row(bias, sums.data + site * sums.pitch, outputs)
-        for tap in range(sizes.taps):
-            pair_count = _list_pairs(sizes, table, first_site, site_count, tap, features, pairs)
-            tap_weight = panels + tap * (padded_outputs * channels)
-            multiply_listed(feature_rows, pairs.rows, tap_weight, sums, pairs.sites, pair_count, channels, outputs)
-        for site in range(site_count):
-            copy_row(sums.data + site * sums.pitch, output + (first_site + site) * outputs, outputs)
+            _write_row(sums.data + site * sums.pitch, epilogue, output, first_site + site, sizes.outputs)
+
+
+@inline
+def _write_row(sums: Buffer, epilogue: Epilogue, output: Buffer, site: int, outputs: int) -> None:
+    for column in range(0, outputs, lanes(sums)):
+        total = load(sums, column)
+        if epilogue.has_residual:
+            total += load(epilogue.residual, site * outputs + column, outputs - column)
+        total = where(total < epilogue.floor, epilogue.floor, total)  # Keeps NaN and −0, as torch does.
+        store(output, site * outputs + column, total, outputs - column)
 
 
 @kernel
@@ -164,7 +169,8 @@ def _sum_chunks(
         for first_site in range(chunk_start, chunk_stop, _SITES_PER_BLOCK):
             site_count = min(_SITES_PER_BLOCK, chunk_stop - first_site)
             for tap in range(first_tap, stop_tap):
-                pair_count = _list_pairs(sizes, table, first_site, site_count, tap, features, pairs)
+                list_pairs(table + (first_site * sizes.taps + tap), sizes.taps, site_count, 1, sizes.rows, pairs)
+                pair_count = pairs.counts[0]
                 sums = Matrix(partial.data + (chunk * sizes.taps + tap) * unit_size, partial.pitch)
                 for first_pair in range(0, pair_count, _PAIRS_PER_PRODUCT):
                     depth = min(_PAIRS_PER_PRODUCT, pair_count - first_pair)  # The product sums over the pairs.
