@@ -41,6 +41,7 @@ def other_calls() -> dict[str, list[Any]]:
         "scatter_argmax": listed[:3],
         "scatter_listed": listed,
         "scatter_listed_backward": [torch.randn(2, 2), torch.tensor([[1, 1], [0, 2]]), *listed, [True]],
+        "sparse_fused_conv": [*ordered[:5], torch.randn(2, 4), True],
         "sparse_order": [table],
         "sparse_ordered_conv": ordered,
         "sparse_ordered_conv_backward": [torch.randn(2, 4), *ordered, [True, True, False]],
