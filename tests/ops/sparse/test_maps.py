@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 
 import driveops
 from driveops.core import settings
+from driveops.core.plan import Plan, even_shares
 from driveops.data import read_frame
+from driveops.ops.sparse import cpu_bitmap, cpu_slices
 from driveops.ops.sparse.samples import sites
 from driveops.ops.sparse.tied_maxima import gradient_to_every_maximum
 from driveops.ops.sparse.window import Window, centred_window, make_window, output_grid
@@ -57,12 +59,41 @@ def assert_maps_by_hand(cells, sizes, window):
     assert table.tolist() == table_by_hand(cells.tolist(), out_cells.tolist(), window)
 
 
-@given(triples(1, 4), triples(1, 4), triples(0, 3), triples(1, 4), st.integers(0, 70))
-@example((2, 1, 4), (4, 3, 1), (0, 2, 3), (2, 1, 3), 64)
-@example((1, 1, 5), (1, 1, 6), (0, 0, 1), (1, 1, 4), 63)
-def test_any_window(device, kernel, stride, padding, dilation, count):
+@given(triples(1, 4), triples(1, 4), triples(0, 3), triples(1, 4), st.integers(0, 70), st.booleans())
+@example((2, 1, 4), (4, 3, 1), (0, 2, 3), (2, 1, 3), 64, False)
+@example((1, 1, 5), (1, 1, 6), (0, 0, 1), (1, 1, 4), 63, True)
+def test_any_window(device, kernel, stride, padding, dilation, count, is_vast):
+    """In a vast grid the CPU sorts the cells."""
     cells = sites(count, 0, (3, 3, 9))["cells"] + torch.tensor([0, 10, 0, 8]).int() * (count % 2)  # At either end.
-    assert_maps_by_hand(cells.to(device), (2, 13, 13, 17), Window(kernel, stride, padding, dilation))
+    assert_maps_by_hand(
+        cells.to(device), (2, 13, 10**6 if is_vast else 13, 17), Window(kernel, stride, padding, dilation)
+    )
+
+
+@given(triples(1, 4), triples(1, 4), triples(0, 3), triples(1, 2), st.booleans())
+def test_a_crowded_grid_needs_no_sorting(kernel, stride, padding, dilation, is_submanifold):
+    sizes = (2, 7, 8, 9)
+    window = centred_window(kernel, dilation) if is_submanifold else Window(kernel, stride, padding, dilation)
+    cells = sites(60, 0, sizes[1:])["cells"]
+    reached = cpu_bitmap.find_output_cells(cells, sizes, (2, *output_grid(sizes[1:], window)), window)
+    assert reached.tolist() == output_cells_by_hand(cells.tolist(), sizes, window)
+    out_cells = cells if is_submanifold else reached[torch.randperm(len(reached))[:60]]
+    table = torch.empty(len(out_cells), math.prod(kernel), dtype=torch.int32)
+    assert cpu_slices.fill_table(table, cells, out_cells, sizes, window)
+    assert table.tolist() == table_by_hand(cells.tolist(), out_cells.tolist(), window)
+
+
+@pytest.mark.parametrize("cores", [2, 7, 64])
+def test_cores_share_the_slices(cores, monkeypatch):
+    """More cores than slices too. A repeated cell is found even in a slice that no window reads."""
+    monkeypatch.setattr(cpu_slices, "streaming_plan", lambda unit, units, *_: Plan(unit, even_shares(units, cores), 1))
+    cells = sites(100, 0, (9, 4, 4))["cells"]
+    assert_maps_by_hand(cells, (2, 9, 4, 4), make_window(3, (2, 1, 1), 1, (2, 1, 1)))
+    for row in range(0, 100, 5):
+        with pytest.raises(ValueError, match=f"in rows {row} and 100"):
+            ops.sparse_neighbours(
+                torch.cat((cells, cells[row, None])), cells[:0], (2, 9, 4, 4), *make_window(1, 3, 0, 1)
+            )
 
 
 @pytest.mark.parametrize(

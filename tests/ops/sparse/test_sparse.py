@@ -150,3 +150,18 @@ def test_the_kernels_trust_no_table(device):
     output = torch.ops.driveops.sparse_conv(features.requires_grad_(), torch.ones(2, 2, 1, device=device), None, table)
     output.sum().backward()
     assert (output.tolist(), features.grad.tolist()) == ([[2], [0]], [[1, 1], [0, 0], [0, 0]])
+
+
+@pytest.mark.parametrize(("channels", "outputs"), [(1, 8), (5, 16), (16, 32), (7, 48), (33, 64), (13, 81), (6, 115)])
+@pytest.mark.parametrize(("sites", "taps"), [(1, 1), (97, 35), (1100, 3)])
+def test_every_kind_of_strip_and_list(channels, outputs, sites, taps):
+    """Whole numbers, so that no order of summing rounds."""
+    features = torch.randint(-3, 4, (sites, channels)).float().requires_grad_()
+    weight = torch.randint(-3, 4, (taps, channels, outputs)).float().requires_grad_()
+    grad = torch.randint(-3, 4, (sites, outputs)).float()
+    table = torch.rand(2 * sites, taps).argsort(dim=0)[:sites].int() - sites // 2
+    exists = (table >= 0) & (table < sites)
+    expected = torch.einsum("mkc,kco->mo", features[table.clamp(0, sites - 1)] * exists[..., None], weight)
+    output = torch.ops.driveops.sparse_conv(features, weight, None, table)
+    assert_equal(output, expected)
+    assert_equal(*[torch.autograd.grad(each, (features, weight), grad) for each in (output, expected)])

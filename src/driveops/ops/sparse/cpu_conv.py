@@ -7,22 +7,25 @@ sites and one tap, the pairs that exist are listed, and only those are multiplie
 import math
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from driveops.core import memory, settings
-from driveops.core.plan import round_up
+from driveops.core.plan import FLOATS_PER_LINE
 from driveops.core.tensors import compute_dtype
-from driveops.cpu import layout, reduce, target
+from driveops.cpu import layout, reduce
 from driveops.cpu.bilinear import zero_row
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
-from driveops.cpu.matmul import ADD, Left, Matrix, multiply, pack_row, scratch_matrix
-from driveops.cpu.rows import copy_row, fill_row
-from driveops.cpu.vector import Buffer, lanes, load, panel_width, store, where
+from driveops.cpu.matmul import Left, Matrix, scratch_matrix
+from driveops.cpu.rows import copy_row, fill_row, prefetch_row
+from driveops.cpu.vector import Buffer, lanes, load, prefetch, store, where
 from driveops.ops.sparse import plan as cpu_plan
-from driveops.ops.sparse.cpu_pairs import TAPS_AT_A_TIME, Pairs, list_pairs, pairs_of, scratch_for_pairs
-from driveops.ops.sparse.cpu_products import Strips, cut_into_strips, multiply_listed
+from driveops.ops.sparse.cpu_pairs import TAPS_AT_A_TIME, PairLists, Pairs, list_pairs, pairs_of, scratch_for_pairs
+from driveops.ops.sparse.cpu_products import BLOCK, add_block, cut_into_strips, padded, put_row, starts_of
 
-_SITES_PER_BLOCK = 1024  # The weight gradient lists the pairs of so many sites at a time,
+_AHEAD = 3 * BLOCK  # Pairs between the one that is read and the one that is prefetched.
+_LINES_PER_BLOCK = 3  # At most so many of each stream are prefetched while a block of pairs is multiplied.
+_SITES_PER_RUN = 1024  # The weight gradient lists the pairs of so many sites at a time,
 _PAIRS_PER_PRODUCT = 128  # and multiplies so many of them at a time.
 
 
@@ -40,6 +43,14 @@ class Epilogue(NamedTuple):
     residual: Buffer  # (M, Cout). Any tensor of the output's dtype if there is none.
     has_residual: int
     floor: float  # Lower sums become this: 0 for a ReLU, and otherwise −∞.
+
+
+class Operands(NamedTuple):
+    """Room for one product of the weight gradient."""
+
+    features: Matrix  # (pairs, C)
+    grad: Buffer  # (pairs, Cout), in strips.
+    channels: Buffer  # 0 to C − 1, and then the last again, to fill its block.
 
 
 def convolve(
@@ -62,7 +73,7 @@ def convolve(
     addend: Any = output if residual is None else residual.contiguous()
     epilogue = Epilogue(addend, residual is not None, floor=0.0 if relu else -math.inf)
     tile = min(plan.tile, sizes.sites)
-    pitch = round_up(sizes.outputs, strips.width)
+    pitch = padded(sizes.outputs, dtype)
     sums = Matrix(Scratch(tile * pitch, dtype), pitch)
     _convolve(plan, sizes, features, table.contiguous(), strips, bias, epilogue, output, scratch_for_pairs(tile), sums)
 
@@ -74,14 +85,16 @@ def weight_gradient(grad_weight: Tensor, features: Tensor, grad: Tensor, table: 
     sizes = _measure(features, grad_weight, table)
     dtype = grad.dtype
     plan, chunks = cpu_plan.weight_gradient(settings.current_platform(), grad_weight, table)
-    pitch = round_up(sizes.outputs, target.current().panel_width(dtype))
+    pitch = padded(sizes.outputs, dtype)
     chunk_size = sizes.taps * sizes.channels * pitch
     partial = Matrix(memory.empty(chunks * chunk_size, dtype), pitch)
-    pairs = scratch_for_pairs(_SITES_PER_BLOCK)
-    gathered = scratch_matrix(_PAIRS_PER_PRODUCT, sizes.channels, dtype)
-    panels = Scratch(_PAIRS_PER_PRODUCT * pitch, dtype)
-    features = layout.dense(features, dtype)
-    _sum_chunks(plan, sizes, chunks, features, table.contiguous(), grad, partial, pairs, gathered, panels)
+    lists = scratch_for_pairs(_SITES_PER_RUN)
+    operands = Operands(
+        scratch_matrix(_PAIRS_PER_PRODUCT, sizes.channels, dtype),
+        Scratch(_PAIRS_PER_PRODUCT * pitch, dtype),  # type: ignore[arg-type]
+        Scratch(sizes.channels + BLOCK, torch.int32),  # type: ignore[arg-type]
+    )
+    _sum_chunks(plan, sizes, chunks, layout.dense(features, dtype), table.contiguous(), grad, partial, lists, operands)
     totals = reduce.sum_middle_axis(partial.data, 1, chunks, chunk_size)
     grad_weight.copy_(totals.view(sizes.taps, sizes.channels, pitch)[..., : sizes.outputs])
 
@@ -97,33 +110,90 @@ def _convolve(
     sizes: Sizes,
     features: Buffer,
     table: Buffer,
-    weight: Strips,
+    strips: Buffer,
     bias: Buffer,
     epilogue: Epilogue,
     output: Buffer,
-    pairs: Pairs,
+    lists: PairLists,
     sums: Matrix,
 ) -> None:
     """Fills (M, Cout) `output`: a tile of sums starts as the bias, gains each tap's products, and is written out.
 
-    `features` is (N, C), and `table` is (M, K).
+    `features` is (N, C), `table` is (M, K), and `strips` is the weight as `cut_into_strips` leaves it.
     """
-    feature_rows = Matrix(features, sizes.channels)
+    feature_rows = Left(features, row_stride=sizes.channels, depth_stride=1)
     for first_site in range(share.start, share.stop, share.tile):
         site_count = min(share.tile, share.stop - first_site)
         for column in range(0, sums.pitch, lanes(bias)):
             start = load(bias, column, sizes.outputs - column)
             for site in range(site_count):
                 store(sums.data, site * sums.pitch + column, start)
+
         for first_tap in range(0, sizes.taps, TAPS_AT_A_TIME):
             tap_count = min(TAPS_AT_A_TIME, sizes.taps - first_tap)
             entries = table + (first_site * sizes.taps + first_tap)
-            list_pairs(entries, sizes.taps, site_count, tap_count, sizes.rows, pairs)
+            list_pairs(entries, sizes.taps, site_count, tap_count, sizes.rows, lists)
+            # A narrow layer would wait as long for memory as it multiplies. So the tile's residual and output, and
+            # the next tile's table, are fetched a little with each block.
+            turns = _LINES_PER_BLOCK * _count_blocks(lists, tap_count)
+            table_step = _prefetch_step(site_count * sizes.taps, turns)
+            output_step = _prefetch_step(site_count * sizes.outputs, turns)
+            in_table = (first_site + site_count) * sizes.taps
+            in_output = first_site * sizes.outputs
             for tap in range(tap_count):
-                rows, sites, count = pairs_of(pairs, tap)
-                multiply_listed(feature_rows, rows, weight, first_tap + tap, sums, sites, count, sizes.outputs)
+                pairs = pairs_of(lists, tap)
+                if pairs.count:
+                    _fill_last_block(pairs, pairs_of(lists, min(tap + 1, tap_count - 1)))
+                matrix = strips + (first_tap + tap) * sizes.channels * sums.pitch
+                for first in range(0, pairs.count, BLOCK):
+                    _prefetch_block(features, pairs.rows + (first + _AHEAD), sizes.channels)
+                    for _ in range(_LINES_PER_BLOCK):
+                        prefetch(table, in_table)
+                        prefetch(output, in_output)
+                        prefetch(epilogue.residual, in_output)
+                        in_table += table_step
+                        in_output += output_step
+                    add_block(feature_rows, pairs.rows + first, matrix, sums, pairs.sites + first, sizes.channels)
+
         for site in range(site_count):
             _write_row(sums.data + site * sums.pitch, epilogue, output, first_site + site, sizes.outputs)
+
+
+@inline
+def _count_blocks(lists: PairLists, tap_count: int) -> int:
+    blocks = 0
+    for tap in range(tap_count):
+        blocks += (lists.counts[tap] + BLOCK - 1) // BLOCK
+    return blocks
+
+
+@inline
+def _prefetch_step(elements: int, turns: int) -> int:
+    """Spreads the elements over the turns, but skips no cache line."""
+    return min(FLOATS_PER_LINE, elements // max(turns, 1) + 1)
+
+
+@inline
+def _fill_last_block(pairs: Pairs, following: Pairs) -> None:
+    """Repeats the last pair to the end of its block. After that go the next list's first rows, to be fetched early."""
+    for extra in range(BLOCK - 1):
+        pairs.rows[pairs.count + extra] = pairs.rows[pairs.count - 1]
+        pairs.sites[pairs.count + extra] = pairs.sites[pairs.count - 1]
+    stop = (pairs.count + BLOCK - 1) // BLOCK * BLOCK
+    for extra in range(_AHEAD):
+        pairs.rows[stop + extra] = following.rows[extra]
+
+
+@inline
+def _prefetch_block(features: Buffer, rows: Buffer, channels: int) -> None:
+    starts = starts_of(rows, channels)
+    for channel in range(0, channels, FLOATS_PER_LINE):
+        prefetch(features, starts[0] + channel)
+        prefetch(features, starts[1] + channel)
+        prefetch(features, starts[2] + channel)
+        prefetch(features, starts[3] + channel)
+        prefetch(features, starts[4] + channel)
+        prefetch(features, starts[5] + channel)
 
 
 @inline
@@ -145,40 +215,50 @@ def _sum_chunks(
     table: Buffer,
     grad: Buffer,
     partial: Matrix,
-    pairs: Pairs,
-    gathered: Matrix,
-    panels: Buffer,
+    lists: PairLists,
+    operands: Operands,
 ) -> None:
     """Fills (chunks, K, C, Cout) `partial`: featuresᵀ × grad over the pairs of each chunk of sites and each tap.
 
-    A unit of the share is one (chunk, tap). Those of one chunk go through its sites together, a block at a time, so
-    that the block's part of `table` and `grad` stays in the cache.
+    A unit of the share is one (chunk, tap). Those of one chunk go through its sites together, a run at a time, so
+    that the run's part of `table` and `grad` stays in the cache.
     """
-    channels = sizes.channels
-    outputs = sizes.outputs
-    unit_size = channels * partial.pitch
-    gathered_transposed = Left(gathered.data, row_stride=1, depth_stride=gathered.pitch)
+    unit_size = sizes.channels * partial.pitch
     fill_row(partial.data + share.start * unit_size, 0.0, (share.stop - share.start) * unit_size)
+    for channel in range(sizes.channels + BLOCK):
+        operands.channels[channel] = min(channel, sizes.channels - 1)
 
     unit = share.start
     while unit < share.stop:
         chunk, first_tap = divmod(unit, sizes.taps)
-        stop_tap = min(sizes.taps, first_tap + share.stop - unit)
+        tap_count = min(sizes.taps - first_tap, share.stop - unit, TAPS_AT_A_TIME)
         chunk_start = sizes.sites * chunk // chunks
         chunk_stop = sizes.sites * (chunk + 1) // chunks
-        for first_site in range(chunk_start, chunk_stop, _SITES_PER_BLOCK):
-            site_count = min(_SITES_PER_BLOCK, chunk_stop - first_site)
-            for tap in range(first_tap, stop_tap):
-                list_pairs(table + (first_site * sizes.taps + tap), sizes.taps, site_count, 1, sizes.rows, pairs)
-                pair_count = pairs.counts[0]
-                sums = Matrix(partial.data + (chunk * sizes.taps + tap) * unit_size, partial.pitch)
-                for first_pair in range(0, pair_count, _PAIRS_PER_PRODUCT):
-                    depth = min(_PAIRS_PER_PRODUCT, pair_count - first_pair)  # The product sums over the pairs.
-                    for pair in range(depth):
-                        row = pairs.rows[first_pair + pair]
-                        site = first_site + pairs.sites[first_pair + pair]
-                        copy_row(features + row * channels, gathered.data + pair * gathered.pitch, channels)
-                        pack_row(grad + site * outputs, pair, depth, outputs, panels)
-                    panel_stride = depth * panel_width(panels)
-                    multiply(gathered_transposed, panels, panel_stride, sums, channels, depth, outputs, ADD)
-        unit += stop_tap - first_tap
+        for first_site in range(chunk_start, chunk_stop, _SITES_PER_RUN):
+            site_count = min(_SITES_PER_RUN, chunk_stop - first_site)
+            entries = table + (first_site * sizes.taps + first_tap)
+            list_pairs(entries, sizes.taps, site_count, tap_count, sizes.rows, lists)
+            for tap in range(tap_count):
+                sums = Matrix(partial.data + (unit + tap) * unit_size, partial.pitch)
+                _add_pairs(sizes, features, grad + first_site * sizes.outputs, pairs_of(lists, tap), sums, operands)
+        unit += tap_count
+
+
+@inline
+def _add_pairs(sizes: Sizes, features: Buffer, grad: Buffer, pairs: Pairs, sums: Matrix, operands: Operands) -> None:
+    """Adds featuresᵀ × grad over some pairs to (C, Cout) `sums`."""
+    channels = sizes.channels
+    outputs = sizes.outputs
+    gathered = operands.features
+    transposed = Left(gathered.data, row_stride=1, depth_stride=gathered.pitch)
+    for first in range(0, pairs.count, _PAIRS_PER_PRODUCT):
+        depth = min(_PAIRS_PER_PRODUCT, pairs.count - first)  # The product sums over the pairs.
+        for step in range(depth):
+            pair = first + step
+            ahead = min(pair + _AHEAD, pairs.count - 1)
+            prefetch_row(features + pairs.rows[ahead] * channels, channels)
+            copy_row(features + pairs.rows[pair] * channels, gathered.data + step * gathered.pitch, channels)
+            put_row(grad + pairs.sites[pair] * outputs, outputs, step, depth, sums.pitch, operands.grad)
+        for channel in range(0, channels, BLOCK):
+            block = operands.channels + channel
+            add_block(transposed, block, operands.grad, sums, block, depth)

@@ -2,6 +2,8 @@
 
 When the output sites are visited in the order of their keys, the key under any one tap only grows. So each (x, y)
 column of taps keeps a cursor in the sorted input, which walks through it once; nothing is hashed or searched.
+
+That serves any grid, and names a bad cell. `cpu_slices` and `cpu_bitmap` are tried first, and serve the usual scans.
 """
 
 import math
@@ -15,7 +17,7 @@ from driveops.cpu import keys
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.vector import Buffer
 from driveops.ops._shared.cells import outside_error
-from driveops.ops.sparse import reference
+from driveops.ops.sparse import cpu_bitmap, cpu_slices, reference
 from driveops.ops.sparse.reference import check_sorted_sites
 from driveops.ops.sparse.window import Triple, Window, as_window, most_reached, output_grid
 
@@ -31,6 +33,8 @@ def sparse_neighbours(table: Tensor, cells: Tensor, out_cells: Tensor, sizes: li
     window = as_window(*geometry)
     cells = cells.contiguous()
     out_cells = out_cells.contiguous()
+    if cpu_slices.fill_table(table, cells, out_cells, tuple(sizes), window):
+        return
     sorted_keys, order = keys.sort(keys.to_keys(cells, sizes), largest=math.prod(sizes))
     check_sorted_sites(cells, sizes, sorted_keys, order)
     # Other output cells come from `sparse_output_cells`, already sorted. Any order is right, but others are slow.
@@ -44,10 +48,14 @@ def sparse_neighbours(table: Tensor, cells: Tensor, out_cells: Tensor, sizes: li
 def sparse_output_cells(cells: Tensor, sizes: list[int], *geometry: list[int]) -> Tensor:
     window = as_window(*geometry)
     out_sizes = (sizes[0], *output_grid(tuple(sizes[1:]), window))
+    cells = cells.contiguous()
+    out_cells = cpu_bitmap.find_output_cells(cells, tuple(sizes), out_sizes, window)
+    if out_cells is not None:
+        return out_cells
     out_keys = memory.empty(most_reached(window) * len(cells), torch.int64)
     total = memory.empty(1, torch.int64)
     positions = Scratch(sum(window.kernel), torch.int64)
-    _list_output_keys(SERIAL, window, out_sizes, cells.contiguous(), len(cells), positions, out_keys, total)
+    _list_output_keys(SERIAL, window, out_sizes, cells, len(cells), positions, out_keys, total)
 
     sorted_keys, _ = keys.sort(out_keys[: int(total)], largest=math.prod(out_sizes))
     distinct = sorted_keys.unique_consecutive()

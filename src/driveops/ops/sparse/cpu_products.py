@@ -1,58 +1,131 @@
-"""The product of listed rows with one tap's matrix.
+"""The product of listed rows with a matrix.
 
-The matrix is cut into strips of columns, one to four vectors wide, and six rows of sums by one strip stay in registers.
-A layer with few outputs takes a narrow strip, where the panel of `cpu.matmul` would be mostly padding. Every sum runs
-through the channels in order, so its bits depend neither on the strip nor on the rows beside it.
+The matrix is cut into strips of columns, and six rows of sums by one strip stay in registers. Strips are as wide as
+the panels of `cpu.matmul` while that many columns are left, and then two vectors or one, so a narrow layer multiplies
+no padding. Every sum runs through the depth in order, so neither its strip nor the rows beside it change its bits.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from driveops.core.plan import cached, round_up
-from driveops.cpu import layout, target
-from driveops.cpu.kernel import helper, inline
-from driveops.cpu.matmul import Matrix
-from driveops.cpu.rows import prefetch_row
-from driveops.cpu.vector import Buffer, Vector, deinterleave, fma, interleave, lanes, load, load_panel, store
+from driveops.core import memory, settings
+from driveops.core.plan import cached, round_up, streaming_plan
+from driveops.cpu import target
+from driveops.cpu.kernel import Share, inline, kernel
+from driveops.cpu.matmul import Left, Matrix
+from driveops.cpu.vector import (
+    Buffer,
+    Vector,
+    deinterleave,
+    fma,
+    interleave,
+    lanes,
+    load,
+    load_panel,
+    load_strided,
+    panel_width,
+    splat,
+    store,
+    zero_panel,
+)
 
-_ROWS = 6
-_AHEAD = 12  # Pairs between the one that is multiplied and the one that is fetched.
+_PACKING_COST = 4  # Of a strided read, in elements streamed.
 
-LoadStrip = Callable[[Buffer, int], Vector]
-
-
-class Strips(NamedTuple):
-    """A weight as (K, strips, C, width)."""
-
-    data: Buffer
-    width: int
-    load: LoadStrip
-
-
-def cut_into_strips(weight: Tensor, dtype: torch.dtype) -> Strips:
-    """A contiguous (K, C, Cout) weight of that dtype is read in place if it is one strip wide."""
-    outputs = weight.shape[2]
-    width, load_strip = _choose_strip(outputs, dtype)
-    if outputs % width:
-        weight = torch.nn.functional.pad(weight, (0, -outputs % width))
-    if outputs > width:
-        weight = weight.unflatten(2, (-1, width)).transpose(1, 2)
-    return Strips(layout.dense(weight, dtype), width, load_strip)  # type: ignore[arg-type]
+BLOCK = 6  # Rows that are multiplied together.
+Starts = tuple[int, int, int, int, int, int]  # Where each of them starts.
 
 
 @cached
-def _choose_strip(outputs: int, dtype: torch.dtype) -> tuple[int, LoadStrip]:
-    """The widest that needs no more padding than two vectors would. One vector leaves the multipliers partly idle."""
+def padded(columns: int, dtype: torch.dtype) -> int:
+    """The width of all the strips together."""
+    return round_up(columns, target.current().lanes(dtype))
+
+
+def cut_into_strips(weight: Tensor, dtype: torch.dtype) -> Tensor:
+    """Each of (K, C, Cout) matrices as one (C, width) strip after another."""
+    taps, channels, outputs = weight.shape
+    if weight.dtype is dtype and outputs in _strip_widths(dtype) and weight.is_contiguous():
+        return weight
+    columns = padded(outputs, dtype)
+    strips = memory.empty(taps * channels * columns, dtype)
+    plan = streaming_plan("tap", taps, _PACKING_COST * channels * columns, settings.current_platform())
+    _cut(plan, weight, weight.stride(), channels, outputs, columns, strips)
+    return strips
+
+
+@cached
+def _strip_widths(dtype: torch.dtype) -> tuple[int, ...]:
     vector = target.current().lanes(dtype)
-    panel = target.current().panel_width(dtype)
-    if outputs <= vector:
-        return vector, _load_one
-    if round_up(outputs, panel) <= round_up(outputs, 2 * vector):
-        return panel, _load_panel
-    return 2 * vector, _load_two
+    return vector, 2 * vector, target.current().panel_width(dtype)
+
+
+@inline
+def _strip_width(like: Buffer, columns_left: int) -> int:
+    if columns_left >= panel_width(like):
+        return panel_width(like)
+    return min(columns_left, 2 * lanes(like))
+
+
+@kernel
+def _cut(
+    share: Share, weight: Buffer, strides: tuple[int, ...], channels: int, outputs: int, columns: int, strips: Buffer
+) -> None:
+    """The padding repeats the last column."""
+    tap_stride, channel_stride, column_stride = strides
+    for tap in range(share.start, share.stop):
+        first = 0
+        while first < columns:
+            width = _strip_width(strips, columns - first)
+            strip = strips + (tap * columns + first) * channels
+            for lane in range(0, width, lanes(strips)):
+                column = first + lane
+                for channel in range(channels):
+                    at = tap * tap_stride + channel * channel_stride + column * column_stride
+                    if column_stride == 1:
+                        values = load(weight, at, outputs - column)
+                    else:
+                        values = load_strided(weight, at, column_stride, outputs - column)
+                    store(strip, channel * width + lane, values)
+            first += width
+
+
+@inline
+def put_row(row: Buffer, length: int, step: int, depth: int, columns: int, strips: Buffer) -> None:
+    """Writes one row of a (depth, columns) matrix in strips. Zeros follow its `length` elements."""
+    first = 0
+    while first < columns:
+        width = _strip_width(strips, columns - first)
+        for lane in range(0, width, lanes(strips)):
+            store(strips, first * depth + step * width + lane, load(row, first + lane, length - first - lane))
+        first += width
+
+
+@inline
+def starts_of(rows: Buffer, pitch: int) -> Starts:
+    return rows[0] * pitch, rows[1] * pitch, rows[2] * pitch, rows[3] * pitch, rows[4] * pitch, rows[5] * pitch
+
+
+@inline
+def add_block(left: Left, rows: Buffer, strips: Buffer, sums: Matrix, sum_rows: Buffer, depth: int) -> None:
+    """Adds BLOCK listed `rows` of `left`, times a (depth, sums.pitch) matrix, to the listed rows of `sums`.
+
+    Where a row of `sums` is listed again, so must its row of `left` be. It is then added once.
+    """
+    zero = splat(strips, 0.0)
+    first = 0
+    while sums.pitch - first >= panel_width(strips):
+        strip = Matrix(strips + first * depth, panel_width(strips))
+        _add_strip(_load_panel, zero_panel(strips), left, rows, strip, sums, first, sum_rows, depth)
+        first += strip.pitch
+    if panel_width(strips) > 2 * lanes(strips) and sums.pitch - first >= 2 * lanes(strips):
+        strip = Matrix(strips + first * depth, 2 * lanes(strips))
+        _add_strip(_load_two, interleave(zero, zero), left, rows, strip, sums, first, sum_rows, depth)
+        first += strip.pitch
+    if first < sums.pitch:
+        strip = Matrix(strips + first * depth, lanes(strips))
+        _add_strip(_load_one, zero, left, rows, strip, sums, first, sum_rows, depth)
 
 
 @inline
@@ -72,53 +145,52 @@ def _load_panel(buffer: Buffer, index: int) -> Vector:
     return load_panel(buffer, index)
 
 
-@helper
-def multiply_listed(
-    features: Matrix, rows: Buffer, weight: Strips, tap: int, sums: Matrix, sites: Buffer, count: int, outputs: int
-) -> None:
-    if count == 0:
-        return
-    channels = features.pitch
-    width = weight.width
-    strips = (outputs + width - 1) // width
-    matrix = weight.data + tap * strips * channels * width
-    for extra in range(count, count + _ROWS - 1):
-        rows[extra] = rows[count - 1]
-        sites[extra] = sites[count - 1]
-    for first in range(0, count, _ROWS):
-        for ahead in range(first + _AHEAD, min(count, first + _AHEAD + _ROWS)):
-            prefetch_row(features.data + rows[ahead] * channels, channels)
-        for strip in range(strips):
-            into = Matrix(sums.data + strip * width, sums.pitch)
-            right = Strips(matrix + strip * channels * width, width, weight.load)
-            _add_block(features, rows + first, right, into, sites + first)
-
-
 @inline
-def _add_block(features: Matrix, rows: Buffer, strip: Strips, sums: Matrix, sites: Buffer) -> None:
-    left0 = features.data + rows[0] * features.pitch
-    left1 = features.data + rows[1] * features.pitch
-    left2 = features.data + rows[2] * features.pitch
-    left3 = features.data + rows[3] * features.pitch
-    left4 = features.data + rows[4] * features.pitch
-    left5 = features.data + rows[5] * features.pitch
-    total0 = strip.load(sums.data, sites[0] * sums.pitch)
-    total1 = strip.load(sums.data, sites[1] * sums.pitch)
-    total2 = strip.load(sums.data, sites[2] * sums.pitch)
-    total3 = strip.load(sums.data, sites[3] * sums.pitch)
-    total4 = strip.load(sums.data, sites[4] * sums.pitch)
-    total5 = strip.load(sums.data, sites[5] * sums.pitch)
-    for channel in range(features.pitch):
-        right = strip.load(strip.data, channel * strip.width)
-        total0 = fma(right, left0[channel], total0)
-        total1 = fma(right, left1[channel], total1)
-        total2 = fma(right, left2[channel], total2)
-        total3 = fma(right, left3[channel], total3)
-        total4 = fma(right, left4[channel], total4)
-        total5 = fma(right, left5[channel], total5)
-    store(sums.data, sites[0] * sums.pitch, total0)
-    store(sums.data, sites[1] * sums.pitch, total1)
-    store(sums.data, sites[2] * sums.pitch, total2)
-    store(sums.data, sites[3] * sums.pitch, total3)
-    store(sums.data, sites[4] * sums.pitch, total4)
-    store(sums.data, sites[5] * sums.pitch, total5)
+def _add_strip(
+    load_row: Callable[[Buffer, int], Vector],
+    zero: Vector,
+    left: Left,
+    rows: Buffer,
+    strip: Matrix,
+    sums: Matrix,
+    column: int,
+    sum_rows: Buffer,
+    depth: int,
+) -> None:
+    """The rows are written out one by one, so that their totals stay in registers.
+
+    `sums` is read last, so that no multiplication waits for it to reach the L1 cache.
+    """
+    starts = starts_of(rows, left.row_stride)
+    left0 = left.data + starts[0]
+    left1 = left.data + starts[1]
+    left2 = left.data + starts[2]
+    left3 = left.data + starts[3]
+    left4 = left.data + starts[4]
+    left5 = left.data + starts[5]
+    total0 = total1 = total2 = total3 = total4 = total5 = zero
+    at = 0
+    for step in range(depth):
+        right = load_row(strip.data, step * strip.pitch)
+        total0 = fma(right, left0[at], total0)
+        total1 = fma(right, left1[at], total1)
+        total2 = fma(right, left2[at], total2)
+        total3 = fma(right, left3[at], total3)
+        total4 = fma(right, left4[at], total4)
+        total5 = fma(right, left5[at], total5)
+        at += left.depth_stride
+
+    into = sums.data + column
+    starts = starts_of(sum_rows, sums.pitch)
+    total0 += load_row(into, starts[0])
+    total1 += load_row(into, starts[1])
+    total2 += load_row(into, starts[2])
+    total3 += load_row(into, starts[3])
+    total4 += load_row(into, starts[4])
+    total5 += load_row(into, starts[5])
+    store(into, starts[0], total0)
+    store(into, starts[1], total1)
+    store(into, starts[2], total2)
+    store(into, starts[3], total3)
+    store(into, starts[4], total4)
+    store(into, starts[5], total5)

@@ -99,6 +99,7 @@ SPARSE_CONV3D = Samples(
     small=lambda size: layer(4 * size, 2, 3, **TINY, stride=(1, 2, 1), padding=(0, 0, 1)),
     cases={
         "stride 2": lambda: layer(40, 5, 16, stride=2, padding=1),
+        "in a vast grid": lambda: layer(10, 2, 3, (2, 1, 2), (2, 2, 3), stride=2) | {"grid_size": (2, 3000, 3000)},
         "lopsided": lambda: layer(40, 3, 2, (2, 1, 3), stride=(2, 3, 2), padding=(1, 0, 2), dilation=(3, 1, 2)),
     },
     differentiable=_TRAINED,

@@ -86,6 +86,11 @@ def check_output_grid(grid_size: Triple, sizes: Triple) -> None:
 
 
 def most_reached(window: Window) -> int:
-    """How many output cells one input can reach. Of an axis's taps, only every (stride / gcd)-th leads to one."""
+    """How many output cells one input can reach."""
+    return math.prod(most_reached_along_axes(window))
+
+
+def most_reached_along_axes(window: Window) -> Triple:
+    """Of an axis's taps, only every (stride / gcd)-th leads to an output."""
     axes = zip(window.kernel, window.stride, window.dilation, strict=True)
-    return math.prod(ceil_div(kernel, stride // math.gcd(stride, dilation)) for kernel, stride, dilation in axes)
+    return tuple([ceil_div(kernel, stride // math.gcd(stride, dilation)) for kernel, stride, dilation in axes])
