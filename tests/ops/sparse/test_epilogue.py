@@ -70,10 +70,25 @@ def test_nan_and_infinities_stay(device, relu):
 
 
 @pytest.mark.parametrize("dtype", [slow(torch.float16), slow(torch.bfloat16)])
-def test_a_half_type_is_rounded_once(device, dtype):
-    features, weight = torch.tensor([[4096.0, 1.0]]).to(device, dtype), torch.ones(1, 2, 1).to(device, dtype)
-    table = torch.zeros(1, 1, dtype=torch.int32, device=device)
+def test_a_half_type_is_rounded_once(dtype):
+    features, weight = torch.tensor([[4096.0, 1.0]]).to(dtype), torch.ones(1, 2, 1).to(dtype)
+    table = torch.zeros(1, 1, dtype=torch.int32)
     assert fused_conv(features, weight, None, table, None, -features[:, :1], True).item() == 1
+
+
+@pytest.mark.gpu_only
+def test_the_trial(device, guarded, monkeypatch):
+    """One for each form of the epilogue, since each is another binary."""
+    if device.type == "cpu":  # The interpreter has no races.
+        monkeypatch.setattr("driveops.core.proving._RUNS", 1)
+    one = torch.ones(1, 1, device=device)
+    layer = (-one, one[None], None, torch.zeros(1, 1, dtype=torch.int32, device=device))
+    order = torch.zeros(1, dtype=torch.int64, device=device)
+    with guarded("strict") as folder:
+        assert fused_conv(*layer, order, -one, False).item() == -2
+        assert fused_conv(*layer, order, -one, True).item() == 0
+        assert fused_conv(*layer, None, None, True).item() == 0
+    assert len(list(folder.glob("sparse_fused_conv*.verdict"))) == 6  # Two candidates each.
 
 
 def test_a_residual_must_fit():

@@ -14,13 +14,20 @@ from tests.support import assert_close, assert_equal, deterministic, slow
 
 pytestmark = pytest.mark.gpu_only
 
+OPERATORS = (
+    "sparse_conv",
+    "sparse_conv_backward",
+    "sparse_ordered_conv",
+    "sparse_ordered_conv_backward",
+    "sparse_fused_conv",
+)
 SMALL_COLUMNS = Columns(chunk_bytes=2**14)
 
 
 @pytest.fixture
 def offer(monkeypatch):
     def only(choice):
-        for name in ("sparse_conv", "sparse_conv_backward", "sparse_ordered_conv", "sparse_ordered_conv_backward"):
+        for name in OPERATORS:
             monkeypatch.setattr(gpu_trials, name, getattr(gpu_trials, name)._replace(candidates=lambda *_: [choice]))
 
     return only
@@ -82,6 +89,16 @@ class TestEitherForm:
     def test_no_taps_channels_or_rows(self, device, offer, choice, sizes):
         offer(choice)
         assert_as_the_reference(op.convolve, make_layer(device, *sizes))
+
+    def test_an_epilogue(self, device, offer, choice):
+        offer(choice)
+        features, weight, bias, table = make_layer(device, 90, 4, 6, 19)
+        residual = torch.randn(19, 90, device=device).T
+        residual[::9, 1] = torch.nan
+        order = torch.randperm(90, device=device)
+        output = torch.ops.driveops.sparse_fused_conv(features, weight, bias, table, order, residual, True)
+        gathered = features[table.clamp(min=0)] * (table >= 0)[..., None]
+        assert_close(output, (torch.einsum("mkc,kco->mo", gathered, weight) + bias + residual).relu())
 
     def test_an_infinite_weight_spoils_no_more_than_in_the_reference(self, device, offer, choice):
         offer(choice)

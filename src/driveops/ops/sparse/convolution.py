@@ -118,15 +118,16 @@ ORDERED_CONVOLUTION = Operator(
     backends=Backends(__package__, cpu="cpu_ordered", gpu="gpu"),
     infer=_infer_ordered,
     reference=ordering.ignored_by(reference.sparse_conv),
-    plan=ordering.ignored_by(plan.sparse_conv),
+    plan=plan.sparse_conv,
     autocast=_autocast,
 )
 define_backward(ORDERED_CONVOLUTION, "features", "weight", "bias")
 FUSED_CONVOLUTION = Operator(
     "sparse_fused_conv(Tensor features, Tensor weight, Tensor? bias, Tensor table, "
     "Tensor? order, Tensor? residual, bool relu) -> Tensor",
-    backends=Backends(__package__, cpu="cpu"),
+    backends=Backends(__package__, cpu="cpu", gpu="gpu"),
     infer=_infer_fused,
     reference=reference.sparse_fused_conv,
+    plan=plan.sparse_conv,
     autocast=_autocast,
 )

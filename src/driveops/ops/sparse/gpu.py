@@ -5,6 +5,7 @@ from torch import Tensor
 
 from driveops.core.gradient import unpack
 from driveops.gpu import layout
+from driveops.ops._shared.epilogue import Epilogue
 from driveops.ops.sparse import gpu_columns, gpu_tiles, maps
 from driveops.ops.sparse.gpu_plan import Choice, Tiles
 
@@ -41,12 +42,29 @@ def sparse_ordered_conv(
     *for_backward: Tensor | None,
     choice: Choice,
 ) -> None:
+    sparse_fused_conv(output, features, weight, bias, table, order, residual=None, relu=False, choice=choice)
+
+
+def sparse_fused_conv(
+    output: Tensor,
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    table: Tensor,
+    order: Tensor | None,
+    residual: Tensor | None,
+    relu: bool,
+    *,
+    choice: Choice,
+) -> None:
     bias = _dense(bias)
     table = table.contiguous()
+    epilogue = Epilogue(_dense(residual), relu)
     if isinstance(choice, Tiles):
-        gpu_tiles.convolve(choice, output, features, weight, bias, table, _dense(order))
+        gpu_tiles.convolve(choice, output, features, weight, bias, table, _dense(order), epilogue)
     else:
         gpu_columns.convolve(choice, output, features, weight, bias, table)
+        epilogue.apply(output)  # In place. cuBLAS cannot do it, and the candidates' timing includes this.
 
 
 def sparse_ordered_conv_backward(

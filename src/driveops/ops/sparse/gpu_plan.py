@@ -34,7 +34,7 @@ class Columns(NamedTuple):
 Choice = Tiles | Columns
 
 
-def candidates(platform: Platform, features: Tensor, weight: Tensor, *rest: Tensor | None) -> list[Choice]:
+def candidates(platform: Platform, features: Tensor, weight: Tensor, *rest: object) -> list[Choice]:
     """Columns take all taps and pass through memory, so they come first only where cuBLAS multiplies far faster.
 
     Before compute capability 8.0, Triton does without the matrix units that cuBLAS has for f16. In plain f32 neither
@@ -53,13 +53,14 @@ def candidates(platform: Platform, features: Tensor, weight: Tensor, *rest: Tens
 
 
 def sparse_conv(
-    platform: Platform, features: Tensor, weight: Tensor, bias: Tensor | None, table: Tensor, *_: Tensor | None
+    platform: Platform, features: Tensor, weight: Tensor, bias: Tensor | None, table: Tensor, *_: object
 ) -> Launch:
     """That of the usual tile."""
     return convolve(platform, Tiles(SITES), weight, table.shape[0])
 
 
 sparse_ordered_conv = sparse_conv
+sparse_fused_conv = sparse_conv
 
 
 def sparse_max_pool(platform: Platform, features: Tensor, table: Tensor) -> Launch:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from driveops.core.gpu_plan import platform_of
 from driveops.gpu.kernel import Size, dot_precision, kernel, load_f32, program, split
+from driveops.ops._shared.epilogue import Epilogue
 from driveops.ops.sparse import gpu_plan
 from driveops.ops.sparse.gpu_plan import Tiles
 
@@ -25,6 +26,7 @@ def convolve(
     bias: Tensor | None,
     table: Tensor,
     order: Tensor | None,
+    epilogue: Epilogue,
 ) -> None:
     taps, channels, outputs = weight.shape
     is_transposed = not weight.is_contiguous() and weight.mT.is_contiguous()  # As for the features' gradient.
@@ -36,6 +38,7 @@ def convolve(
         bias,
         table,
         order,
+        epilogue.residual,
         output,
         len(features),
         len(table),
@@ -44,6 +47,7 @@ def convolve(
         IN_PITCH=features.shape[1],
         OUT_WIDTH=outputs,
         IS_TRANSPOSED=is_transposed,
+        RELU=epilogue.relu,
         PRECISION=dot_precision(output),
     )
 
@@ -92,6 +96,7 @@ def _convolve(
     bias: tl.tensor,
     table: tl.tensor,
     order: tl.tensor,
+    residual: tl.tensor,
     output: tl.tensor,
     rows: Size,
     sites: Size,
@@ -100,6 +105,7 @@ def _convolve(
     IN_PITCH: tl.constexpr,
     OUT_WIDTH: tl.constexpr,
     IS_TRANSPOSED: tl.constexpr,
+    RELU: tl.constexpr,
     PRECISION: tl.constexpr,
     SITES: tl.constexpr,
     CHANNELS: tl.constexpr,
@@ -134,7 +140,13 @@ def _convolve(
             total = tl.dot(gathered, tap_weight, total, input_precision=PRECISION)
     if bias is not None:
         total += load_f32(bias + column, column < OUT_WIDTH)
-    tl.store(output + site * OUT_WIDTH + column, total, mask=is_site & (column < OUT_WIDTH))
+    element = site * OUT_WIDTH + column
+    is_element = is_site & (column < OUT_WIDTH)
+    if residual is not None:
+        total += load_f32(residual + element, is_element)
+    if RELU:
+        total = tl.where(total < 0, 0.0, total)  # `tl.maximum` would drop NaN.
+    tl.store(output + element, total, mask=is_element)
 
 
 @kernel

@@ -59,6 +59,20 @@ def _ordered_layer(source: Source, *like: Any) -> tuple[Any, ...]:
     )
 
 
+def _fused_layer(source: Source, *like: Any) -> tuple[Any, ...]:
+    features, weight, bias, table = _layer(source, *like)
+    *_, order, residual, relu = like
+    return (
+        features,
+        weight,
+        bias,
+        table,
+        None if order is None else ordering.ORDER.call(table),
+        None if residual is None else source.normal(len(table), weight.shape[2], dtype=residual.dtype),
+        relu,
+    )
+
+
 def _table_to_sort(source: Source, table: Tensor) -> tuple[Any, ...]:
     taps = table.shape[1]
     sites = min(source.programs * gpu_plan.SITES_TO_SORT - 1, 1 + _MOST_GATHERED // 8 // max(1, taps))
@@ -86,6 +100,10 @@ def _weight_shape(features: Tensor, weight: Tensor, *_: Any) -> Hashable:
     return tuple(weight.shape)
 
 
+def _weight_shape_and_relu(features: Tensor, weight: Tensor, *rest: Any) -> Hashable:
+    return tuple(weight.shape), rest[-1]
+
+
 def _sites(features: Tensor, weight: Tensor, bias: Tensor | None, table: Tensor, *_: Any) -> int:
     return table.shape[0]
 
@@ -95,6 +113,7 @@ sparse_conv = Trial(_weight_shape, _layer, gpu_plan.candidates, work=_sites)
 sparse_conv_backward = for_backward(sparse_conv, op.CONVOLUTION.infer, gpu_plan.candidates)
 sparse_ordered_conv = sparse_conv._replace(make=_ordered_layer)
 sparse_ordered_conv_backward = for_backward(sparse_ordered_conv, op.ORDERED_CONVOLUTION.infer, gpu_plan.candidates)
+sparse_fused_conv = sparse_conv._replace(configuration=_weight_shape_and_relu, make=_fused_layer)
 sparse_row_grid = Trial(configuration=lambda cells, sizes: len(sizes), make=_cells_in_a_grid)
 sparse_planes = Trial(configuration=lambda *_: (), make=_rows_and_places)
 sparse_planes_backward = for_backward(sparse_planes, planes.PLANES.infer)

@@ -11,7 +11,9 @@ _LEAST_SITES_PER_CHUNK = 1024
 _PARTIAL_SUMS = 1 << 21  # Elements that the weight gradient's partial sums may have together.
 
 
-def sparse_conv(platform: Platform, features: Tensor, weight: Tensor, bias: Tensor | None, table: Tensor) -> Plan:
+def sparse_conv(
+    platform: Platform, features: Tensor, weight: Tensor, bias: Tensor | None, table: Tensor, *_: object
+) -> Plan:
     """A tile's sums and table take a quarter of the fast memory. Most taps meet few sites, so tiles are long."""
     sites = table.shape[0]
     taps, channels, outputs = weight.shape
