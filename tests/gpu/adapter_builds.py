@@ -69,6 +69,11 @@ def neighbours(size):
     return torch.rand(size, 3), torch.rand(1, 3), one_scan(size), one_scan(1), 1.0, False, [1, 1, 1], False, 9, False
 
 
+def fused_layer(size, width):
+    rows, table = torch.rand(size, width), torch.zeros(size, 27).int()
+    return rows, torch.rand(27, width, width), torch.rand(width), table, torch.arange(size), rows, True
+
+
 REDUCTIONS = ({"reduce": "max"}, {"reduce": "mean"})
 FORMS = ({"form": "ball"}, {"form": "rows"}, {"form": "nearest"}, {"form": "ball", "is_stacked": False})
 RECORDS = [
@@ -79,4 +84,5 @@ RECORDS = [
     built("points", "three_nearest_in_runs", runs),
     built("roi", "roi_grids", grids, REDUCTIONS),
     built("roi", "roi_grids_gradient", gradient, REDUCTIONS, adds_atomically=True),
+    built("sparse", "sparse_fused_conv", fused_layer, ({"width": 32}, {"width": 128})),
 ]
