@@ -87,6 +87,18 @@ class SparseLayerTests:
         expected = (centred_convolution(x, layer.weight, layer.bias) + residual).relu()
         assert_close(layer._forward_with(Epilogue(residual, relu=True), x).features, expected)
 
+    @pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
+    def test_dense_in_either_layout(self, library, dtype):
+        x = sparse_input(library)
+        x.indices = x.indices.to(dtype)
+        expected = torch.zeros(2, *SHAPE, 3).index_put(x.indices.long().unbind(1), x.features.requires_grad_())
+        grad = torch.randn(expected.shape)
+        assert x.dense().is_contiguous()
+        assert x.dense(channels_first=False).is_contiguous()
+        for grid in (x.dense().movedim(1, -1), x.dense(channels_first=False)):
+            assert_equal(grid, expected)
+            assert_equal(torch.autograd.grad(grid, x.features, grad)[0], grad[x.indices.long().unbind(1)])
+
     def test_vmap_over_the_features(self, library):
         model, x = down_and_up(library), sparse_input(library)
 

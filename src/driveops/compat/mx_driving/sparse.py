@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-import driveops
 from driveops.compat.mx_driving import sparse_maps
 from driveops.compat.shared import sparse, spconv2
 from driveops.core import checks
@@ -51,9 +50,7 @@ class SparseConvTensor:
         return other
 
     def dense(self, channels_first: bool = True) -> Tensor:
-        batch_size, *sides = sparse.grid_sizes(self.spatial_shape, self.batch_size)
-        grid = driveops.SparseTensor(self.features, self.indices, sides, batch_size).dense()
-        return (grid if channels_first else grid.movedim(1, -1)).contiguous()
+        return sparse.dense(self, channels_first)
 
 
 class SparseModule(nn.Module):

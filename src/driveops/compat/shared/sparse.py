@@ -17,8 +17,10 @@ from driveops.core import checks
 from driveops.core.backends import is_on_gpu
 from driveops.core.torch_private import any_requires_grad, nothing_intercepts
 from driveops.ops._shared.epilogue import Epilogue
+from driveops.ops._shared.reduction.grid import check_rows
 from driveops.ops.sparse import convolution, kept, ordering
 from driveops.ops.sparse.ordering import Ordering
+from driveops.ops.sparse.planes import to_contiguous_grid
 from driveops.ops.sparse.sites import Sites, inverse_table, narrowed
 from driveops.ops.sparse.window import Window
 
@@ -58,6 +60,14 @@ def grid_sizes(shape: Any, batch_size: Any, axes: int = 3) -> tuple[int, ...]:
     """(batch, X, Y, Z), or with fewer axes, from Python's, NumPy's or torch's numbers."""
     sides = checks.integers("spatial_shape", [int(size) for size in shape], axes, minimum=1)
     return (checks.integer("batch_size", int(batch_size), minimum=0), *sides)
+
+
+def dense(input: Any, channels_first: bool = True) -> Tensor:
+    """Contiguous (batch, C, *spatial_shape), or with the channels last, from a sparse tensor of spconv 1's kind."""
+    sizes = grid_sizes(input.spatial_shape, input.batch_size, len(input.spatial_shape))
+    check_rows(input.features, input.indices)
+    cells = input.indices if input.indices.dtype is torch.int32 else narrowed(input.indices)
+    return to_contiguous_grid(input.features, cells, sizes, channels_first)
 
 
 def make_map(indices: Tensor, shape: Any, batch_size: Any, window: Window, subm: bool) -> Map:

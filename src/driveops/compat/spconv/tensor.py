@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from driveops.core import checks
-from driveops.ops.sparse.planes import PLANES, ROW_GRID
+from driveops.ops.sparse.planes import to_contiguous_grid
 from driveops.ops.sparse.tensor import active_rows
 
 
@@ -81,12 +81,7 @@ class SparseConvTensor:
 
     def dense(self, channels_first: bool = True) -> Tensor:
         """Contiguous (batch, C, *spatial_shape), or with the channels last. Of repeated cells, the last counts."""
-        sizes = checked_sizes(self)
-        rows = ROW_GRID.call(self.indices, sizes)
-        channels = self.features.shape[1]
-        if channels_first:
-            return PLANES.call(self.features, rows.flatten(1)).view(sizes[0], channels, *sizes[1:])
-        return PLANES.call(self.features, rows.view(-1, 1)).view(*sizes, channels)
+        return to_contiguous_grid(self.features, self.indices, checked_sizes(self), channels_first)
 
     def minus(self) -> "SparseConvTensor":
         return self.replace_feature(-self.features)

@@ -58,3 +58,12 @@ PLANES = Operator(
     plan=plan.sparse_planes,
 )
 define_backward(PLANES, "features")
+
+
+def to_contiguous_grid(features: Tensor, cells: Tensor, sizes: tuple[int, ...], channels_first: bool) -> Tensor:
+    """(batch, C, X, …), or with the channels last, from (N, 1 + D) int32 cells. Of repeated cells, the last counts."""
+    rows = ROW_GRID.call(cells, sizes)
+    channels = features.shape[1]
+    if channels_first:
+        return PLANES.call(features, rows.flatten(1)).view(sizes[0], channels, *sizes[1:])
+    return PLANES.call(features, rows.view(-1, 1)).view(*sizes, channels)
