@@ -11,7 +11,7 @@ from torch import Tensor
 
 from driveops.bench.workload import Function, Workload, plain
 from driveops.bench.workloads import sparse as native
-from driveops.bench.workloads.sparse import _COARSE_GRID, _GRID, _cells, _coarse_sites
+from driveops.bench.workloads.sparse import _COARSE_GRID, GRID, _cells, _coarse_sites
 from driveops.compat.mmcv import sparse_maps as mmcv_maps
 from driveops.compat.mx_driving import sparse as mx_driving
 from driveops.compat.shared import sparse as shared
@@ -42,11 +42,11 @@ def _run(layer: torch.nn.Module, x: Any, weight: Tensor) -> Tensor:
 
 
 def _run_spconv(features: Tensor, cells: Tensor, weight: Tensor, subm: bool) -> Tensor:
-    return _run(_layer(SparseConvolution, subm), SparseConvTensor(features, cells, _GRID, 1), weight)
+    return _run(_layer(SparseConvolution, subm), SparseConvTensor(features, cells, GRID, 1), weight)
 
 
 def _run_spconv_1(kind: type, features: Tensor, cells: Tensor, weight: Tensor, subm: bool) -> Tensor:
-    return _run(_layer(kind, subm), mx_driving.SparseConvTensor(features, cells, _GRID, 1), weight)
+    return _run(_layer(kind, subm), mx_driving.SparseConvTensor(features, cells, GRID, 1), weight)
 
 
 def spconv_submanifold_conv3d(features: Tensor, cells: Tensor, weight: Tensor) -> Tensor:

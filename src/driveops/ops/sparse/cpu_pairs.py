@@ -10,7 +10,7 @@ from driveops.cpu.rows import without_lowest_bit
 from driveops.cpu.vector import Buffer, lanes, load, lowest_bit, splat_index, store
 
 TAPS_AT_A_TIME = 32
-ROOM_AFTER_LIST = 24  # Places that a list's reader may use.
+ROOM_AFTER_LIST = 24  # Places that a list's reader may use: to fill a last block, and for rows to prefetch.
 
 _SITES_PER_WORD = 64  # Each has a bit.
 _HALF_WORD = 32

@@ -1,17 +1,18 @@
 """Copies between (N, C) rows and (G, C, P) planes. A unit of work is a run of one group's places, in all its planes."""
 
+from array import array
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from driveops.core import settings
-from driveops.core.plan import SERIAL, ceil_div
+from driveops.core.plan import SERIAL, cached, ceil_div
 from driveops.cpu import keys, layout
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.vector import Buffer, clear
+from driveops.ops._shared.cells import outside_error, to_keys
 from driveops.ops.sparse import plan as cpu_plan
-from driveops.ops.sparse import reference
 from driveops.ops.sparse.plan import PLACES_PER_RUN
 
 
@@ -30,10 +31,11 @@ class Entries(NamedTuple):
 
 
 def sparse_row_grid(grid: Tensor, cells: Tensor, sizes: list[int]) -> None:
-    if len(sizes) > keys.MOST_AXES:
-        grid.copy_(reference.sparse_row_grid(cells, sizes))
-    else:
-        _note_rows(SERIAL, keys.to_keys(cells, sizes), len(cells), grid.numel(), grid.fill_(-1))
+    cell_keys = keys.to_keys(cells, sizes) if len(sizes) <= keys.MOST_AXES else to_keys(cells, sizes)
+    outside = array("q", (0,))
+    _note_rows(SERIAL, cell_keys, cells.shape[0], grid.numel(), grid, outside)
+    if outside[0]:
+        raise outside_error(cells, sizes)
 
 
 def sparse_planes(output: Tensor, features: Tensor, table: Tensor) -> None:
@@ -56,16 +58,21 @@ def _measure(features: Tensor, table: Tensor) -> Sizes:
     return Sizes(rows, channels, table.shape[1], ceil_div(table.shape[1], PLACES_PER_RUN))
 
 
+@cached
 def _scratch() -> Entries:
     return Entries(Scratch(PLACES_PER_RUN, torch.int64), Scratch(PLACES_PER_RUN, torch.int64))  # type: ignore[arg-type]
 
 
 @kernel
-def _note_rows(share: Share, cell_keys: Buffer, count: int, outside: int, grid: Buffer) -> None:
+def _note_rows(share: Share, cell_keys: Buffer, count: int, places: int, grid: Buffer, outside: Buffer) -> None:
     """Writes each row's number at its key, on one core, so that the last of equal keys stays."""
+    for place in range(places):
+        grid[place] = -1
     for row in range(count):
-        if cell_keys[row] < outside:
+        if cell_keys[row] < places:
             grid[cell_keys[row]] = row
+        else:
+            outside[0] += 1
 
 
 @inline

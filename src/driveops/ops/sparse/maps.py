@@ -14,10 +14,11 @@ from driveops.core import checks
 from driveops.core.backends import Backends
 from driveops.core.data_dependent import DataDependentOperator
 from driveops.core.operator import Operator
+from driveops.core.plan import cached
 from driveops.ops._shared.cells import check_grid
 from driveops.ops._shared.reduction.grid import check_cells
 from driveops.ops.sparse import reference
-from driveops.ops.sparse.window import as_window, most_reached, output_grid, read_window
+from driveops.ops.sparse.window import Window, most_reached, output_grid, read_window
 
 _WINDOW = "int[] kernel_size, int[] stride, int[] padding, int[] dilation"
 _SORT_BYTES = 32  # For each key: itself, its place, and a spare of both.
@@ -29,28 +30,41 @@ def check_table(table: Tensor) -> None:
     checks.dtype("table", table, (torch.int32,))
 
 
-def _check_cells(cells: Tensor, sizes: list[int], *window: list[int]) -> None:
-    checks.rank("cells", cells, 2, "(N, 4)")
-    checks.shape("cells", cells, (cells.shape[0], 4), "(N, 4)")
-    checks.dtype("cells", cells, (torch.int32,))
+def _check_geometry(sizes: list[int], *geometry: list[int]) -> Window:
     check_grid("grid_size", checks.one_for_each_axis("sizes", sizes, 4, minimum=0))
-    taps = math.prod(read_window(*window).kernel)
-    checks.fits_memory(f"kernel_size {tuple(window[0])}", 4 * taps * cells.shape[0])
-    checks.fits_memory(f"kernel_size {tuple(window[0])}", _TAP_BYTES * taps)
+    window = read_window(*geometry)
+    checks.fits_memory(_name_of(window), _TAP_BYTES * math.prod(window.kernel))
+    return window
+
+
+def _check_cells(cells: Tensor, window: Window) -> None:
+    checks.rank("cells", cells, 2, "(N, 4)")
+    count = cells.shape[0]
+    checks.shape("cells", cells, (count, 4), "(N, 4)")
+    checks.dtype("cells", cells, (torch.int32,))
+    checks.fits_memory(_name_of(window), 4 * math.prod(window.kernel) * count)
+
+
+@cached
+def _name_of(window: Window) -> str:
+    """In an error about memory."""
+    return f"kernel_size {window.kernel}"
 
 
 def _check_output_cells(cells: Tensor, sizes: list[int], *geometry: list[int]) -> None:
-    _check_cells(cells, sizes, *geometry)
-    window = as_window(*geometry)
+    window = _check_geometry(sizes, *geometry)
+    _check_cells(cells, window)
     check_grid("the output's grid_size", (sizes[0], *output_grid(tuple(sizes[1:]), window)))
-    checks.fits_memory(f"kernel_size {window.kernel}", _SORT_BYTES * most_reached(window) * cells.shape[0])
+    checks.fits_memory(_name_of(window), _SORT_BYTES * most_reached(window) * cells.shape[0])
 
 
-def _infer_neighbours(cells: Tensor, out_cells: Tensor, sizes: list[int], *window: list[int]) -> Tensor:
-    _check_cells(cells, sizes, *window)
-    _check_cells(out_cells, sizes, *window)
-    checks.same_device("cells", cells, out_cells=out_cells)
-    return cells.new_empty((out_cells.shape[0], math.prod(window[0])))
+def _infer_neighbours(cells: Tensor, out_cells: Tensor, sizes: list[int], *geometry: list[int]) -> Tensor:
+    window = _check_geometry(sizes, *geometry)
+    _check_cells(cells, window)
+    if out_cells is not cells:
+        _check_cells(out_cells, window)
+        checks.same_device("cells", cells, out_cells=out_cells)
+    return cells.new_empty((out_cells.shape[0], math.prod(window.kernel)))
 
 
 def check_any_cells(cells: Tensor, sizes: list[int]) -> None:

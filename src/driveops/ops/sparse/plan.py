@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from driveops.core.plan import Plan, ceil_div, cores_for, even_shares, streaming_plan
+from driveops.core.plan import Plan, cached, ceil_div, cores_for, even_shares, streaming_plan
 from driveops.core.platform import Platform
 
 PLACES_PER_RUN = 1024  # Of each plane. Their rows stay in the cache while one plane after another is written.
@@ -14,9 +14,12 @@ _PARTIAL_SUMS = 1 << 21  # Elements that the weight gradient's partial sums may 
 def sparse_conv(
     platform: Platform, features: Tensor, weight: Tensor, bias: Tensor | None, table: Tensor, *_: object
 ) -> Plan:
+    return _convolution(platform, table.shape[0], *weight.shape)
+
+
+@cached
+def _convolution(platform: Platform, sites: int, taps: int, channels: int, outputs: int) -> Plan:
     """A tile's sums and table take a quarter of the fast memory. Most taps meet few sites, so tiles are long."""
-    sites = table.shape[0]
-    taps, channels, outputs = weight.shape
     bytes_per_site = 4 * (outputs + taps)
     tile = min(_LONGEST_TILE, max(_SHORTEST_TILE, platform.fast_memory // 4 // bytes_per_site))
     cores = _cores(platform, sites, taps, channels, outputs)

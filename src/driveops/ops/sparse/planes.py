@@ -10,7 +10,7 @@ import math
 from torch import Tensor
 
 from driveops.core import checks
-from driveops.core.backends import Backends
+from driveops.core.backends import Backends, choose
 from driveops.core.gradient import define_backward
 from driveops.core.operator import Operator
 from driveops.ops._shared.cells import outside_error
@@ -25,7 +25,8 @@ def _infer_row_grid(cells: Tensor, sizes: list[int]) -> Tensor:
 
 def _validate_row_grid(cells: Tensor, sizes: list[int]) -> None:
     """Reading a GPU's cells would stall its stream. There, one that is outside the grid is skipped."""
-    if cells.is_cuda or len(cells) == 0:
+    is_checked_by_kernel = choose((cells,)) == "cpu"
+    if cells.is_cuda or is_checked_by_kernel or len(cells) == 0:
         return
     highest = [int(column.max()) for column in cells.unbind(1)]
     if cells.min() < 0 or any(position >= size for position, size in zip(highest, sizes, strict=True)):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from driveops.core import checks
 from driveops.core.checks import IntOrInts
-from driveops.core.plan import ceil_div
+from driveops.core.plan import cached, ceil_div
 from driveops.core.symbols import holds
 
 Triple = tuple[int, ...]  # A number for each axis. The kernels have three axes, and `lifting` serves fewer.
@@ -34,9 +34,14 @@ def make_window(
 
 def read_window(*geometry: Sequence[int]) -> Window:
     """From an operator's four lists, each of which has a number for every axis."""
-    for name, numbers in zip(("kernel_size", "stride", "padding", "dilation"), geometry, strict=True):
+    return _checked(as_window(*geometry))
+
+
+@cached
+def _checked(window: Window) -> Window:
+    for name, numbers in zip(("kernel_size", "stride", "padding", "dilation"), window, strict=True):
         checks.one_for_each_axis(name, numbers, 3, minimum=0 if name == "padding" else 1)
-    return as_window(*geometry)
+    return window
 
 
 def as_window(*geometry: Sequence[int]) -> Window:
@@ -45,8 +50,10 @@ def as_window(*geometry: Sequence[int]) -> Window:
 
 
 def centred_window(kernel_size: IntOrInts, dilation: IntOrInts, axes: int = 3) -> Window:
-    kernel, stride, _, steps = make_window(kernel_size, 1, 0, dilation, axes)
-    return Window(kernel, stride, tuple([size // 2 * step for size, step in zip(kernel, steps, strict=True)]), steps)
+    kernel = checks.integers("kernel_size", kernel_size, axes, minimum=1)
+    steps = checks.integers("dilation", dilation, axes, minimum=1)
+    padding = tuple([size // 2 * step for size, step in zip(kernel, steps, strict=True)])
+    return Window(kernel, (1,) * axes, padding, steps)
 
 
 def pooling_window(
@@ -85,6 +92,7 @@ def check_output_grid(grid_size: Triple, sizes: Triple) -> None:
         )
 
 
+@cached
 def most_reached(window: Window) -> int:
     """How many output cells one input can reach."""
     return math.prod(most_reached_along_axes(window))
