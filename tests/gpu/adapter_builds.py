@@ -75,6 +75,11 @@ def residual_block(size):
     return image, torch.rand(1, 18, size, size), weight, None, None, [1, 1], [1, 1, 1, 1], [1, 1], image, True
 
 
+def fused_layer(size, width):
+    rows, table = torch.rand(size, width), torch.zeros(size, 27).int()
+    return rows, torch.rand(27, width, width), torch.rand(width), table, torch.arange(size), rows, True
+
+
 REDUCTIONS = ({"reduce": "max"}, {"reduce": "mean"})
 FORMS = ({"form": "ball"}, {"form": "rows"}, {"form": "nearest"}, {"form": "ball", "is_stacked": False})
 RECORDS = [
@@ -86,4 +91,5 @@ RECORDS = [
     built("points", "three_nearest_in_runs", runs),
     built("roi", "roi_grids", grids, REDUCTIONS),
     built("roi", "roi_grids_gradient", gradient, REDUCTIONS, adds_atomically=True),
+    built("sparse", "sparse_fused_conv", fused_layer, ({"width": 32}, {"width": 128})),
 ]
