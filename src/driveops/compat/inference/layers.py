@@ -83,13 +83,13 @@ class Convolution2d(OfImages, Convolution):
     def run(self: Any, epilogue: Epilogue, input: Tensor, *rest: Any, **named: Any) -> Any:
         if rest or named or not isinstance(input, Tensor) or input.dim() != 4:
             return super().run(epilogue, input, *rest, **named)
-        if self._has_kernel() and dense_conv.serves(input, self.weight):
+        if self._has_kernel() and dense_conv.serves(input, self.weight, self.transposed):
             window = (self.stride, self.padding, self.dilation, self.transposed)
             return dense_conv.convolve(input, self.weight, self.bias, *window, epilogue)
         return super().run(epilogue, input.contiguous(memory_format=torch.channels_last))
 
     def packed(self: Any) -> Tensor:
-        if self._has_kernel() and dense_conv.suits(self.weight):
+        if self._has_kernel() and dense_conv.suits(self.weight, self.transposed):
             return dense_conv.laid_out(self.weight, self.transposed)
         return self.weight.contiguous(memory_format=torch.channels_last)
 

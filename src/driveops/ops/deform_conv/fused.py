@@ -9,11 +9,9 @@ from driveops.core import checks
 from driveops.core.backends import Backends
 from driveops.core.checks import IntOrInts
 from driveops.core.operator import Operator
-from driveops.core.plan import FLOATS_PER_LINE, ceil_div
 from driveops.core.tensors import autocast
+from driveops.ops._shared.packed_weights import packed
 from driveops.ops.deform_conv import op, reference
-
-_WIDEST_PANEL = 64  # Of `cpu.matmul`, on any processor.
 
 
 def deform_conv2d_fused(
@@ -50,12 +48,7 @@ def packed_weight(weight: Tensor) -> Tensor:
     checks.rank("weight", weight, 4, "(Cout, C/groups, kh, kw)")
     if not weight.is_cpu:
         return weight.detach().clone(memory_format=torch.channels_last)
-    outputs, channels, height, width = weight.shape
-    # An odd number of cache lines, since rows a power of two apart would compete for the same few cache sets.
-    pitch = (ceil_div(outputs, FLOATS_PER_LINE) | 1) * FLOATS_PER_LINE
-    memory = weight.new_zeros(height * width * channels * pitch + _WIDEST_PANEL)  # The last panel may overhang.
-    packed = memory.as_strided(weight.shape, (1, pitch, width * channels * pitch, channels * pitch))
-    return packed.copy_(weight.detach()).detach()
+    return packed(weight, row_axes=(2, 3, 1), column_axes=(0,))
 
 
 def _infer(*arguments: Any) -> Tensor:

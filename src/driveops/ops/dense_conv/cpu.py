@@ -1,23 +1,21 @@
 """A convolution as a matrix product: the windows of a tile of pixels are laid out as rows and multiplied at once."""
 
+import math
+
 import torch
 from torch import Tensor
 
-from driveops.core import memory, settings
-from driveops.core.plan import ceil_div, streaming_plan
-from driveops.cpu import target
+from driveops.core import settings
 from driveops.cpu.bilinear import zero_row
 from driveops.cpu.kernel import Share, inline, kernel
-from driveops.cpu.matmul import CONTINUE, OVERWRITE, Left, Matrix, multiply, pack_row, scratch_matrix
+from driveops.cpu.matmul import OVERWRITE, Left, Matrix, can_read_in_place, multiply_in_place, scratch_matrix
 from driveops.cpu.rows import copy_row, fill_row
-from driveops.cpu.vector import Buffer, lanes, load, panel_width
+from driveops.cpu.vector import Buffer, lanes, load
+from driveops.ops._shared.packed_weights import packed
 from driveops.ops.dense_conv import cpu_winograd
 from driveops.ops.dense_conv import plan as cpu_plan
 from driveops.ops.dense_conv.cpu_epilogue import Epilogue, finish
-from driveops.ops.dense_conv.geometry import Sizes, measure, memory_order
-
-_DEPTH_AT_A_TIME = 512
-_COLUMNS_AT_A_TIME = 256  # A multiple of every panel width.
+from driveops.ops.dense_conv.geometry import Sizes, matrix_axes, measure
 
 
 def dense_conv(
@@ -34,40 +32,33 @@ def dense_conv(
 ) -> None:
     sizes = measure(input, weight, stride, padding, dilation, transposed)
     pixels = _as_pixels(input)
-    matrix = weight.permute(memory_order(transposed)).contiguous()
+    matrix = _as_matrix(weight, transposed)
     bias = zero_row(sizes.outputs, torch.float32) if bias is None else bias.contiguous()
     epilogue = Epilogue(output, bias, output if residual is None else _as_pixels(residual), residual is not None, relu)
     if cpu_plan.uses_patches(sizes):
         cpu_winograd.convolve(sizes, pixels, matrix, epilogue)
         return
 
-    platform = settings.current_platform()
+    plan = cpu_plan.for_pixels(settings.current_platform(), sizes)
     depth = sizes.kernel_height * sizes.kernel_width * sizes.channels
-    columns = sizes.outputs * sizes.upsampling**2
-    width = target.current().panel_width(torch.float32)
-    panels = memory.empty(ceil_div(columns, width) * depth * width, torch.float32)
-    _pack(streaming_plan("row", depth, columns, platform), matrix, depth, columns, panels)
-    plan = cpu_plan.for_pixels(platform, sizes)
-    is_pointwise = (depth, sizes.stride_y, sizes.stride_x, sizes.padding_y, sizes.padding_x) == (
-        sizes.channels,
-        1,
-        1,
-        0,
-        0,
-    )
+    is_pointwise = transposed or (*weight.shape[2:], *stride, *padding) == (1, 1, 1, 1, 0, 0)
     windows = scratch_matrix(plan.tile, 0 if is_pointwise else depth, torch.float32)
-    sums = scratch_matrix(plan.tile, _COLUMNS_AT_A_TIME, torch.float32)
-    _convolve(plan, sizes, pixels, panels, epilogue, is_pointwise, windows, sums)
+    sums = scratch_matrix(plan.tile, sizes.outputs * sizes.upsampling**2, torch.float32)
+    _convolve(plan, sizes, pixels, matrix, epilogue, is_pointwise, windows, sums)
+
+
+def _as_matrix(weight: Tensor, transposed: bool) -> Matrix:
+    """(kh·kw·C, Cout), or if transposed (C, kh·kw·Cout). A weight from `laid_out` is not copied."""
+    row_axes, column_axes = matrix_axes(transposed)
+    rows = math.prod(weight.shape[axis] for axis in row_axes)
+    matrix = weight.permute(*row_axes, *column_axes).reshape(rows, -1)
+    if not can_read_in_place(matrix):
+        matrix = packed(matrix, row_axes=(0,), column_axes=(1,))
+    return Matrix(matrix, matrix.stride(0))
 
 
 def _as_pixels(image: Tensor) -> Tensor:
     return image.permute(0, 2, 3, 1).contiguous()
-
-
-@kernel
-def _pack(share: Share, matrix: Buffer, depth: int, columns: int, panels: Buffer) -> None:
-    for step in range(share.start, share.stop):
-        pack_row(matrix + step * columns, step, depth, columns, panels)
 
 
 @inline
@@ -94,28 +85,17 @@ def _copy_window(sizes: Sizes, pixels: Buffer, place: int, window: Buffer) -> No
 
 
 @inline
-def _finish_columns(
-    sizes: Sizes, epilogue: Epilogue, first: int, count: int, start: int, stop: int, sums: Matrix
-) -> None:
-    """For `count` places from `first`. Columns `start` to `stop` are among a place's (upsampling², Cout)."""
+def _finish_place(sizes: Sizes, epilogue: Epilogue, place: int, sums: Buffer) -> None:
+    """From its (upsampling, upsampling, Cout) sums."""
     scale = sizes.upsampling
-    column = start
-    while column < stop:
-        phase, channel = divmod(column, sizes.outputs)
-        phase_y, phase_x = divmod(phase, scale)
-        run = min(stop - column, sizes.outputs - channel)
-        line, x = divmod(first, sizes.out_width)
-        for row in range(count):
+    outputs = sizes.outputs
+    line, x = divmod(place, sizes.out_width)
+    for phase_y in range(scale):
+        for phase_x in range(scale):
             pixel = ((line * scale + phase_y) * sizes.out_width + x) * scale + phase_x
-            at = pixel * sizes.outputs + channel
-            source = sums.data + (row * sums.pitch + column - start)
-            for lane in range(0, run, lanes(source)):
-                finish(epilogue, load(source, lane), at + lane, channel + lane, run - lane)
-            x += 1
-            if x == sizes.out_width:
-                x = 0
-                line += 1
-        column += run
+            source = sums + (phase_y * scale + phase_x) * outputs
+            for channel in range(0, outputs, lanes(sums)):
+                finish(epilogue, load(source, channel), pixel * outputs + channel, channel, outputs - channel)
 
 
 @kernel
@@ -123,16 +103,15 @@ def _convolve(
     share: Share,
     sizes: Sizes,
     pixels: Buffer,
-    panels: Buffer,
+    weight: Matrix,
     epilogue: Epilogue,
     is_pointwise: bool,
     windows: Matrix,
     sums: Matrix,
 ) -> None:
-    """From (N, H, W, C) `pixels` and the packed (kh·kw·C, columns) weight. A 1×1 window is read where it lies."""
+    """From (N, H, W, C) `pixels` and the (kh·kw·C, columns) weight. A 1×1 window is read where it lies."""
     depth = sizes.kernel_height * sizes.kernel_width * sizes.channels
     columns = sizes.outputs * sizes.upsampling * sizes.upsampling
-    width = panel_width(panels)
     for first in range(share.start, share.stop, share.tile):
         count = min(share.tile, share.stop - first)
         rows = Matrix(pixels + first * depth, depth)
@@ -140,11 +119,7 @@ def _convolve(
             rows = windows
             for row in range(count):
                 _copy_window(sizes, pixels, first + row, windows.data + row * windows.pitch)
-        for start in range(0, columns, _COLUMNS_AT_A_TIME):
-            stop = min(columns, start + _COLUMNS_AT_A_TIME)
-            for step in range(0, depth, _DEPTH_AT_A_TIME):
-                left = Left(rows.data + step, row_stride=rows.pitch, depth_stride=1)
-                right = panels + (start * depth + step * width)
-                steps = min(_DEPTH_AT_A_TIME, depth - step)
-                multiply(left, right, depth * width, sums, count, steps, stop - start, CONTINUE if step else OVERWRITE)
-            _finish_columns(sizes, epilogue, first, count, start, stop, sums)
+        left = Left(rows.data, row_stride=rows.pitch, depth_stride=1)
+        multiply_in_place(left, weight, sums, count, depth, columns, OVERWRITE)
+        for row in range(count):
+            _finish_place(sizes, epilogue, first + row, sums.data + row * sums.pitch)

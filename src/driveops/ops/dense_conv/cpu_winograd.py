@@ -25,8 +25,8 @@ from driveops.ops.dense_conv.plan import POSITIONS
 Four = tuple[Vector, Vector, Vector, Vector]
 
 
-def convolve(sizes: Sizes, pixels: Tensor, taps: Tensor, epilogue: Epilogue) -> None:
-    """From contiguous (N, H, W, C) `pixels` and (3, 3, C, Cout) `taps`."""
+def convolve(sizes: Sizes, pixels: Tensor, taps: Matrix, epilogue: Epilogue) -> None:
+    """From contiguous (N, H, W, C) `pixels` and (3·3·C, Cout) `taps`."""
     platform = settings.current_platform()
     width = target.current().panel_width(torch.float32)
     panel_rows = ceil_div(sizes.outputs, width) * sizes.channels
@@ -67,15 +67,15 @@ def _row_of_taps(taps: Buffer, step: int, count: int) -> Four:
 
 
 @kernel
-def _transform_weight(share: Share, sizes: Sizes, taps: Buffer, panels: Buffer) -> None:
+def _transform_weight(share: Share, sizes: Sizes, taps: Matrix, panels: Buffer) -> None:
     """Fills (panels, 4, 4, C, panel width), whose first 4 is along x."""
     width = panel_width(panels)
-    tap_step = sizes.channels * sizes.outputs
+    tap_step = sizes.channels * taps.pitch
     step = sizes.channels * width
     for unit in range(share.start, share.stop):
         panel, channel = divmod(unit, sizes.channels)
         for lane in range(0, width, lanes(panels)):
-            source = taps + (channel * sizes.outputs + panel * width + lane)
+            source = taps.data + (channel * taps.pitch + panel * width + lane)
             count = sizes.outputs - panel * width - lane
             top = _row_of_taps(source, tap_step, count)
             middle = _row_of_taps(source + 3 * tap_step, tap_step, count)

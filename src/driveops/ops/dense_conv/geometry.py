@@ -48,6 +48,6 @@ def measure(
     return Sizes(images, height, width, channels, out_height, out_width, outputs, 1, *window)
 
 
-def memory_order(transposed: bool) -> tuple[int, ...]:
-    """The order of a weight's axes in which it is a (depth, columns) matrix."""
-    return (0, 2, 3, 1) if transposed else (2, 3, 1, 0)
+def matrix_axes(transposed: bool) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The axes of a weight that make the rows of its matrix, and those that make the columns."""
+    return ((0,), (2, 3, 1)) if transposed else ((2, 3, 1), (0,))

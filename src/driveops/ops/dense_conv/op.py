@@ -10,21 +10,23 @@ from driveops.core.operator import Operator
 from driveops.core.symbols import holds
 from driveops.core.tensors import product_dtype
 from driveops.ops._shared.epilogue import Epilogue
+from driveops.ops._shared.packed_weights import packed
 from driveops.ops.dense_conv import reference
-from driveops.ops.dense_conv.geometry import measure, memory_order
+from driveops.ops.dense_conv.geometry import matrix_axes, measure
 
 _FEWEST_OUTPUTS = 32
 
 
-def suits(weight: Tensor) -> bool:
+def suits(weight: Tensor, transposed: bool) -> bool:
     """Whether the kernel is quicker than torch's for such a layer. With few outputs it would leave lanes empty."""
-    return weight.is_cpu and weight.dtype is torch.float32 and weight.shape[0] >= _FEWEST_OUTPUTS
+    outputs = weight.shape[1 if transposed else 0]
+    return weight.is_cpu and weight.dtype is torch.float32 and outputs >= _FEWEST_OUTPUTS
 
 
-def serves(input: Tensor, weight: Tensor) -> bool:
+def serves(input: Tensor, weight: Tensor, transposed: bool) -> bool:
     """It has no kernel for gradients, nor for autocast's types."""
     needs_gradient = torch.is_grad_enabled() and (input.requires_grad or weight.requires_grad)
-    return suits(weight) and input.is_cpu and product_dtype(input) is torch.float32 and not needs_gradient
+    return suits(weight, transposed) and input.is_cpu and product_dtype(input) is torch.float32 and not needs_gradient
 
 
 def convolve(
@@ -45,9 +47,8 @@ def convolve(
 
 
 def laid_out(weight: Tensor, transposed: bool) -> Tensor:
-    """The same values, in the order in which the kernel reads them."""
-    order = memory_order(transposed)
-    return weight.permute(order).contiguous().movedim((0, 1, 2, 3), order)
+    """A copy that the kernel reads in place."""
+    return packed(weight, *matrix_axes(transposed))
 
 
 def _infer(

@@ -31,7 +31,8 @@ def count_patches(sizes: Sizes) -> int:
 def for_pixels(platform: Platform, sizes: Sizes) -> Plan:
     depth = sizes.kernel_height * sizes.kernel_width * sizes.channels
     columns = sizes.outputs * sizes.upsampling**2
-    return _divide(platform, "pixel", sizes.images * sizes.out_height * sizes.out_width, depth, depth * columns)
+    places = sizes.images * sizes.out_height * sizes.out_width
+    return _divide(platform, "pixel", places, depth + columns, depth * columns)
 
 
 @cached
