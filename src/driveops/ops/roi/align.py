@@ -8,8 +8,8 @@ from torch import Tensor
 from driveops.core import checks
 from driveops.core.tensors import compute_dtype
 from driveops.ops._shared.graph_break import outside_graphs
+from driveops.ops.roi.regions import check_extremes, check_map_and_rois
 
-_FURTHEST_CORNER = 2**24
 _MOST_SAMPLES = 2**26
 
 
@@ -19,9 +19,7 @@ def roi_align(
     """As torchvision's, from (N, C, H, W) and (K, 5) rows (image, x1, y1, x2, y2) to (K, C, …output_size)."""
     import torchvision.ops
 
-    checks.rank("input", input, 4, "(N, C, H, W)")
-    checks.dtype("input", input, checks.FLOATS)
-    checks.shape("rois", rois, (*rois.shape[:1], 5), "(K, 5)")
+    check_map_and_rois(input, rois)
     bins = checks.integers("output_size", output_size, 2, minimum=1)
     sampling_ratio = max(0, checks.integer("sampling_ratio", sampling_ratio, minimum=-checks.LARGEST_INT))
     shape = (len(rois), input.shape[1], *bins)
@@ -48,10 +46,7 @@ def _check_rois(rois: Tensor, images: int, bins: tuple[int, ...], scale: float, 
     adaptive_samples = (sides + sides.new_tensor(bins[::-1])).prod(dim=1)
     extremes = torch.stack((*rois[:, 0].float().aminmax(), corners.abs().max(), adaptive_samples.max()))
     first, last, reach, samples = extremes.tolist()  # Together, so that a GPU waits once.
-    if not 0 <= first <= last < images:
-        raise ValueError(f"rois must name images from 0 to {images - 1}, got {first:g} to {last:g}")
-    if not reach < _FURTHEST_CORNER:
-        raise ValueError(f"rois must lie within {_FURTHEST_CORNER:,} pixels of the feature map's corner, got {reach:g}")
+    check_extremes(images, first, last, reach)
     if sampling_ratio > 0:
         samples = bins[0] * bins[1] * sampling_ratio**2
     if samples > _MOST_SAMPLES:
