@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops.core import backends, guard, symbols, torch_private
+from driveops.core import backends, guard, replay, symbols, torch_private
 from driveops.core.operator import Operator
 
 
@@ -54,10 +54,18 @@ class DataDependentOperator(Operator):
         return super().stack(parts)
 
     def _run(self, *arguments: Any) -> Any:
-        self._check(arguments)
         backend = backends.choose(arguments)
-        with torch.no_grad(), torch_private.without_autocast(arguments[0]):
+        if backend == "cpu":
+            replay.run(self._check_on_cpu, arguments, self.validate)
+        else:
+            self._check(arguments)
+        with torch.set_grad_enabled(False), torch_private.without_autocast(arguments[0]):
             if backend == "gpu" and self.backends.gpu is not None:
                 result = self._guard.run((), arguments)
                 return self.reference(*arguments) if result is guard.NO_KERNEL else result
             return (self.kernel(backend) or self.reference)(*arguments)
+
+    def _check_on_cpu(self, *arguments: Any, validate: Callable[..., None] | None = None) -> None:
+        self.infer(*arguments)
+        if validate is not None:
+            validate(*arguments)

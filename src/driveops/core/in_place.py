@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops.core import backends, guard, torch_private
+from driveops.core import backends, guard, replay, torch_private
 from driveops.core.operator import Operator, gradient_function
 
 
@@ -44,12 +44,17 @@ class InPlaceOperator(Operator):
         backend = backends.choose(arguments)
         if backend == "gpu" and self.backends.gpu is not None:
             outcome = self._guard.run((target,), operands)
+        elif backend == "cpu" and self.backends.cpu is not None:
+            outcome = replay.run(self._overwrite_on_cpu, operands)
         else:
-            kernel = self.kernel(backend)
-            outcome = guard.NO_KERNEL if kernel is None else kernel(target, *operands)
+            outcome = guard.NO_KERNEL
         if outcome is guard.NO_KERNEL:
             target.copy_(self.reference(*arguments))
         torch.autograd.graph.increment_version(target)
+
+    def _overwrite_on_cpu(self, target: Tensor, *others: Any) -> None:
+        kernel: Any = self.kernel("cpu")
+        kernel(target, target, *others)
 
     def _run_tracked(self, arguments: tuple[Any, ...]) -> None:
         """Autograd looks at a function's target only after it has been overwritten, but at that of a copy before."""

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-_HUGE_PAGE = 2 << 20
+LARGE = 4 << 20  # Bytes: two huge pages.
 _CPU = torch.device("cpu")
 
 
@@ -19,7 +19,7 @@ def prefer_huge_pages(tensor: Tensor) -> Tensor:
     The first write to each 4 kB page is a fault, and for a streaming kernel the faults cost several times the work.
     """
     size = tensor.nbytes
-    if size >= 2 * _HUGE_PAGE and sys.platform == "linux":
+    if size >= LARGE and sys.platform == "linux":
         start = tensor.data_ptr()
         skip = -start % mmap.PAGESIZE
         _madvise()(start + skip, size - skip, mmap.MADV_HUGEPAGE)  # Only advice: a refusal changes nothing.

@@ -24,6 +24,11 @@ def set_memory_limit(gib: float | None) -> None:
     _gib = None if gib is None else float(gib)
 
 
+def chosen() -> float | None:
+    """None until it has been set or needed. Unlike `in_gib`, this never raises."""
+    return _gib
+
+
 def in_gib() -> float:
     global _gib
     if _gib is None:

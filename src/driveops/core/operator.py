@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from driveops.core import batching, guard, jit, memory, settings, symbols, torch_private
+from driveops.core import batching, guard, jit, memory, replay, settings, symbols, torch_private
 from driveops.core.backends import ONLY_THE_REFERENCE, Backends, choose
 from driveops.core.plan import Plan
 from driveops.core.schema import parse
@@ -170,10 +170,15 @@ class Operator:
             if self._guard.run((output,), arguments) is guard.NO_KERNEL:
                 return self._fill_from_reference(output, arguments)
             return output
-        kernel = self.kernel(backend)
-        if kernel is None:
+        if backend != "cpu" or self.backends.cpu is None:
             return self._run_reference(*arguments)
-        output = self._check(arguments)
+        return replay.run(self._run_on_cpu, arguments, self.validate)
+
+    def _run_on_cpu(self, *arguments: Any, validate: Callable[..., None] | None = None) -> Any:
+        kernel: Any = self.kernel("cpu")
+        output = self.infer(*arguments)
+        if validate is not None:
+            validate(*arguments)
         for tensor in (output,) if isinstance(output, Tensor) else output:
             memory.prefer_huge_pages(tensor)
         kernel(output, *arguments)

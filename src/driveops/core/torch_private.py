@@ -126,6 +126,8 @@ def count_edits(tensor: Tensor) -> int | None:
     return None if tensor.is_inference() else getattr(tensor, "_version", None)
 
 
+may_autocast_on_cpu: Callable[[], bool] = _autocast_is_on or functools.partial(torch.is_autocast_enabled, "cpu")
+
 _disable_autocast = _find("_C._DisableAutocast")
 
 
@@ -213,5 +215,12 @@ def may_have_hooks(module: torch.nn.Module) -> bool:
     everywhere = torch.nn.modules.module
     return any(getattr(module, f"_{kind}", True) or getattr(everywhere, f"_global_{kind}", True) for kind in _HOOKS)
 
+
+def _empty_on_cpu(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+
+
+# It takes a third of the time, having no arguments to parse and no dispatcher to pass.
+empty_on_cpu: Callable[..., Tensor] = _find("_C._dynamo.guards._empty_strided_cpu") or _empty_on_cpu
 
 EXTENSION_FILE: str | None = _find("_C.__file__")  # It is linked against torch's other libraries.

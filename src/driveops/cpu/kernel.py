@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from driveops.core import first_use, memory
+from driveops.core import first_use, memory, recording
 from driveops.core.plan import Plan, round_up
 from driveops.core.torch_private import never_traced
 from driveops.cpu.declarations import Scratch as Scratch  # Kernels take all four from here.
@@ -30,6 +30,8 @@ class kernel:
     A tensor or an `array` reaches the body as a `Buffer`, and a `Scratch` as the share's own. Integers, floats and
     tuples arrive as they are; a tuple that starts with an integer holds only integers. A helper function, or None, is
     a constant of the compiled code. Each combination of argument types is compiled on first use.
+
+    A kernel only reads an `array`: a replay of the call keeps it as a constant.
     """
 
     def __init__(self, body: Callable[..., None]) -> None:
@@ -45,14 +47,42 @@ class kernel:
         # The frame that the entry point reads: a status, the plan, then the arguments, in 64-bit words.
         words: list[Any] = [0, plan._bounds.buffer_info()[0], plan.tile]
         scratch: list[Tensor] = []
-        signature = _flatten(arguments, words, scratch, cores)
-        variant = self._variants.get(signature) or first_use.run(self._prepare, signature, words)
-        frame = variant.frame_type.from_buffer_copy(variant.layout.pack(*words))
-        frame.owners = (plan, arguments, scratch)  # It holds only their addresses, and a tracer frees unused locals.
-        if cores == 1:
-            variant.entry(0, cores, frame)
+        recorder = recording.current()
+        if recorder is None:
+            signature = _flatten(arguments, words, scratch, cores)
         else:
-            _pool.run(cores, variant.entry, frame)
+            with recorder.launching():
+                signature = _flatten(arguments, words, scratch, cores)
+        variant = self._variants.get(signature) or first_use.run(self._prepare, signature, words)
+        packed = variant.layout.pack(*words)
+        if recorder is not None:
+            recorder.add_launch(words, functools.partial(self._repeat, variant, plan, packed, _arrays(arguments)))
+        frame = variant.frame_type.from_buffer_copy(packed)
+        frame.owners = (plan, arguments, scratch)  # It holds only their addresses, and a tracer frees unused locals.
+        self._start(variant.entry, cores, frame)
+
+    def _repeat(
+        self, variant: "_Variant", plan: Plan, packed: bytes, arrays: list[Any], patches: list[recording.Patch]
+    ) -> recording.Step:
+        """The same launch, on a replay's own tensors."""
+        copy_frame = variant.frame_type.from_buffer_copy
+        entry = variant.entry
+        cores = len(plan.shares)
+
+        def launch(values: recording.Values) -> None:
+            frame = copy_frame(packed)
+            for position, slot, offset in patches:
+                frame[position] = values[slot].data_ptr() + offset
+            self._start(entry, cores, frame)
+
+        launch.owners = (plan, arrays)  # type: ignore[attr-defined]
+        return launch
+
+    def _start(self, entry: Any, cores: int, frame: Any) -> None:
+        if cores == 1:
+            entry(0, 1, frame)
+        else:
+            _pool.run(cores, entry, frame)
         if frame[0]:
             raise IndexError(f"the kernel {self.body.__module__}.{self.body.__name__} went outside a buffer")
 
@@ -110,6 +140,12 @@ def _flatten(arguments: tuple[Any, ...], words: list[Any], scratch: list[Tensor]
         else:  # A subclass of Tensor.
             signature += _flatten((argument.as_subclass(Tensor),), words, scratch, cores)
     return tuple(signature)
+
+
+def _arrays(argument: Any) -> list[Any]:
+    if isinstance(argument, tuple):
+        return [found for member in argument for found in _arrays(member)]
+    return [argument] if type(argument) is array else []
 
 
 def _extent(tensor: Tensor) -> int:

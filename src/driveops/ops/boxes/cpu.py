@@ -22,7 +22,8 @@ from driveops.ops._shared.boxes.cpu_geometry import (
     repeat_box,
     turned_back,
 )
-from driveops.ops._shared.boxes.table import FOOTPRINT, MEASURES, PARAMETERS, make_table
+from driveops.ops._shared.boxes.cpu_table import make_table
+from driveops.ops._shared.boxes.table import FOOTPRINT, MEASURES, PARAMETERS
 from driveops.ops._shared.ranking import row_chunks
 from driveops.ops.boxes import plan as cpu_plan
 
@@ -90,7 +91,7 @@ def points_in_boxes(output: Tensor, points: Tensor, boxes: Tensor, every_box: bo
     plan = cpu_plan.points_in_boxes(settings.current_platform(), points, boxes)
     dtype = compute_dtype(torch.promote_types(points.dtype, boxes.dtype))
     table = make_table(boxes, dtype, solid=True)
-    sizes = Sizes(points=points.shape[-2], features=points.shape[-1], boxes=boxes.shape[-2], all_boxes=table.shape[1])
+    sizes = Sizes(*points.shape[-2:], boxes=boxes.shape[-2], all_boxes=boxes.shape[:-1].numel())
     _find_boxes(plan, sizes, layout.dense(points, dtype), table, every_box, output)
 
 

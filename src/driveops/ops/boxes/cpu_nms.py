@@ -1,17 +1,21 @@
 """Suppression. Each class has a tree of its boxes, and a box meets only the kept boxes of leaves that could beat it."""
 
+import itertools
 import math
+from array import array
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from driveops.core import memory, settings
+from driveops.core import memory, replay, settings
+from driveops.core.plan import SERIAL
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.vector import Buffer, Vector, absolute, flag_bits, lanes, where
 from driveops.ops._shared.boxes.cpu_geometry import are_near, load_boxes, overlap, repeat_box, turned_back
-from driveops.ops._shared.boxes.table import IOU, Box, by_falling_score, make_table
+from driveops.ops._shared.boxes.cpu_table import FIELDS, Rows, describe_box, plan_table
+from driveops.ops._shared.boxes.table import IOU, Box, by_falling_score
 from driveops.ops._shared.scans import plan_scans
 from driveops.ops.boxes.cpu_box_tree import (
     BoxTree,
@@ -25,6 +29,7 @@ from driveops.ops.boxes.cpu_box_tree import (
 
 _X, _Y, _Z, _HALF_X, _HALF_Y, _HALF_Z, _COS, _SIN, _RADIUS = range(len(Box._fields))
 _ROUNDING = 1e-12  # Of a length, relative to the boxes' own.
+_FEW_SCORES = 64  # Sorting so many by insertion costs less than calling torch's sort.
 
 
 class Table(NamedTuple):
@@ -50,23 +55,74 @@ IsBeaten = Callable[[Table, int, Table, int, float, Any], bool]
 
 
 def nms_bev(boxes: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold: float) -> Tensor:
-    ranked = by_falling_score(scores)
     if iou_threshold >= 1:  # No IoU is above 1.
-        return ranked
+        return by_falling_score(scores)
     if labels is None:
-        return ranked[_keep_by_iou(boxes[ranked], ranked.new_tensor([len(ranked)]), iou_threshold)]
+        kept, total = replay.run(_suppress_one_class, (boxes, scores, iou_threshold))
+        return kept.resize_(total.tolist()[0])
     # Each class becomes a run of its own, still in the order of the scores.
+    ranked = by_falling_score(scores)
     classes, ranks = labels[ranked].long().sort(stable=True)
     _, class_sizes = classes.unique_consecutive(return_counts=True)
     keep = memory.empty(len(ranked), torch.bool)
-    keep[ranks] = _keep_by_iou(boxes[ranked[ranks]], class_sizes, iou_threshold)
+    keep[ranks] = _keep_by_iou(boxes, ranked[ranks], class_sizes.tolist(), iou_threshold)
     return ranked[keep]
 
 
-def _keep_by_iou(boxes: Tensor, class_sizes: Tensor, threshold: float) -> Tensor:
-    table = make_table(boxes, torch.float64, solid=False)
-    areas = 4 * table[_HALF_X] * table[_HALF_Y]
-    return suppress(table, areas, class_sizes, threshold, _is_beaten_by_iou, context=None)
+def _suppress_one_class(boxes: Tensor, scores: Tensor, threshold: float) -> tuple[Tensor, Tensor]:
+    """(N,) rows, of which the kept ones come first; and (1,) their number."""
+    count = len(boxes)
+    if count <= _FEW_SCORES:
+        ranked = memory.empty(count, torch.int64)
+        _rank_few(SERIAL, scores, scores.stride(0), count, ranked)
+    else:
+        ranked = by_falling_score(scores)
+    total = memory.empty(1, torch.int64)
+    _move_kept_forward(SERIAL, ranked, _keep_by_iou(boxes, ranked, [count], threshold), count, total)
+    return ranked, total
+
+
+def _keep_by_iou(boxes: Tensor, order: Tensor, class_sizes: list[int], threshold: float) -> Tensor:
+    """Flags for ``boxes[order]``."""
+    rows = Rows(*boxes.shape, *boxes.stride())
+    table = memory.empty(FIELDS * rows.boxes, torch.float64)
+    areas = memory.empty(rows.boxes, torch.float64)
+    _tabulate_in_order(plan_table(rows.boxes), boxes, rows, order, table, areas)
+    return suppress(table.view(FIELDS, rows.boxes), areas, class_sizes, threshold, _is_beaten_by_iou, context=None)
+
+
+@kernel
+def _rank_few(share: Share, scores: Buffer, stride: int, count: int, ranked: Buffer) -> None:
+    """`by_falling_score`, by insertion."""
+    for row in range(count):
+        score = _as_ranked(scores[row * stride])
+        place = row
+        while place and _as_ranked(scores[ranked[place - 1] * stride]) < score:
+            ranked[place] = ranked[place - 1]
+            place -= 1
+        ranked[place] = row
+
+
+@inline
+def _as_ranked(score: float) -> float:
+    return -math.inf if math.isnan(score) else score
+
+
+@kernel
+def _tabulate_in_order(share: Share, boxes: Buffer, rows: Rows, order: Buffer, table: Buffer, areas: Buffer) -> None:
+    for column in range(share.start, share.stop):
+        describe_box(boxes + order[column] * rows.row_stride, rows, False, table + column)
+        areas[column] = 4 * table[_HALF_X * rows.boxes + column] * table[_HALF_Y * rows.boxes + column]
+
+
+@kernel
+def _move_kept_forward(share: Share, ranked: Buffer, keep: Buffer, count: int, total: Buffer) -> None:
+    kept = 0
+    for place in range(count):
+        if keep[place]:
+            ranked[kept] = ranked[place]
+            kept += 1
+    total[0] = kept
 
 
 @inline
@@ -105,7 +161,7 @@ def _shared_length(half: Vector, other_half: Vector, offset: Vector) -> Vector:
 
 
 def suppress(
-    table: Tensor, areas: Tensor, class_sizes: Tensor, threshold: float, is_beaten: IsBeaten, context: Any
+    table: Tensor, areas: Tensor, class_sizes: list[int], threshold: float, is_beaten: IsBeaten, context: Any
 ) -> Tensor:
     """Greedy suppression, as (N,) flags of the boxes that are kept.
 
@@ -117,7 +173,7 @@ def suppress(
             may not exceed the true one of the table's boxes.
     """
     fields, count = table.shape
-    longest = int(class_sizes.max()) if count else 0
+    longest = max(class_sizes, default=0)
 
     search = Search(
         tree=scratch_for_tree(longest),
@@ -127,7 +183,7 @@ def suppress(
         stack=Scratch(longest + 1, torch.int64),  # type: ignore[arg-type]
     )
     boxes = Table(table, fields, count)  # type: ignore[arg-type]
-    bounds = torch.nn.functional.pad(class_sizes.cumsum(0), (1, 0))
+    bounds = array("q", itertools.accumulate(class_sizes, initial=0))
     keep = memory.empty(count, torch.bool)
     plan = plan_scans(len(class_sizes), count, settings.current_platform())
     _suppress(plan, boxes, areas, bounds, float(threshold), is_beaten, context, keep, search)

@@ -28,8 +28,8 @@ def nms_bev(
     checks.tensors(boxes=boxes, scores=scores)
     checks.optional_tensors(labels=labels)
     threshold = checks.number("iou_threshold", iou_threshold, 0, 1)
-    _check(boxes, scores, labels, threshold)
     if not rotated:
+        _check(boxes, scores, labels, threshold)
         before_yaw = boxes[:, :PARAMETERS][:, :-1]
         boxes = torch.nn.functional.pad(before_yaw, (0, 1))
     return _NMS.call(boxes, scores, labels, threshold)

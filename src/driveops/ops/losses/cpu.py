@@ -8,10 +8,11 @@ from array import array
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from driveops.core import memory, settings
-from driveops.core.plan import MOST_LANES
+from driveops.core.plan import MOST_LANES, SERIAL
 from driveops.core.tensors import compute_dtype
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.rows import fill_row
@@ -103,14 +104,12 @@ def _forward(output: Tensor, divisor: Tensor, input: Tensor, loss: _Loss, rows: 
     """The mean divides by the sigmoid loss's `rows`, or by the heat map's peaks."""
     size = input.numel()
     plan = cpu_plan.divide(settings.current_platform(), size, loss.block)
-    sums = array("d", bytes(8 * sum(plan.shares)))
-    peaks = array("q", bytes(8 * len(sums)))
+    blocks = sum(plan.shares)
+    sums = memory.empty(blocks, torch.float64)
+    peaks = memory.empty(blocks, torch.int64)
     room = Scratch(loss.block + MOST_LANES, output.dtype)
     _sum_losses(plan, *loss, input.contiguous(), size, room, room, reduction == "none", output, sums, peaks)
-    count = max(1, rows + sum(peaks)) if reduction == "mean" else 1
-    divisor.fill_(count)
-    if reduction != "none":
-        output.copy_(output.new_tensor(sum(sums) / count))  # `fill_` refuses what overflows.
+    _finish(SERIAL, sums, peaks, blocks, rows, reduction == "mean", reduction != "none", output, divisor)
 
 
 def _backward(gradient: Tensor, grad: Tensor, divisor: Tensor, input: Tensor, loss: _Loss) -> None:
@@ -209,6 +208,30 @@ def _sum_losses(
                 store(losses, first + at, loss, left)
             total += loss
         sums[unit] = sum_lanes(total)
+
+
+@kernel
+def _finish(
+    share: Share,
+    sums: Buffer,
+    peaks: Buffer,
+    blocks: int,
+    rows: int,
+    is_mean: int,
+    is_reduced: int,
+    loss: Buffer,
+    divisor: Buffer,
+) -> None:
+    """Adds the blocks up in order, in f64."""
+    total = 0.0
+    count = rows
+    for block in range(blocks):
+        total += sums[block]
+        count += peaks[block]
+    count = max(1, count) if is_mean else 1
+    divisor[0] = count
+    if is_reduced:
+        loss[0] = total / count
 
 
 @kernel

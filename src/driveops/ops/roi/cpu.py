@@ -25,7 +25,8 @@ from driveops.cpu.vector import (
     truncate,
 )
 from driveops.ops._shared.boxes.cpu_geometry import in_footprint, repeat_box, turned_back
-from driveops.ops._shared.boxes.table import Box, make_table
+from driveops.ops._shared.boxes.cpu_table import make_table
+from driveops.ops._shared.boxes.table import Box
 from driveops.ops._shared.scans import coordinates
 from driveops.ops.roi import plan as cpu_plan
 from driveops.ops.roi.reference import check_members
@@ -72,8 +73,8 @@ def roi_first_points(output: list[Tensor], points: Tensor, boxes: Tensor, sample
 def _scene(points: Tensor, boxes: Tensor) -> tuple[Scene, torch.dtype]:
     dtype = compute_dtype(torch.promote_types(points.dtype, boxes.dtype))
     xyz = coordinates(points).to(dtype)
-    table = make_table(boxes.detach(), dtype, solid=True)
-    return Scene(xyz, xyz.shape[1], points.shape[-2], table, table.shape[1], boxes.shape[-2]), dtype  # type: ignore[arg-type]
+    table = make_table(boxes, dtype, solid=True)
+    return Scene(xyz, xyz.shape[1], points.shape[-2], table, boxes.shape[:-1].numel(), boxes.shape[-2]), dtype  # type: ignore[arg-type]
 
 
 @inline

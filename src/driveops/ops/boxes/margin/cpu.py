@@ -12,7 +12,8 @@ from driveops.core.plan import Plan
 from driveops.cpu.kernel import Scratch, Share, helper, inline, kernel
 from driveops.cpu.vector import Buffer, flag_bits, lanes, load, lowest_bit
 from driveops.ops._shared.boxes.cpu_geometry import are_near, load_boxes, repeat_box, shared_area
-from driveops.ops._shared.boxes.table import Box, make_table
+from driveops.ops._shared.boxes.cpu_table import FIELDS, make_table
+from driveops.ops._shared.boxes.table import Box
 from driveops.ops.boxes import plan
 from driveops.ops.boxes.cpu_nms import Table, suppress, value_at
 from driveops.ops.boxes.margin import reference
@@ -56,15 +57,14 @@ def nms_with_margin(boxes: Tensor, iou_threshold: float, margin: float) -> Tenso
     if not iou_threshold >= 0:  # Then it does not matter where the boxes are.
         return reference.nms_with_margin(boxes, iou_threshold, margin)
     table = _tabulate(boxes, margin)
-    class_sizes = torch.tensor([len(boxes)], device=boxes.device)
-    return suppress(table, table[_AREA], class_sizes, iou_threshold, _is_beaten, _polygon(margin)).nonzero()[:, 0]
+    return suppress(table, table[_AREA], [len(boxes)], iou_threshold, _is_beaten, _polygon(margin)).nonzero()[:, 0]
 
 
 def _tabulate(boxes: Tensor, margin: float) -> Tensor:
     """(12, N) in f64."""
     areas = (boxes[:, 2] * boxes[:, 3]).double()
     grown = make_table(reference.with_margin(boxes.double(), margin), torch.float64, solid=False)
-    return torch.cat((grown, boxes[:, 2:4].T.double(), areas[None]))
+    return torch.cat((grown.view(FIELDS, len(boxes)), boxes[:, 2:4].T.double(), areas[None]))
 
 
 def _polygon(margin: float) -> Polygon:

@@ -14,10 +14,9 @@ from driveops.cpu.rows import fill_row
 from driveops.cpu.vector import Buffer, Vector, absolute, flag_bits, lanes, load, splat, store, where
 from driveops.ops._shared.boxes.cpu_geometry import maximum, minimum
 from driveops.ops.boxes.quadrilaterals import plan as cpu_plan
-from driveops.ops.boxes.quadrilaterals.reference import NOISE, describe
+from driveops.ops.boxes.quadrilaterals.cpu_table import AREA, BOTTOM, LEFT, RIGHT, SLOPE, TOP, X, Y, make_table
+from driveops.ops.boxes.quadrilaterals.reference import NOISE
 
-# Where the fields of an `Outline` begin among the table's rows.
-_X, _Y, _SLOPE, _AREA, _LEFT, _RIGHT, _BOTTOM, _TOP = 0, 4, 8, 12, 13, 14, 15, 16
 _NOISE = NOISE * sys.float_info.epsilon
 
 
@@ -38,16 +37,8 @@ class Edge(NamedTuple):
 
 def quadrilateral_iou(output: Tensor, a: Tensor, b: Tensor, aligned: bool) -> None:
     plan = cpu_plan.quadrilateral_iou(settings.current_platform(), a, b, aligned)
-    a_table = _table(a)
-    b_table = _table(b)
     results = Scratch(MOST_LANES, torch.float64)
-    _fill_pairs(plan, a_table, a_table.shape[1], b_table, b_table.shape[1], aligned, output, results)
-
-
-def _table(corners: Tensor) -> Tensor:
-    """(17, outlines)"""
-    x, y, slope, *others = describe(corners.reshape(-1, 4, 2))
-    return torch.cat((x, y, slope, torch.stack(others)))
+    _fill_pairs(plan, *make_table(a), *make_table(b), aligned, output, results)
 
 
 @kernel
@@ -81,15 +72,15 @@ def _field(outlines: Outlines, row: int) -> Vector:
 
 @inline
 def _bounds_meet(a: Outlines, b: Outlines) -> Vector:
-    along_x = (_field(a, _LEFT) < _field(b, _RIGHT)) & (_field(b, _LEFT) < _field(a, _RIGHT))
-    return along_x & (_field(a, _BOTTOM) < _field(b, _TOP)) & (_field(b, _BOTTOM) < _field(a, _TOP))
+    along_x = (_field(a, LEFT) < _field(b, RIGHT)) & (_field(b, LEFT) < _field(a, RIGHT))
+    return along_x & (_field(a, BOTTOM) < _field(b, TOP)) & (_field(b, BOTTOM) < _field(a, TOP))
 
 
 @inline
 def _edge(outlines: Outlines, i: int) -> Edge:
-    start = _field(outlines, _X + i)
-    end = _field(outlines, _X + (i + 1) % 4)
-    return Edge(start, end, _field(outlines, _Y + i), _field(outlines, _SLOPE + i))
+    start = _field(outlines, X + i)
+    end = _field(outlines, X + (i + 1) % 4)
+    return Edge(start, end, _field(outlines, Y + i), _field(outlines, SLOPE + i))
 
 
 @helper
@@ -101,8 +92,8 @@ def _iou(a: Outlines, b: Outlines) -> Vector:
             term = _gap_integral(own, _edge(b, j))
             total += term
             size += absolute(term)
-    a_area = _field(a, _AREA)
-    b_area = _field(b, _AREA)
+    a_area = _field(a, AREA)
+    b_area = _field(b, AREA)
     shared = where(a_area > 0, total, total * -1)
     shared = where(b_area > 0, shared, shared * -1) * -0.5
     is_real = shared > size * _NOISE

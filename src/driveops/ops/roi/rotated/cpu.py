@@ -1,6 +1,7 @@
 """A core takes one slab at a time, as `cpu_slab` describes, and so owns those channels of the gradient too."""
 
 import contextlib
+from array import array
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,13 +9,14 @@ import torch
 from torch import Tensor
 
 from driveops.core import checks, settings
-from driveops.core.plan import MOST_LANES, ceil_div
+from driveops.core.plan import MOST_LANES, SERIAL, ceil_div
 from driveops.core.tensors import dense_image, is_channels_last
 from driveops.cpu import layout
 from driveops.cpu.kernel import Scratch, Share, helper, inline, kernel
 from driveops.cpu.row_lists import sort_by_row
 from driveops.cpu.vector import Buffer, Vector, cast, clear, floor, fma, lanes, load, store, truncate, where
 from driveops.ops.roi.rotated import plan as cpu_plan
+from driveops.ops.roi.rotated.cpu_lattice import FIELDS, describe
 from driveops.ops.roi.rotated.cpu_slab import (
     RUN,
     Images,
@@ -25,10 +27,8 @@ from driveops.ops.roi.rotated.cpu_slab import (
     slab_size,
     write_pixels,
 )
-from driveops.ops.roi.rotated.lattice import Lattice, describe
+from driveops.ops.roi.rotated.lattice import Lattice
 from driveops.ops.roi.rotated.plan import SLAB_CHANNELS
-
-_FIELDS = len(Lattice._fields)
 
 
 class Boxes(NamedTuple):
@@ -53,7 +53,7 @@ def roi_align_rotated(output: Tensor, features: Tensor, *rest: Any) -> None:
     plan = cpu_plan.roi_align_rotated(settings.current_platform(), features, *rest)
     features = dense_image(features, is_channels_last(features))
     boxes, work, extend_edges = _prepare(features, *rest)
-    output.index_fill_(0, boxes.order[boxes.starts[len(features)] :], 0)  # Those that are in no image's list.
+    _clear_unlisted(SERIAL, boxes.order, boxes.starts, len(features), output, output.shape[1:].numel())
     is_reached = Scratch(features.shape[2] * ceil_div(features.shape[3], RUN), torch.int32)
     _pool(plan, features, _shape(features), boxes, extend_edges, output, _shape(output), work, is_reached)
 
@@ -86,7 +86,7 @@ def _prepare(
     batch, _, height, width = features.shape
     lattices, images = describe(batch, boxes, images, (rows, columns), samples, any_sides)
     order, starts = sort_by_row(images, batch)
-    lane_numbers = torch.arange(MOST_LANES, dtype=boxes.dtype, device="cpu")
+    lane_numbers = array("d" if boxes.dtype is torch.float64 else "f", range(MOST_LANES))
     checks.fits_memory("a core's copy of features", slab_size(height, width) * boxes.element_size())
     work = Work(
         slab=Scratch(slab_size(height, width), boxes.dtype),
@@ -95,7 +95,14 @@ def _prepare(
         weights=Scratch(4 * MOST_LANES, boxes.dtype),
     )
     has_edges = height > 0 and width > 0
-    return Boxes(torch.stack(lattices, dim=1), order, starts, lane_numbers), work, extend_edges and has_edges
+    return Boxes(lattices, order, starts, lane_numbers), work, extend_edges and has_edges
+
+
+@kernel
+def _clear_unlisted(share: Share, order: Buffer, starts: Buffer, batch: int, output: Buffer, box_size: int) -> None:
+    """Zeroes the output of the boxes that are in no image's list."""
+    for place in range(starts[batch], starts[batch + 1]):
+        clear(output + order[place] * box_size, box_size)
 
 
 @kernel
@@ -157,7 +164,7 @@ def _spread(
 
 @inline
 def _lattice_of(boxes: Boxes, box: int) -> Lattice:
-    row = boxes.lattices + box * _FIELDS
+    row = boxes.lattices + box * FIELDS
     return Lattice(row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7], row[8], row[9])
 
 

@@ -1,0 +1,98 @@
+"""Working out a small CPU call once for each kind of arguments, and replaying it from then on.
+
+Checks, plans and the packing of a launch cost several times what a small kernel does, and depend only on the *kind* of
+a call: its tensors' shapes, strides and dtypes, its other arguments, and the settings.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+
+from driveops.core import memory_limit, recording, settings, torch_private
+
+# A recording costs as much as a dozen small calls. A size that only one scan has, in a few layers, never repays it.
+CALLS_BEFORE_RECORDING = 16
+MOST_KINDS = 1024
+
+# Apart, so that ever new sizes do not push out the replays. Threads share both, and a race only repeats some work.
+_calls: dict[tuple[Any, ...], int] = {}
+_replays: dict[tuple[Any, ...], recording.Replay | None] = {}
+
+_CONSTANTS = frozenset((int, bool, str, type(None), torch.dtype))
+_NUMBERS = frozenset((int, bool, float))
+_SEQUENCES = frozenset((tuple, list, torch.Size))
+
+
+def run(function: Callable[..., Any], arguments: tuple[Any, ...], validate: Callable[..., None] | None = None) -> Any:
+    """``function(*arguments)``, which has no effect except on tensors, and writes to no integer argument.
+
+    Args:
+        function: The same object each time. If `validate` is given, it takes that as a keyword and calls it with the
+            arguments, once it has checked them.
+        validate: Checks of the values, which no replay skips.
+    """
+    kind = _kind_of(function, arguments)
+    replay = _replays.get(kind)
+    if replay is not None and recording.current() is None:
+        if validate is not None:
+            validate(*arguments)
+        result = replay(arguments)
+        return function(*arguments) if result is recording.OTHER_NUMBERS else result
+
+    calls = _calls.get(kind, 0)
+    if calls >= CALLS_BEFORE_RECORDING and kind not in _replays and _can_record(arguments):
+        if validate is not None:
+            validate(*arguments)
+        result, replay = recording.record(function, arguments)
+        _keep(_replays, kind, replay)
+        return result
+
+    result = function(*arguments) if validate is None else function(*arguments, validate=validate)
+    if kind:  # Only now is it known to pass the checks.
+        _keep(_calls, kind, calls + 1)
+    return result
+
+
+def forget() -> None:
+    _calls.clear()
+    _replays.clear()
+
+
+def _kind_of(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Empty for a call that is never replayed."""
+    kind = [
+        function,
+        settings.current(),
+        memory_limit.chosen(),
+        torch.get_num_threads(),
+        torch.get_default_dtype(),
+        torch_private.may_autocast_on_cpu(),
+    ]
+    for argument in arguments:
+        its_type = type(argument)
+        if (its_type is Tensor or its_type is Parameter) and argument.is_cpu:
+            kind += (argument.dtype, argument.shape, argument.stride())
+        elif its_type in _CONSTANTS:
+            kind.append(argument)
+        elif its_type is float:
+            kind.append(argument.hex())  # As numbers, −0 would equal 0, and NaN would not equal itself.
+        elif its_type in _SEQUENCES and _NUMBERS.issuperset(map(type, argument)):
+            kind.append(tuple(argument))
+        else:
+            return ()
+    return tuple(kind)
+
+
+def _can_record(arguments: tuple[Any, ...]) -> bool:
+    """A recording could not tell which of two arguments a tensor stands for."""
+    tensors = [id(each) for each in arguments if isinstance(each, Tensor)]
+    return recording.current() is None and len(set(tensors)) == len(tensors)
+
+
+def _keep(table: dict[tuple[Any, ...], Any], kind: tuple[Any, ...], value: Any) -> None:
+    if len(table) >= MOST_KINDS:
+        table.clear()
+    table[kind] = value
