@@ -19,6 +19,8 @@ INTEGERS = (torch.int64, torch.int32)
 # Kernels multiply sizes, strides and paddings with each other in 64 bits; this bound keeps that from wrapping.
 LARGEST_INT = 2**31 - 1
 
+_SHORT_INDEX = 64  # Python looks through so many entries in less time than torch takes to start.
+
 IntOrInts = int | Sequence[int]
 
 
@@ -27,7 +29,7 @@ def tensors(**named: object) -> None:
         if not isinstance(value, Tensor):
             raise TypeError(f"{name} must be a tensor, got {type(value).__name__}")
         # Dynamo traces no sparse tensor, and refuses to read a layout within a backward function.
-        if value.is_nested or (not torch.compiler.is_dynamo_compiling() and value.layout is not torch.strided):
+        if value.is_nested or (not is_dynamo_compiling() and value.layout is not torch.strided):
             raise TypeError(f"{name} must be a dense tensor, got a nested or sparse one")
 
 
@@ -114,9 +116,17 @@ def number(name: str, value: Any, minimum: float, maximum: float = math.inf) -> 
 def index_within(name: str, index: Tensor, size: int) -> None:
     # Reading a GPU's indices would stall its stream. There, one that is out of range is skipped.
     if not index.is_cuda and index.numel():
-        for extreme in map(int, index.aminmax()):
+        for extreme in _extremes(index):
             if not -1 <= extreme < size:
                 raise ValueError(f"{name} must be from 0 to {size - 1}, or −1 for a row to skip; got {extreme}")
+
+
+def _extremes(index: Tensor) -> tuple[int, int]:
+    if index.numel() > _SHORT_INDEX:
+        lowest, highest = index.aminmax()
+        return int(lowest), int(highest)
+    values = index.tolist() if index.dim() == 1 else index.flatten().tolist()
+    return min(values), max(values)
 
 
 @inlined_or_untraced

@@ -39,21 +39,20 @@ class InPlaceOperator(Operator):
 
     def _run(self, *arguments: Any) -> None:
         target, *others = arguments
-        self._check(arguments)
-        operands = (target, *[other.clone() if _overlaps(other, target) else other for other in others])
         backend = backends.choose(arguments)
-        if backend == "gpu" and self.backends.gpu is not None:
-            outcome = self._guard.run((target,), operands)
-        elif backend == "cpu" and self.backends.cpu is not None:
-            outcome = replay.run(self._overwrite_on_cpu, operands)
+        if backend == "cpu" and self.backends.cpu is not None:
+            self._check_writable(target)
+            replay.run(self._overwrite_on_cpu, _apart(target, others))
         else:
-            outcome = guard.NO_KERNEL
-        if outcome is guard.NO_KERNEL:
-            target.copy_(self.reference(*arguments))
+            self._check(arguments)
+            has_kernel = backend == "gpu" and self.backends.gpu is not None
+            if not has_kernel or self._guard.run((target,), _apart(target, others)) is guard.NO_KERNEL:
+                target.copy_(self.reference(*arguments))
         torch.autograd.graph.increment_version(target)
 
     def _overwrite_on_cpu(self, target: Tensor, *others: Any) -> None:
         kernel: Any = self.kernel("cpu")
+        self.infer(target, *others)
         kernel(target, target, *others)
 
     def _run_tracked(self, arguments: tuple[Any, ...]) -> None:
@@ -75,15 +74,26 @@ class InPlaceOperator(Operator):
 
     def _check(self, arguments: tuple[Any, ...]) -> None:
         self.infer(*arguments)
-        if arguments[0].is_inference() and not torch.is_inference_mode_enabled():
+        self._check_writable(arguments[0])
+
+    def _check_writable(self, target: Tensor) -> None:
+        if target.is_inference() and not torch.is_inference_mode_enabled():
             raise RuntimeError(f"{self.name} cannot overwrite an inference tensor outside inference mode")
+
+
+def _apart(target: Tensor, others: list[Tensor]) -> tuple[Tensor, ...]:
+    """The operands, with a copy of each that writing to the target would change too early."""
+    return (target, *[other.clone() if _overlaps(other, target) else other for other in others])
 
 
 def _overlaps(other: Tensor, target: Tensor) -> bool:
     """Whether writing an element of `target` might change an element of `other` that has yet to be read."""
     start, other_start = target.data_ptr(), other.data_ptr()
-    is_alike = other.shape == target.shape and other.stride() == target.stride() and other.dtype is target.dtype
-    if start == other_start and is_alike:
+    if start == other_start and (other.shape, other.stride(), other.dtype) == (
+        target.shape,
+        target.stride(),
+        target.dtype,
+    ):
         return False
     return other_start < start + _span(target) and start < other_start + _span(other)
 

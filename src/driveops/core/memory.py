@@ -9,6 +9,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from driveops.core import torch_private
+
 LARGE = 4 << 20  # Bytes: two huge pages.
 _CPU = torch.device("cpu")
 
@@ -28,6 +30,8 @@ def prefer_huge_pages(tensor: Tensor) -> Tensor:
 
 def empty(size: int, dtype: torch.dtype) -> Tensor:
     """A flat, uninitialised CPU tensor, whatever torch's default device is."""
+    if 0 <= size * dtype.itemsize < LARGE and not torch_private.allocations_are_watched():
+        return torch_private.empty_on_cpu((size,), (1,), dtype)
     return prefer_huge_pages(torch.empty(size, dtype=dtype, device=_CPU))
 
 

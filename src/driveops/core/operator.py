@@ -165,14 +165,14 @@ class Operator:
 
     def _run(self, *arguments: Any) -> Any:
         backend = choose(arguments)
+        if backend == "cpu" and self.backends.cpu is not None:
+            return replay.run(self._run_on_cpu, arguments, self.validate)
         if backend == "gpu" and self.backends.gpu is not None:
             output = self._check(arguments)
             if self._guard.run((output,), arguments) is guard.NO_KERNEL:
                 return self._fill_from_reference(output, arguments)
             return output
-        if backend != "cpu" or self.backends.cpu is None:
-            return self._run_reference(*arguments)
-        return replay.run(self._run_on_cpu, arguments, self.validate)
+        return self._run_reference(*arguments)
 
     def _run_on_cpu(self, *arguments: Any, validate: Callable[..., None] | None = None) -> Any:
         kernel: Any = self.kernel("cpu")

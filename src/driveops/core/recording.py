@@ -9,7 +9,6 @@ then serves only calls that have the same numbers there.
 """
 
 import contextlib
-import functools
 import operator
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -44,7 +43,7 @@ _FILLERS = _names("zeros ones full arange tensor")
 _OF_ONE_TENSOR = _names(
     "view reshape flatten unflatten squeeze unsqueeze permute transpose movedim T mT expand unbind __getitem__ detach "
     "contiguous clone to float double long int pad new_zeros new_ones new_full new_tensor zeros_like full_like zero_ "
-    "fill_ cumsum sum sort argsort nan_to_num exp_ sqrt sqrt_"
+    "fill_ cumsum sum sort argsort nan_to_num repeat_interleave exp_ sqrt sqrt_"
 )
 _OF_SEVERAL_TENSORS = _names("copy_ expand_as view_as cat stack add add_ sub mul mul_ div div_ clamp where")
 
@@ -189,7 +188,7 @@ class Recorder(TorchFunctionMode):
         if not _has_fixed_shapes(name, args, tensors=len(reads)):
             raise _CannotReplay
         if name in _ALLOCATIONS:
-            self._add(_Allocation(tuple(result.shape), result.stride(), result.dtype, result.nbytes), result, None)
+            self._add(_Allocation(tuple(result.shape), result.stride(), result.dtype, result.nbytes), result)
         elif id(result) not in self._known or name.endswith("_") or "out" in kwargs:  # Otherwise it did nothing.
             step = _calling(function, give_args, tuple(kwargs), give_kwargs)
             self._add_operation(step, reads, result, args[0] if args else None)
@@ -207,23 +206,31 @@ class Recorder(TorchFunctionMode):
         if id(result) in self._known:  # It has written in place.
             self._events.append(_Operation(step, reads, is_view=False))
         elif isinstance(result, Tensor):
-            is_view = isinstance(first, Tensor) and _share_memory(first, result)
-            self._add(_Operation(step, reads, is_view), result, first if is_view else None)
+            if isinstance(first, Tensor) and _share_memory(first, result):
+                self._add_view(result, first)
+            else:
+                self._add(_Operation(step, reads, is_view=False), result)
         else:
             whole = self._next_slot()
             self._events.append(_Operation(step, reads, is_view=False))
             for index, part in enumerate(result):
-                self._add(_Operation(_picking(whole, index), [whole], is_view=False), part, None)
+                self._add(_Operation(_picking(whole, index), [whole], is_view=False), part)
 
-    def _add(self, event: _Allocation | _Operation, tensor: Tensor, viewed: Tensor | None) -> None:
+    def _add_view(self, view: Tensor, viewed: Tensor) -> None:
+        """Straight from the owner, so that a chain of views costs one step at most."""
+        if view.dtype is not viewed.dtype:
+            raise _CannotReplay
+        _, _, owner, offset = self._find(viewed)
+        offset += view.data_ptr() - viewed.data_ptr()
+        self._known[id(view)] = _Known(view, self._next_slot(), owner, offset)
+        step = _viewing(owner, tuple(view.shape), view.stride(), offset // view.itemsize)
+        self._events.append(_Operation(step, [owner], is_view=True))
+
+    def _add(self, event: _Allocation | _Operation, tensor: Tensor) -> None:
         slot = self._next_slot()
+        self._known[id(tensor)] = _Known(tensor, slot, slot, 0)
         self._events.append(event)
-        if viewed is None:
-            self._known[id(tensor)] = _Known(tensor, slot, slot, 0)
-            self._bytes += tensor.nbytes
-        else:
-            _, _, owner, offset = self._find(viewed)
-            self._known[id(tensor)] = _Known(tensor, slot, owner, offset + tensor.data_ptr() - viewed.data_ptr())
+        self._bytes += tensor.nbytes
         # A large call would gain nothing, and a replay keeps all its buffers to the end.
         if self._bytes >= memory.LARGE or not tensor.is_cpu:
             raise _CannotReplay
@@ -304,10 +311,18 @@ def _calling(function: Callable[..., Any], give_args: Step, names: tuple[str, ..
     return lambda values: function(*give_args(values), **dict(zip(names, give_kwargs(values), strict=True)))
 
 
+def _viewing(slot: int, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Step:
+    def view(values: Values) -> Tensor:
+        owner = values[slot].detach() if values[slot].requires_grad else values[slot]
+        return owner.as_strided(shape, strides, owner.storage_offset() + offset)
+
+    return view
+
+
 def _picking(slot: int, index: int) -> Step:
     return lambda values: values[slot][index]
 
 
 def _allocating(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Step:
-    allocate = functools.partial(torch_private.empty_on_cpu, shape, strides, dtype)
-    return lambda _: allocate()
+    empty = torch_private.empty_on_cpu
+    return lambda _: empty(shape, strides, dtype)

@@ -48,6 +48,7 @@ def run(function: Callable[..., Any], arguments: tuple[Any, ...], validate: Call
             validate(*arguments)
         result, replay = recording.record(function, arguments)
         _keep(_replays, kind, replay)
+        _calls.pop(kind, None)  # If it is pushed out, it has to earn another recording.
         return result
 
     result = function(*arguments) if validate is None else function(*arguments, validate=validate)

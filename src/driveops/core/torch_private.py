@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 import torch
 import torch.utils
 from torch import Tensor
+from torch.compiler import is_compiling
+from torch.nn import Parameter
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -52,12 +54,13 @@ _PLAIN_TENSORS = {
     for device in ("CPU", "CUDA")
     for tracking in ((f"Autograd{device}", "ADInplaceOrView"), ())
 }
+_PLAIN_CONSTANTS = frozenset((int, float, bool, str, tuple, list, type(None)))  # `isinstance` is slow to say no.
 
 
 def nothing_intercepts(arguments: tuple[Any, ...], autocasts: bool = False) -> bool:
     """Whether the dispatcher would do no more than call the operator, autograd apart. False if that is not known."""
     if (
-        torch.compiler.is_compiling()
+        is_compiling()
         or not CAN_SKIP_DISPATCHER
         or _function_mode_is_on()
         or _forward_ad._current_level >= 0
@@ -68,10 +71,10 @@ def nothing_intercepts(arguments: tuple[Any, ...], autocasts: bool = False) -> b
         return False
     for argument in arguments:
         kind = type(argument)
-        if kind is Tensor or kind is torch.nn.Parameter:
+        if kind is Tensor or kind is Parameter:
             if _keys_of_tensor(argument).raw_repr() not in _PLAIN_TENSORS:
                 return False
-        elif kind is not tuple and kind is not int and isinstance(argument, Tensor):
+        elif kind not in _PLAIN_CONSTANTS and isinstance(argument, Tensor):
             return False
     return True
 
@@ -222,5 +225,12 @@ def _empty_on_cpu(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch
 
 # It takes a third of the time, having no arguments to parse and no dispatcher to pass.
 empty_on_cpu: Callable[..., Tensor] = _find("_C._dynamo.guards._empty_strided_cpu") or _empty_on_cpu
+_is_deterministic = _find("_C._get_deterministic_algorithms")
+
+
+def allocations_are_watched() -> bool:
+    """Whether a mode would see `torch.empty`, or torch would fill its result. Neither happens to `empty_on_cpu`."""
+    return _is_deterministic is None or _function_mode_is_on is None or _function_mode_is_on() or _is_deterministic()
+
 
 EXTENSION_FILE: str | None = _find("_C.__file__")  # It is linked against torch's other libraries.

@@ -1,6 +1,5 @@
 """Declaring kernels, and launching them."""
 
-import ctypes
 import functools
 import struct
 from array import array
@@ -54,35 +53,32 @@ class kernel:
             with recorder.launching():
                 signature = _flatten(arguments, words, scratch, cores)
         variant = self._variants.get(signature) or first_use.run(self._prepare, signature, words)
-        packed = variant.layout.pack(*words)
+        frame = array("q", variant.layout.pack(*words))
         if recorder is not None:
-            recorder.add_launch(words, functools.partial(self._repeat, variant, plan, packed, _arrays(arguments)))
-        frame = variant.frame_type.from_buffer_copy(packed)
-        frame.owners = (plan, arguments, scratch)  # It holds only their addresses, and a tracer frees unused locals.
-        self._start(variant.entry, cores, frame)
+            owners = (plan, _arrays(arguments))
+            recorder.add_launch(words, functools.partial(self._repeat, variant.entry, cores, frame[:], owners))
+        self._start(variant.entry, cores, frame, (plan, arguments, scratch))
 
     def _repeat(
-        self, variant: "_Variant", plan: Plan, packed: bytes, arrays: list[Any], patches: list[recording.Patch]
+        self, entry: Any, cores: int, recorded: "array[int]", owners: Any, patches: list[recording.Patch]
     ) -> recording.Step:
         """The same launch, on a replay's own tensors."""
-        copy_frame = variant.frame_type.from_buffer_copy
-        entry = variant.entry
-        cores = len(plan.shares)
+        plain_patches = [tuple(patch) for patch in patches]  # Python unpacks these faster.
 
         def launch(values: recording.Values) -> None:
-            frame = copy_frame(packed)
-            for position, slot, offset in patches:
+            frame = recorded[:]
+            for position, slot, offset in plain_patches:
                 frame[position] = values[slot].data_ptr() + offset
-            self._start(entry, cores, frame)
+            self._start(entry, cores, frame, owners)
 
-        launch.owners = (plan, arrays)  # type: ignore[attr-defined]
         return launch
 
-    def _start(self, entry: Any, cores: int, frame: Any) -> None:
+    def _start(self, entry: Any, cores: int, frame: "array[int]", owners: Any) -> None:
+        """The frame holds only addresses, so `owners` keeps what they point to alive."""
         if cores == 1:
-            entry(0, 1, frame)
+            entry(0, 1, frame.buffer_info()[0])
         else:
-            _pool.run(cores, entry, frame)
+            _pool.run(cores, entry, frame.buffer_info()[0])
         if frame[0]:
             raise IndexError(f"the kernel {self.body.__module__}.{self.body.__name__} went outside a buffer")
 
@@ -94,7 +90,6 @@ class kernel:
         variant = _Variant(
             entry=Entry(loader.entry_address(self.body, signature)),
             layout=struct.Struct("".join("d" if isinstance(word, float) else "q" for word in words)),
-            frame_type=ctypes.c_int64 * len(words),
         )
         self._variants[signature] = variant
         return variant
@@ -103,7 +98,6 @@ class kernel:
 class _Variant(NamedTuple):
     entry: Any
     layout: struct.Struct
-    frame_type: Any
 
 
 def _flatten(arguments: tuple[Any, ...], words: list[Any], scratch: list[Tensor], cores: int) -> tuple[Any, ...]:

@@ -34,4 +34,5 @@ WORKLOADS = [
     Workload(add_relu, "1×100×29×50", lambda: _pair(1, 100, 29, 50), (_EAGER,), ("forward",)),
     Workload(add_relu, "with a bias", lambda: (torch.randn(_BLOCK), torch.randn(256, 1, 1)), (_EAGER,)),
     Workload(add_relu, "tiny", lambda: _pair(4, 16), (_EAGER,), ("forward",)),
+    Workload(add_relu_, "tiny", lambda: _pair(4, 16), (plain("eager", stock.add_relu_),), ("forward",)),
 ]

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from driveops.bench import scene
 from driveops.bench.workload import Function, Peer, Workload, by_reference
+from driveops.bench.workloads.small_calls import YARDSTICK
 from driveops.data.frame import box_points
 from driveops.ops._shared.boxes.table import FOOTPRINT
 from driveops.ops.boxes import overlap
@@ -19,6 +20,11 @@ def _cars(count: int) -> Tensor:
     """Scattered over 100 m × 100 m."""
     low, span = torch.tensor([[-50, -50, -1.2, 3.8, 1.6, 1.4, -math.pi], [100, 100, 0.4, 1.2, 0.4, 0.4, 2 * math.pi]])
     return low + span * torch.rand(count, 7)
+
+
+def _crowd() -> Tensor:
+    """Twenty cars within 20 m × 20 m, so that some overlap."""
+    return _cars(20) * torch.tensor([0.2, 0.2, 1, 1, 1, 1, 1])
 
 
 def _guesses(boxes: Tensor) -> Tensor:
@@ -91,5 +97,10 @@ WORKLOADS = [
         lambda: (scene.frame().points, _cars(60)),
         (by_reference(points_in_boxes),),
         ("forward",),
+    ),
+    Workload(overlap.box_iou_bev, "tiny, 20 × 20", lambda: (_crowd(), _crowd()), (YARDSTICK,), ("forward",)),
+    Workload(nms_bev, "tiny, 20 boxes", lambda: (_crowd(), torch.rand(20), 0.5), (YARDSTICK,), ("forward",)),
+    Workload(
+        points_in_boxes, "tiny, 20 boxes", lambda: (5 * torch.randn(100, 4), _crowd()), (YARDSTICK,), ("forward",)
     ),
 ]

@@ -1,8 +1,6 @@
 """Suppression. Each class has a tree of its boxes, and a box meets only the kept boxes of leaves that could beat it."""
 
-import itertools
 import math
-from array import array
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -26,10 +24,10 @@ from driveops.ops.boxes.cpu_box_tree import (
     put_box,
     scratch_for_tree,
 )
+from driveops.ops.boxes.cpu_ranking import Runs, group_by_class, one_run, rank
 
 _X, _Y, _Z, _HALF_X, _HALF_Y, _HALF_Z, _COS, _SIN, _RADIUS = range(len(Box._fields))
 _ROUNDING = 1e-12  # Of a length, relative to the boxes' own.
-_FEW_SCORES = 64  # Sorting so many by insertion costs less than calling torch's sort.
 
 
 class Table(NamedTuple):
@@ -57,55 +55,22 @@ IsBeaten = Callable[[Table, int, Table, int, float, Any], bool]
 def nms_bev(boxes: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold: float) -> Tensor:
     if iou_threshold >= 1:  # No IoU is above 1.
         return by_falling_score(scores)
-    if labels is None:
-        kept, total = replay.run(_suppress_one_class, (boxes, scores, iou_threshold))
-        return kept.resize_(total.tolist()[0])
-    # Each class becomes a run of its own, still in the order of the scores.
-    ranked = by_falling_score(scores)
-    classes, ranks = labels[ranked].long().sort(stable=True)
-    _, class_sizes = classes.unique_consecutive(return_counts=True)
-    keep = memory.empty(len(ranked), torch.bool)
-    keep[ranks] = _keep_by_iou(boxes, ranked[ranks], class_sizes.tolist(), iou_threshold)
-    return ranked[keep]
+    rows, total = replay.run(_kept_first, (boxes, scores, labels, iou_threshold))
+    return rows.resize_(total.tolist()[0])
 
 
-def _suppress_one_class(boxes: Tensor, scores: Tensor, threshold: float) -> tuple[Tensor, Tensor]:
-    """(N,) rows, of which the kept ones come first; and (1,) their number."""
-    count = len(boxes)
-    if count <= _FEW_SCORES:
-        ranked = memory.empty(count, torch.int64)
-        _rank_few(SERIAL, scores, scores.stride(0), count, ranked)
-    else:
-        ranked = by_falling_score(scores)
-    total = memory.empty(1, torch.int64)
-    _move_kept_forward(SERIAL, ranked, _keep_by_iou(boxes, ranked, [count], threshold), count, total)
-    return ranked, total
-
-
-def _keep_by_iou(boxes: Tensor, order: Tensor, class_sizes: list[int], threshold: float) -> Tensor:
-    """Flags for ``boxes[order]``."""
+def _kept_first(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float) -> tuple[Tensor, Tensor]:
+    """(N,) entries that begin with the kept rows, and (1,) their number."""
     rows = Rows(*boxes.shape, *boxes.stride())
+    ranked = rank(scores)
+    order, runs = (ranked, one_run(rows.boxes)) if labels is None else group_by_class(ranked, labels)
     table = memory.empty(FIELDS * rows.boxes, torch.float64)
     areas = memory.empty(rows.boxes, torch.float64)
     _tabulate_in_order(plan_table(rows.boxes), boxes, rows, order, table, areas)
-    return suppress(table.view(FIELDS, rows.boxes), areas, class_sizes, threshold, _is_beaten_by_iou, context=None)
-
-
-@kernel
-def _rank_few(share: Share, scores: Buffer, stride: int, count: int, ranked: Buffer) -> None:
-    """`by_falling_score`, by insertion."""
-    for row in range(count):
-        score = _as_ranked(scores[row * stride])
-        place = row
-        while place and _as_ranked(scores[ranked[place - 1] * stride]) < score:
-            ranked[place] = ranked[place - 1]
-            place -= 1
-        ranked[place] = row
-
-
-@inline
-def _as_ranked(score: float) -> float:
-    return -math.inf if math.isnan(score) else score
+    keep = suppress(table.view(FIELDS, rows.boxes), areas, runs, threshold, _is_beaten_by_iou, context=None)
+    total = memory.empty(1, torch.int64)
+    _move_kept_forward(SERIAL, order, keep, rows.boxes, Scratch(rows.boxes, torch.bool), ranked, total)
+    return ranked, total
 
 
 @kernel
@@ -116,10 +81,15 @@ def _tabulate_in_order(share: Share, boxes: Buffer, rows: Rows, order: Buffer, t
 
 
 @kernel
-def _move_kept_forward(share: Share, ranked: Buffer, keep: Buffer, count: int, total: Buffer) -> None:
+def _move_kept_forward(
+    share: Share, order: Buffer, keep: Buffer, count: int, by_row: Buffer, ranked: Buffer, total: Buffer
+) -> None:
+    """`keep` has a flag for each row in `order`, which may be `ranked` itself."""
+    for column in range(count):
+        by_row[order[column]] = keep[column]
     kept = 0
     for place in range(count):
-        if keep[place]:
+        if by_row[ranked[place]]:
             ranked[kept] = ranked[place]
             kept += 1
     total[0] = kept
@@ -160,9 +130,7 @@ def _shared_length(half: Vector, other_half: Vector, offset: Vector) -> Vector:
     return high - low
 
 
-def suppress(
-    table: Tensor, areas: Tensor, class_sizes: list[int], threshold: float, is_beaten: IsBeaten, context: Any
-) -> Tensor:
+def suppress(table: Tensor, areas: Tensor, runs: Runs, threshold: float, is_beaten: IsBeaten, context: Any) -> Tensor:
     """Greedy suppression, as (N,) flags of the boxes that are kept.
 
     Args:
@@ -173,7 +141,7 @@ def suppress(
             may not exceed the true one of the table's boxes.
     """
     fields, count = table.shape
-    longest = max(class_sizes, default=0)
+    longest = runs.longest
 
     search = Search(
         tree=scratch_for_tree(longest),
@@ -183,10 +151,9 @@ def suppress(
         stack=Scratch(longest + 1, torch.int64),  # type: ignore[arg-type]
     )
     boxes = Table(table, fields, count)  # type: ignore[arg-type]
-    bounds = array("q", itertools.accumulate(class_sizes, initial=0))
     keep = memory.empty(count, torch.bool)
-    plan = plan_scans(len(class_sizes), count, settings.current_platform())
-    _suppress(plan, boxes, areas, bounds, float(threshold), is_beaten, context, keep, search)
+    plan = plan_scans(runs.classes, count, settings.current_platform())
+    _suppress(plan, boxes, areas, runs.bounds, float(threshold), is_beaten, context, keep, search)
     return keep
 
 

@@ -16,6 +16,7 @@ from driveops.ops._shared.boxes.cpu_table import FIELDS, make_table
 from driveops.ops._shared.boxes.table import Box
 from driveops.ops.boxes import plan
 from driveops.ops.boxes.cpu_nms import Table, suppress, value_at
+from driveops.ops.boxes.cpu_ranking import one_run
 from driveops.ops.boxes.margin import reference
 from driveops.ops.boxes.margin.reference import SMALLEST_UNION
 
@@ -57,7 +58,9 @@ def nms_with_margin(boxes: Tensor, iou_threshold: float, margin: float) -> Tenso
     if not iou_threshold >= 0:  # Then it does not matter where the boxes are.
         return reference.nms_with_margin(boxes, iou_threshold, margin)
     table = _tabulate(boxes, margin)
-    return suppress(table, table[_AREA], [len(boxes)], iou_threshold, _is_beaten, _polygon(margin)).nonzero()[:, 0]
+    return suppress(table, table[_AREA], one_run(len(boxes)), iou_threshold, _is_beaten, _polygon(margin)).nonzero()[
+        :, 0
+    ]
 
 
 def _tabulate(boxes: Tensor, margin: float) -> Tensor:
