@@ -13,7 +13,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from driveops.bench.samples import families
-from driveops.core import platform
+from driveops.core import platform, replay
 from driveops.core import settings as switches
 from driveops.core.gpu_plan import platform_of
 from driveops.core.operator import OPERATORS
@@ -27,6 +27,12 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _without_replays():
+    """One from an earlier test would pass by what this test patches."""
+    replay.forget()
 
 
 def pytest_addoption(parser):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from driveops.core import backends, guard, replay, torch_private
 from driveops.core.operator import Operator, gradient_function
+from driveops.core.tensors import span
 
 
 class InPlaceOperator(Operator):
@@ -95,12 +96,4 @@ def _overlaps(other: Tensor, target: Tensor) -> bool:
         target.dtype,
     ):
         return False
-    return other_start < start + _span(target) and start < other_start + _span(other)
-
-
-def _span(tensor: Tensor) -> int:
-    """Bytes from the start of the first element to the end of the last."""
-    if tensor.is_contiguous():
-        return tensor.nbytes
-    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return (last + 1) * tensor.itemsize
+    return other_start < start + span(target) * target.itemsize and start < other_start + span(other) * other.itemsize

@@ -124,16 +124,16 @@ class Recorder(TorchFunctionMode):
         self._events: list[_Allocation | _Operation | _Launch] = []
         self._bytes = 0
         self._is_launching = False
-        self._has_given_up = False
+        self.has_given_up = False
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if self._has_given_up:
+        if self.has_given_up:
             return result
         try:
             return self._note(func, args, kwargs or {}, result)
         except _CannotReplay:
-            self._has_given_up = True
+            self.has_given_up = True
             self._known.clear()
             return result
 
@@ -151,7 +151,7 @@ class Recorder(TorchFunctionMode):
         self._events.append(_Launch(make_step, [Patch(at, word.owner, word.offset) for at, word in addresses]))
 
     def finish(self, result: Any) -> Replay:
-        if self._has_given_up:
+        if self.has_given_up:
             raise _CannotReplay
         returned: list[int] = []
         give_result = self._rebuild(result, returned)
@@ -172,7 +172,7 @@ class Recorder(TorchFunctionMode):
 
     def _note(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> Any:
         name = function.__self__.__name__ if function.__name__ == "__get__" else function.__name__
-        if name in _QUESTIONS or (self._is_launching and name in ("untyped_storage", "storage_offset")):
+        if name in _QUESTIONS:
             return result
         if self._is_launching and name == "data_ptr":
             address = Address(result)

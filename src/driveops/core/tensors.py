@@ -48,6 +48,13 @@ def merged_axes(*tensors: Tensor) -> list[tuple[int, ...]]:
     return merged
 
 
+def span(tensor: Tensor) -> int:
+    """How many elements' room lies from the start of the first to the end of the last."""
+    if tensor.is_contiguous():
+        return tensor.numel()
+    return 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+
+
 def autocast(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
     """Casts as torch's autocast does: f64 and integers are left alone."""
     if tensor is None or not tensor.is_floating_point() or tensor.dtype is torch.float64:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from driveops.core import first_use, memory, recording
 from driveops.core.plan import Plan, round_up
+from driveops.core.tensors import span
 from driveops.core.torch_private import never_traced
 from driveops.cpu.declarations import Scratch as Scratch  # Kernels take all four from here.
 from driveops.cpu.declarations import Share as Share
@@ -143,5 +144,8 @@ def _arrays(argument: Any) -> list[Any]:
 
 
 def _extent(tensor: Tensor) -> int:
-    """Elements from a tensor's first one to the end of its storage."""
+    """Elements from a tensor's first one to the end of its storage. A kernel may load them all."""
+    recorder = recording.current()
+    if recorder is not None and not recorder.has_given_up:  # A replay's tensor may end where its storage does.
+        return span(tensor)
     return tensor.untyped_storage().nbytes() // tensor.itemsize - int(tensor.storage_offset())
