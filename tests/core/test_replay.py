@@ -2,6 +2,7 @@
 
 import math
 import os
+from array import array
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 import driveops
 from driveops.core import replay
+from driveops.core.plan import SERIAL
 from driveops.cpu.kernel import kernel
 from tests.ops.record import Calls
 from tests.support import assert_equal, run_python, threads
@@ -25,7 +27,7 @@ def worked_out(monkeypatch):
 
 
 def repeat(function, *arguments, **named):
-    for _ in range(replay.CALLS_BEFORE_RECORDING + 1):
+    for _ in range(replay.CALLS_BEFORE_RECORDING + 2):
         function(*arguments, **named)
 
 
@@ -51,6 +53,7 @@ def boxes(count):
         (driveops.max_pool2d, lambda: (torch.randn(1, 4, 8, 8),)),
         (driveops.box_iou_bev, lambda: (boxes(20), boxes(20))),
         (driveops.nms_bev, lambda: (boxes(20), torch.rand(20), 0.3)),
+        (driveops.roi_point_pool3d, lambda: (torch.rand(30, 4) * 4, torch.rand(30, 2), boxes(3), 5)),
         (driveops.points_in_boxes, lambda: (torch.rand(30, 4) * 4, boxes(20))),
     ],
 )
@@ -199,6 +202,23 @@ def test_a_call_that_looks_at_values_or_addresses_is_not_replayed(function):
     recorded, other = torch.tensor([1, 2, 3]), torch.tensor([2, 0, 1])
     repeat(replay.run, function, (recorded,))
     assert_equal(replay.run(function, (other,)), function(other))
+
+
+def test_what_a_kernel_reports_in_an_array_is_still_read():
+    def holds_a_negative(values):
+        found = array("q", [0])
+        _find_negative(SERIAL, values, len(values), found)
+        return bool(found[0])
+
+    repeat(replay.run, holds_a_negative, (torch.ones(3),))
+    assert replay.run(holds_a_negative, (-torch.ones(3),))
+
+
+@kernel
+def _find_negative(share, values, count, found):
+    for at in range(count):
+        if values[at] < 0:
+            found[0] = 1
 
 
 def test_the_sign_of_a_zero():

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from driveops.core import batching, guard, jit, memory, replay, settings, symbols, torch_private
+from driveops.core import batching, guard, jit, memory, recording, replay, settings, symbols, torch_private
 from driveops.core.backends import ONLY_THE_REFERENCE, Backends, choose
 from driveops.core.plan import Plan
 from driveops.core.schema import parse
@@ -140,6 +140,8 @@ class Operator:
         OPERATORS[self.name] = self
 
     def _dispatch(self, arguments: tuple[Any, ...]) -> Any:
+        if not torch.compiler.is_compiling() and recording.current() and not torch_private.may_autocast_on_cpu():
+            return self._run(*arguments)  # What intercepts is our own recorder, which wants to see inside.
         is_traced = torch.jit.is_tracing()
         if (is_traced or torch.compiler.is_exporting()) and torch.onnx.is_in_onnx_export():
             return self._export(arguments)

@@ -124,18 +124,36 @@ class Recorder(TorchFunctionMode):
         self._events: list[_Allocation | _Operation | _Launch] = []
         self._bytes = 0
         self._is_launching = False
+        self._is_checking = False
         self.has_given_up = False
 
     def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if self.has_given_up:
+        if self.has_given_up or self._is_checking:
             return result
         try:
             return self._note(func, args, kwargs or {}, result)
         except _CannotReplay:
-            self.has_given_up = True
-            self._known.clear()
+            self.give_up()
             return result
+
+    def give_up(self) -> None:
+        self.has_given_up = True
+        self._known.clear()
+
+    def add_check(self, validate: Callable[..., None], *arguments: Any) -> None:
+        """Calls a check of values, which every replay then calls at the same point."""
+        reads: list[int] = []
+        try:
+            give_arguments = self._rebuild(arguments, reads)
+            self._events.append(_Operation(_calling(validate, give_arguments, (), give_arguments), reads, False))
+        except _CannotReplay:
+            self.give_up()
+        self._is_checking = True
+        try:
+            validate(*arguments)
+        finally:
+            self._is_checking = False
 
     @contextlib.contextmanager
     def launching(self) -> Iterator[None]:

@@ -4,6 +4,7 @@ Checks, plans and the packing of a launch cost several times what a small kernel
 a call: its tensors' shapes, strides and dtypes, its other arguments, and the settings.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from driveops.core import memory_limit, recording, settings, torch_private
+from driveops.core import memory_limit, recording, settings
+from driveops.core.backends import choose
+from driveops.core.torch_private import any_requires_grad, inlined_or_untraced, may_autocast_on_cpu, nothing_intercepts
 
 # A recording costs as much as a dozen small calls. A size that only one scan has, in a few layers, never repays it.
 CALLS_BEFORE_RECORDING = 16
@@ -34,16 +37,19 @@ def run(function: Callable[..., Any], arguments: tuple[Any, ...], validate: Call
             arguments, once it has checked them.
         validate: Checks of the values, which no replay skips.
     """
+    if (recorder := recording.current()) is not None:  # It becomes part of its caller's replay.
+        return _work_out(function, arguments, validate and functools.partial(recorder.add_check, validate))
+
     kind = _kind_of(function, arguments)
     replay = _replays.get(kind)
-    if replay is not None and recording.current() is None:
+    if replay is not None:
         if validate is not None:
             validate(*arguments)
         result = replay(arguments)
         return function(*arguments) if result is recording.OTHER_NUMBERS else result
 
     calls = _calls.get(kind, 0)
-    if calls >= CALLS_BEFORE_RECORDING and kind not in _replays and _can_record(arguments):
+    if calls >= CALLS_BEFORE_RECORDING and kind not in _replays and _are_distinct(arguments):
         if validate is not None:
             validate(*arguments)
         result, replay = recording.record(function, arguments)
@@ -51,15 +57,31 @@ def run(function: Callable[..., Any], arguments: tuple[Any, ...], validate: Call
         _calls.pop(kind, None)  # If it is pushed out, it has to earn another recording.
         return result
 
-    result = function(*arguments) if validate is None else function(*arguments, validate=validate)
+    result = _work_out(function, arguments, validate)
     if kind:  # Only now is it known to pass the checks.
         _keep(_calls, kind, calls + 1)
     return result
 
 
+@inlined_or_untraced
+def run_operators(function: Callable[..., Any], *arguments: Any) -> Any:
+    """As `run`, for a function that calls several operators. Its numbers must already have been checked.
+
+    Only a plain call without a gradient is replayed as a whole. In any other, each operator still replays its own part.
+    """
+    is_plain = nothing_intercepts(arguments, autocasts=True)
+    if not is_plain or (torch.is_grad_enabled() and any_requires_grad(*arguments)) or choose(arguments) != "cpu":
+        return function(*arguments)
+    return run(function, arguments)
+
+
 def forget() -> None:
     _calls.clear()
     _replays.clear()
+
+
+def _work_out(function: Callable[..., Any], arguments: tuple[Any, ...], validate: Any) -> Any:
+    return function(*arguments) if validate is None else function(*arguments, validate=validate)
 
 
 def _kind_of(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -70,7 +92,7 @@ def _kind_of(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[
         memory_limit.chosen(),
         torch.get_num_threads(),
         torch.get_default_dtype(),
-        torch_private.may_autocast_on_cpu(),
+        may_autocast_on_cpu(),
     ]
     for argument in arguments:
         its_type = type(argument)
@@ -87,10 +109,10 @@ def _kind_of(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[
     return tuple(kind)
 
 
-def _can_record(arguments: tuple[Any, ...]) -> bool:
+def _are_distinct(arguments: tuple[Any, ...]) -> bool:
     """A recording could not tell which of two arguments a tensor stands for."""
     tensors = [id(each) for each in arguments if isinstance(each, Tensor)]
-    return recording.current() is None and len(set(tensors)) == len(tensors)
+    return len(set(tensors)) == len(tensors)
 
 
 def _keep(table: dict[tuple[Any, ...], Any], kind: tuple[Any, ...], value: Any) -> None:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from driveops.core import first_use, memory, recording
+from driveops.core.constants import Constants
 from driveops.core.plan import Plan, round_up
 from driveops.core.tensors import span
 from driveops.core.torch_private import never_traced
@@ -30,8 +31,6 @@ class kernel:
     A tensor or an `array` reaches the body as a `Buffer`, and a `Scratch` as the share's own. Integers, floats and
     tuples arrive as they are; a tuple that starts with an integer holds only integers. A helper function, or None, is
     a constant of the compiled code. Each combination of argument types is compiled on first use.
-
-    A kernel only reads an `array`: a replay of the call keeps it as a constant.
     """
 
     def __init__(self, body: Callable[..., None]) -> None:
@@ -56,7 +55,10 @@ class kernel:
         variant = self._variants.get(signature) or first_use.run(self._prepare, signature, words)
         frame = array("q", variant.layout.pack(*words))
         if recorder is not None:
-            owners = (plan, _arrays(arguments))
+            arrays = _arrays(arguments)
+            if any(each and type(each) is not Constants for each in arrays):
+                recorder.give_up()
+            owners = (plan, arrays)
             recorder.add_launch(words, functools.partial(self._repeat, variant.entry, cores, frame[:], owners))
         self._start(variant.entry, cores, frame, (plan, arguments, scratch))
 
@@ -124,7 +126,7 @@ def _flatten(arguments: tuple[Any, ...], words: list[Any], scratch: list[Tensor]
                 signature.append((kind, len(argument)))
             else:
                 signature.append((kind, _flatten(argument, words, scratch, cores)))
-        elif kind is array:
+        elif kind is Constants or kind is array:
             words += argument.buffer_info()
             signature.append(_ARRAY_TYPES[argument.typecode])
         elif kind is float:
@@ -140,7 +142,7 @@ def _flatten(arguments: tuple[Any, ...], words: list[Any], scratch: list[Tensor]
 def _arrays(argument: Any) -> list[Any]:
     if isinstance(argument, tuple):
         return [found for member in argument for found in _arrays(member)]
-    return [argument] if type(argument) is array else []
+    return [argument] if isinstance(argument, array) else []
 
 
 def _extent(tensor: Tensor) -> int:

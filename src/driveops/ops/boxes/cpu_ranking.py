@@ -2,13 +2,13 @@
 
 import itertools
 import math
-from array import array
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from driveops.core import memory
+from driveops.core.constants import Constants
 from driveops.core.plan import SERIAL
 from driveops.cpu import layout
 from driveops.cpu.kernel import Share, inline, kernel
@@ -27,7 +27,7 @@ class Runs(NamedTuple):
 
 
 def one_run(count: int) -> Runs:
-    return Runs(array("q", (0, count)), classes=1, longest=count)
+    return Runs(Constants("q", (0, count)), classes=1, longest=count)
 
 
 def rank(scores: Tensor) -> Tensor:
@@ -50,7 +50,7 @@ def group_by_class(ranked: Tensor, labels: Tensor) -> tuple[Tensor, Runs]:
         return order, Runs(bounds, classes=count, longest=count)
     classes, places = labels[ranked].long().sort(stable=True)
     sizes = classes.unique_consecutive(return_counts=True)[1].tolist()
-    return ranked[places], Runs(array("q", itertools.accumulate(sizes, initial=0)), len(sizes), max(sizes))
+    return ranked[places], Runs(Constants("q", itertools.accumulate(sizes, initial=0)), len(sizes), max(sizes))
 
 
 @kernel

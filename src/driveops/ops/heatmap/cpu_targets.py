@@ -1,19 +1,19 @@
 """Each box is coded on its own. One core clears a plane of the heat map, and draws on it while it is in the cache."""
 
 import math
-from array import array
 from typing import NamedTuple
 
 from torch import Tensor
 
 from driveops.core import settings
+from driveops.core.constants import Constants
 from driveops.core.plan import MOST_LANES
 from driveops.cpu.kernel import Share, inline, kernel
 from driveops.cpu.vector import Buffer, cast, clear, exp, floor, lanes, load, store, truncate, where
 from driveops.ops.heatmap import plan as cpu_plan
 from driveops.ops.heatmap.geometry import BOX_COLUMNS, FAR, cell_size
 
-_LANE_NUMBERS = array("f", range(MOST_LANES))
+_LANE_NUMBERS = Constants("f", range(MOST_LANES))
 
 
 class _Axis(NamedTuple):

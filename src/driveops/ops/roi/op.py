@@ -4,7 +4,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from driveops.core import checks
+from driveops.core import checks, replay
 from driveops.core.backends import Backends
 from driveops.core.catalogue import publish
 from driveops.core.changing_numbers import allow_changing_numbers
@@ -74,8 +74,12 @@ def roi_point_pool3d(points: Tensor, features: Tensor, boxes: Tensor, samples: i
     samples = checks.integer("samples", samples, 1)
     row_bytes = (3 + features.shape[-1]) * features.element_size()
     checks.fits_memory("samples", math.prod(boxes.shape[:-1]) * samples * row_bytes)
+    return PooledPoints(*replay.run_operators(_gather_first_points, points, features, boxes, samples))
+
+
+def _gather_first_points(points: Tensor, features: Tensor, boxes: Tensor, samples: int) -> tuple[Tensor, Tensor]:
     index, counts = FIRST_POINTS.call(points, boxes, samples, False)
-    return PooledPoints(gather_rows(torch.cat((points[..., :3], features), dim=-1), index), counts)
+    return gather_rows(torch.cat((points[..., :3], features), dim=-1), index), counts
 
 
 def _check(points: Tensor, features: Tensor, boxes: Tensor) -> None:
