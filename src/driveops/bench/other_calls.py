@@ -15,6 +15,8 @@ def other_calls() -> dict[str, list[Any]]:
     ordered = [torch.randn(2, 3), torch.randn(2, 3, 4), None, table, torch.tensor([1, 0]), None, None]
     boxes = torch.rand(2, 7) + 1
     members = torch.randint(3, (2, 1, 2, 1, 3)).int()
+    planes = [torch.randn(2, 5, 3), torch.randint(-1, 3, (2, 4, 2)), torch.rand(2, 4, 2), True]
+    links = [torch.randn(3, 2), torch.rand(3), order, index, None, None, 1, 2]
     return {
         "add_relu_": [torch.randn(2, 3), torch.randn(2, 3)],
         "aligned_overlap_with_margin": [torch.rand(3, 5) + 0.5, torch.rand(3, 5) + 0.5, 0.01],
@@ -22,10 +24,14 @@ def other_calls() -> dict[str, list[Any]]:
         "furthest_point_sample_in_half": [torch.randn(2, 5, 3).half(), 3],
         "furthest_sample_of_stack": [torch.randn(5, 3), torch.tensor([2, 3]), torch.tensor([1, 2]), 3],
         "furthest_sample_with_tree_ties": [torch.randn(2, 5, 3), 3, False],
+        "gather_planes": planes,
+        "gather_planes_backward": [torch.randn(2, 5, 4), *planes, [True]],
+        "intervals_are_runs": [index[1:], starts[:2], torch.tensor([1, 1]), 2],
         "interval_points": [index, order, starts, 2],
         "knn_distances": [torch.randn(5, 3), torch.randn(2, 3), None, None, 2],
         "knn_in_any_dimension": [torch.rand(5, 4), torch.rand(2, 4), torch.tensor([5]), torch.tensor([2]), 3],
         "list_cells": [torch.randint(-1, 2, (9, 2))],
+        "number_lift_splat_cells": [torch.randint(-1, 3, (9, 4)), [2, 2, 3, 3]],
         "radius_query_in_any_dimension": [
             torch.rand(5, 4),
             torch.rand(2, 4),
@@ -45,6 +51,8 @@ def other_calls() -> dict[str, list[Any]]:
         "sparse_ordered_conv": ordered,
         "sparse_ordered_conv_backward": [torch.randn(2, 4), *ordered, [True, True, False]],
         "sparse_tied_maxima": [torch.ones(2, 3), torch.ones(2, 3), torch.ones(2, 3), table],
+        "sum_links_into_planes": links,
+        "sum_links_into_planes_backward": [torch.randn(1, 2, 2), *links, [True, True]],
         "three_nearest_in_runs": [torch.rand(2, 3), torch.rand(2, 4, 3), index, torch.tensor([[0, 2], [2, 1]])],
         "unbroadcast": [torch.randn(2, 3, 4), [3, 1]],
     }
