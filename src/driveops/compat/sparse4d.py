@@ -4,8 +4,7 @@ from torch import Tensor
 
 import driveops
 from driveops.compat.adapter import Adapter
-from driveops.compat.shared.names import gradients
-from driveops.compat.shared.outputs import add_to
+from driveops.compat.shared.outputs import add_gradients
 
 
 def _forward(*arguments: Tensor) -> Tensor:
@@ -14,9 +13,8 @@ def _forward(*arguments: Tensor) -> Tensor:
 
 def _backward(*arguments: Tensor) -> None:
     """Takes the forward pass's five arguments, the incoming gradient, and three gradients to add to."""
-    found = gradients("deformable_aggregation", arguments[5], *arguments[:5], needed=[True] * 3)
-    features, locations, weights = zip(arguments[6:], found, strict=True)
-    add_to(grad_mc_ms_feat=features, grad_sampling_location=locations, grad_weights=weights)
+    outputs = dict(zip(("grad_mc_ms_feat", "grad_sampling_location", "grad_weights"), arguments[6:], strict=True))
+    add_gradients("deformable_aggregation", arguments[5], *arguments[:5], needed=[True] * 3, **outputs)
 
 
 ENTRY_POINTS = {"deformable_aggregation_forward": _forward, "deformable_aggregation_backward": _backward}

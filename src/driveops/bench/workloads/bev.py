@@ -29,12 +29,12 @@ def _frustum(depths: Tensor, feature_size: tuple[int, int], cell: float, reach: 
     return frustum_cells(intrinsics, poses, depths, tuple(cameras[0].image.shape[1:]), feature_size, *grid)
 
 
-def _bevfusion() -> tuple[Any, ...]:
+def bevfusion_frustum() -> tuple[Any, ...]:
     cells, _ = _frustum(torch.arange(1.0, 60.0), (32, 88), 0.3, 54)
     return torch.randn(*cells.shape[:-1], 80), None, cells, None, (360, 360, 1)
 
 
-def _bevdet() -> tuple[Any, ...]:
+def bevdet_frustum() -> tuple[Any, ...]:
     cells, rows = _frustum(torch.arange(1.0, 60.0), (16, 44), 0.8, 51.2)
     return torch.randn(*rows[:, :, 0].shape, 64), torch.randn(rows.shape).softmax(dim=2), cells, rows, (128, 128, 1)
 
@@ -68,4 +68,4 @@ def _workloads(case: str, make: Any) -> list[Workload]:
     ]
 
 
-WORKLOADS = [*_workloads("1M × 80 into 360²", _bevfusion), *_workloads("BEVDet, with depth", _bevdet)]
+WORKLOADS = [*_workloads("1M × 80 into 360²", bevfusion_frustum), *_workloads("BEVDet, with depth", bevdet_frustum)]

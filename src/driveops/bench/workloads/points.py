@@ -16,7 +16,7 @@ from driveops.ops.points.voxel_search.op import voxel_query
 _KITTI_RANGE = ((0, -40, -3), (70.4, 40, 1))
 
 
-def _search(batch: int, count: int, queries: int) -> tuple[Tensor, Tensor]:
+def search(batch: int, count: int, queries: int) -> tuple[Tensor, Tensor]:
     points = scene.clouds(batch, count)
     return points, gather_points(points, furthest_point_sample(points, queries))
 
@@ -37,10 +37,10 @@ def _kd_tree(query: Function) -> Peer:
     def prepare(*_: Any) -> Function:
         from scipy.spatial import cKDTree
 
-        def search(points: Tensor, queries: Tensor, *rest: Any) -> list[Any]:
+        def search_each(points: Tensor, queries: Tensor, *rest: Any) -> list[Any]:
             return [query(cKDTree(a.numpy()), b.numpy(), *rest) for a, b in zip(points, queries, strict=True)]
 
-        return search
+        return search_each
 
     return Peer("cKDTree", prepare, cpu_f32_only=True, uses_torch=False, checked=False)
 
@@ -77,11 +77,11 @@ def _index(features: Tensor, index: Tensor, weights: Tensor | None = None) -> Te
 
 
 def _grouping() -> tuple[Any, ...]:
-    return torch.randn(16, 2048, 128), knn(*_search(16, 2048, 1024), 32)[1]
+    return torch.randn(16, 2048, 128), knn(*search(16, 2048, 1024), 32)[1]
 
 
 def _interpolation() -> tuple[Any, ...]:
-    distances, index = knn(*_search(2, 16_384, 4096)[::-1], 3)
+    distances, index = knn(*search(2, 16_384, 4096)[::-1], 3)
     return torch.randn(2, 4096, 256), index, (-distances).softmax(dim=2)
 
 
@@ -97,7 +97,7 @@ def _roi_grid_points(cloud: Tensor, rois: int = 128) -> Tensor:
     return (cloud[torch.randint(len(cloud), (rois, 1))] + offsets).flatten(0, 1)
 
 
-def _voxel_windows(stride: int, radius: float) -> tuple[Any, ...]:
+def voxel_windows(stride: int, radius: float) -> tuple[Any, ...]:
     """Voxel R-CNN's search of one level of its backbone, in a batch of two."""
     side = stride * torch.tensor([0.05, 0.05, 0.1])
     low, high = torch.tensor(_KITTI_RANGE)
@@ -126,7 +126,7 @@ def _voxel_windows(stride: int, radius: float) -> tuple[Any, ...]:
 
 def _keypoints(radius: float, reduce: str) -> tuple[Any, ...]:
     """PV-RCNN++'s pooling of keypoints at the grid points of its RoIs."""
-    keypoints = _search(1, 16_384, 4096)[1][0]
+    keypoints = search(1, 16_384, 4096)[1][0]
     return keypoints, torch.randn(4096, 30), _roi_grid_points(keypoints), radius, 3, reduce
 
 
@@ -162,12 +162,12 @@ WORKLOADS = [
         by_reference(furthest_point_sample),
     ),
     _forward(furthest_sample_by_distance, "4 × 4096² → 512", _distances, by_reference(furthest_sample_by_distance)),
-    _forward(knn, "8 × 1024 in 4096, k = 32", lambda: (*_search(8, 4096, 1024), 32), *_NEAREST, headline=True),
-    _forward(knn, "2 × 16,384 in 4096, k = 3", lambda: (*_search(2, 16_384, 4096)[::-1], 3), *_NEAREST, headline=True),
+    _forward(knn, "8 × 1024 in 4096, k = 32", lambda: (*search(8, 4096, 1024), 32), *_NEAREST, headline=True),
+    _forward(knn, "2 × 16,384 in 4096, k = 3", lambda: (*search(2, 16_384, 4096)[::-1], 3), *_NEAREST, headline=True),
     _forward(
-        ball_query, "2 × 2048 in 16,384, 0.8 m", lambda: (*_search(2, 16_384, 2048), 0.8, 16), *_WITHIN, headline=True
+        ball_query, "2 × 2048 in 16,384, 0.8 m", lambda: (*search(2, 16_384, 2048), 0.8, 16), *_WITHIN, headline=True
     ),
-    _forward(ball_query, "16 × 2048 in 20,000, 0.2 m", lambda: (*_search(16, 20_000, 2048), 0.2, 64), *_WITHIN),
+    _forward(ball_query, "16 × 2048 in 20,000, 0.2 m", lambda: (*search(16, 20_000, 2048), 0.2, 64), *_WITHIN),
     _forward(
         ball_query, "200 × 300 in 300, 50 m", lambda: (*[scene.clouds(200, 300)[..., :2]] * 2, 50.0, 300), *_WITHIN
     ),
@@ -181,8 +181,8 @@ WORKLOADS = [
     ),
     Workload(gather_points, "16 × 1024 × 32 × 128", _grouping, (plain("index_select", _index),)),
     Workload(interpolate_points, "2 × 16,384 × 256", _interpolation, (plain("index_select", _index),)),
-    _forward(voxel_query, "2 × 27,648 × 9³ cells, 0.4 m", lambda: _voxel_windows(2, 0.4), by_reference(voxel_query)),
-    _forward(voxel_query, "2 × 27,648 × 9³ cells, 1.6 m", lambda: _voxel_windows(8, 1.6), by_reference(voxel_query)),
+    _forward(voxel_query, "2 × 27,648 × 9³ cells, 0.4 m", lambda: voxel_windows(2, 0.4), by_reference(voxel_query)),
+    _forward(voxel_query, "2 × 27,648 × 9³ cells, 1.6 m", lambda: voxel_windows(8, 1.6), by_reference(voxel_query)),
     _pooling("27,648 in 4096 × 30, first in 1.6 m", 1.6, "first"),
     _pooling("27,648 in 4096 × 30, mean in 0.8 m", 0.8, "mean"),
 ]

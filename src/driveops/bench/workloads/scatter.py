@@ -25,7 +25,7 @@ _GRID = (6, 432, 496, 1)
 _CHANNELS = 64
 
 
-def _points() -> tuple[Tensor, Tensor]:
+def points_with_cells() -> tuple[Tensor, Tensor]:
     """Dynamic PointPillars on a batch of six shifted copies of a scan."""
     scans = [dynamic_voxelize(scene.frame("kitti").points + 0.05 * number, *_PILLARS) for number in range(_GRID[0])]
     cells = torch.cat([torch.nn.functional.pad(scan, (1, 0), value=number) for number, scan in enumerate(scans)])
@@ -33,22 +33,22 @@ def _points() -> tuple[Tensor, Tensor]:
     return torch.randn(len(cells), _CHANNELS), cells
 
 
-def _indexed() -> tuple[Any, ...]:
-    features, cells = _points()
+def indexed_points() -> tuple[Any, ...]:
+    features, cells = points_with_cells()
     _, distinct, voxel = dynamic_scatter(features, cells)
     return features, voxel, len(distinct)
 
 
 def _by_element() -> tuple[Any, ...]:
     """Each channel has an index of its own."""
-    features, voxel, size = _indexed()
+    features, voxel, size = indexed_points()
     shifts = 1000 * torch.arange(_CHANNELS)
     return features, (voxel[:, None] + shifts) % size, size
 
 
-def _segments(reduce: str) -> tuple[Any, ...]:
+def segments(reduce: str) -> tuple[Any, ...]:
     """As Point Transformer V3 pools its sorted points."""
-    features, voxel, size = _indexed()
+    features, voxel, size = indexed_points()
     return features, torch.searchsorted(voxel.sort().values, torch.arange(size + 1)), reduce
 
 
@@ -89,7 +89,9 @@ def _canvas(features: Tensor, cells: Tensor, grid_size: tuple[int, ...], batch_s
 
 def _by_cell(reduce: str) -> Workload:
     peers = (plain("unique keys", _unique_and_reduce), plain("unique rows", _unique_rows_and_reduce, trains=False))
-    return Workload(dynamic_scatter, f"six scans, {reduce}", lambda: (*_points(), reduce), peers, headline=True)
+    return Workload(
+        dynamic_scatter, f"six scans, {reduce}", lambda: (*points_with_cells(), reduce), peers, headline=True
+    )
 
 
 def _by_index(function: Any, reduce: str) -> Workload:
@@ -99,7 +101,7 @@ def _by_index(function: Any, reduce: str) -> Workload:
         peers.append(by_reference(function))
     if reduce == "sum":
         peers.append(plain("index_add_", _index_add))
-    return Workload(function, "six scans", _indexed, tuple(peers))
+    return Workload(function, "six scans", indexed_points, tuple(peers))
 
 
 def _values_alone(case: str, make: Callable[[], tuple[Any, ...]], reduce: str) -> Workload:
@@ -108,7 +110,7 @@ def _values_alone(case: str, make: Callable[[], tuple[Any, ...]], reduce: str) -
 
 def _by_segment(reduce: str) -> Workload:
     peers = (plain("segment_reduce", _segment_reduce),)
-    return Workload(segment_reduce, f"six scans, {reduce}", functools.partial(_segments, reduce), peers)
+    return Workload(segment_reduce, f"six scans, {reduce}", functools.partial(segments, reduce), peers)
 
 
 WORKLOADS = [
@@ -118,16 +120,16 @@ WORKLOADS = [
     _by_index(scatter_mean, "mean"),
     _by_index(scatter_max, "max"),
     _by_index(scatter_min, "min"),
-    _values_alone("six scans", _indexed, "max"),
-    _values_alone("six scans", _indexed, "prod"),
+    _values_alone("six scans", indexed_points, "max"),
+    _values_alone("six scans", indexed_points, "prod"),
     _values_alone("by element", _by_element, "sum"),
     _by_segment("mean"),
     _by_segment("max"),
-    Workload(scatter_softmax, "six scans", _indexed, (plain("scatter_reduce", _softmax),)),
+    Workload(scatter_softmax, "six scans", indexed_points, (plain("scatter_reduce", _softmax),)),
     Workload(
         pillars_to_bev,
         "six scans",
-        lambda: (*dynamic_scatter(*_points())[:2], _GRID[1:], _GRID[0]),
+        lambda: (*dynamic_scatter(*points_with_cells())[:2], _GRID[1:], _GRID[0]),
         (plain("index_put_", _canvas),),
     ),
 ]

@@ -3,17 +3,16 @@
 import math
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from driveops.compat.shared.bev import check_ranks, depths_at
 from driveops.compat.shared.names import gradients
-from driveops.compat.shared.outputs import fill
+from driveops.compat.shared.outputs import fill, fill_by
 from driveops.core import checks
 from driveops.ops._shared.graph_break import outside_graphs
 from driveops.ops._shared.links.op import SUM_LINKS, link_weights
-from driveops.ops.bev.intervals import points_of_intervals
-from driveops.ops.bev.op import NUMBER_CELLS
+from driveops.ops.bev.intervals import of_points, points_of_intervals
+from driveops.ops.bev.op import NUMBER_LIFT_SPLAT_CELLS
 
 
 @outside_graphs
@@ -44,8 +43,9 @@ def bev_pool_backward(
     checks.shape("out_grad", out_grad, (*sizes, out_grad.shape[4]), "(b, d, h, w, C)")
     checks.shape("geom_feats", geom_feats, (len(geom_feats), 4), "(N, 4)")
     points, cells = _links(geom_feats, interval_starts, interval_lengths, sizes)
-    cell_of_point = cells.new_full((len(geom_feats),), -1).index_copy_(0, points, cells)
-    return _sum_rows(out_grad.detach().flatten(0, 3), None, cell_of_point, None, len(geom_feats))
+    if points is not None:
+        cells = cells.new_full((len(geom_feats),), -1).index_copy_(0, points, cells)
+    return _sum_rows(out_grad.detach().flatten(0, 3), None, cells, None, len(geom_feats))
 
 
 @outside_graphs
@@ -65,9 +65,9 @@ def bev_pool_v2_forward(
     size = len(_as_rows("out", out))
     checks.shape("out", out, (len(feat), *out.shape[1:-1], rows.shape[1]), "(B, Z, Y, X, C)")
     points, cells = points_of_intervals(ranks_bev, interval_starts, interval_lengths, size)
-    depths, cells = depths_at(depth.detach(), ranks_depth[points], cells)
-    sums = _sum_rows(rows, link_weights("depth", depths, rows), ranks_feat[points], cells, size)
-    fill(out=(out, sums.view(out.shape)))
+    depths, cells = depths_at(depth.detach(), of_points(ranks_depth, points), cells)
+    links = (link_weights("depth", depths, rows), of_points(ranks_feat, points), cells, None, None, size)
+    fill_by(SUM_LINKS, (rows, *links), tuple(out.shape), out=out)
 
 
 @outside_graphs
@@ -88,8 +88,8 @@ def bev_pool_v2_backward(
     rows = _as_rows("feat", feat)
     grad = _as_rows("out_grad", out_grad)
     points, sources = points_of_intervals(ranks_feat, interval_starts, interval_lengths, len(rows))
-    places = ranks_depth[points]
-    depths, cells = depths_at(depth.detach(), places, ranks_bev[points])
+    places = of_points(ranks_depth, points)
+    depths, cells = depths_at(depth.detach(), places, of_points(ranks_bev, points))
     links = (link_weights("depth", depths, rows), sources, cells, None, None, len(grad))
     of_rows, of_links = gradients("sum_links", grad, rows, *links, needed=[True, True])
     of_depth = _sum_rows(of_links[:, None], None, None, places, depth.numel())
@@ -100,10 +100,9 @@ def _read_sizes(**sizes: Any) -> list[int]:
     return [checks.integer(name, size, minimum=1) for name, size in sizes.items()]
 
 
-def _links(geom_feats: Tensor, starts: Tensor, lengths: Tensor, sizes: list[int]) -> tuple[Tensor, Tensor]:
+def _links(geom_feats: Tensor, starts: Tensor, lengths: Tensor, sizes: list[int]) -> tuple[Tensor | None, Tensor]:
     """The (E,) points that the intervals cover, and the numbers of their cells in the grid."""
-    height, width, depth, batch = geom_feats.unbind(1)
-    cells = NUMBER_CELLS.call(torch.stack((batch, width, height, depth), dim=1), sizes)
+    cells = NUMBER_LIFT_SPLAT_CELLS.call(geom_feats, sizes)
     return points_of_intervals(cells, starts, lengths, math.prod(sizes))
 
 

@@ -8,8 +8,8 @@ from torch import Tensor
 
 import driveops
 from driveops.compat.shared.focal_loss import sigmoid_focal_loss
-from driveops.compat.shared.names import gradients, gradients_by_autograd
-from driveops.compat.shared.outputs import add_to, fill
+from driveops.compat.shared.names import gradients_by_autograd
+from driveops.compat.shared.outputs import add_gradients, add_to, fill
 from driveops.ops.roi.align import roi_align
 
 
@@ -21,9 +21,8 @@ def ms_deform_attn_forward(
 
 def ms_deform_attn_backward(*tensors: Tensor, im2col_step: int) -> None:
     """Takes the forward pass's five tensors, the incoming gradient, and three gradients to add to."""
-    found = gradients("deformable_attention", tensors[5], *tensors[:5], needed=[True] * 3)
-    value, locations, weights = zip(tensors[6:], found, strict=True)
-    add_to(grad_value=value, grad_sampling_loc=locations, grad_attn_weight=weights)
+    outputs = dict(zip(("grad_value", "grad_sampling_loc", "grad_attn_weight"), tensors[6:], strict=True))
+    add_gradients("deformable_attention", tensors[5], *tensors[:5], needed=[True] * 3, **outputs)
 
 
 def sigmoid_focal_loss_forward(

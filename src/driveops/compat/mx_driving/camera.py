@@ -12,8 +12,8 @@ from driveops.compat.shared.bev import check_ranks, depths_at
 from driveops.compat.shared.names import deprecated, function_class
 from driveops.core import checks
 from driveops.ops.attention.nearest import rows_read
-from driveops.ops.bev.intervals import points_of_intervals
-from driveops.ops.bev.op import group_numbered
+from driveops.ops.bev.intervals import of_points, points_of_intervals
+from driveops.ops.bev.op import NUMBER_LIFT_SPLAT_CELLS, group_numbered, pool_into_planes
 from driveops.ops.grid_sample.guarded import grid_sample
 
 
@@ -113,10 +113,7 @@ def geometric_kernel_attention(
 
 def bev_pool(feat: Tensor, geom_feat: Tensor, B: Any, D: Any, H: Any, W: Any) -> Tensor:
     """The columns of `geom_feat` are (h, w, d, b)."""
-    checks.shape("geom_feat", geom_feat, (len(feat), 4), "(N, 4)")
-    y, x, z, batch = geom_feat.unbind(1)
-    groups = driveops.bev_groups(torch.stack((batch, x, y, z), dim=1), (int(W), int(H), int(D)), int(B))
-    return driveops.bev_pool(feat, groups).contiguous()
+    return pool_into_planes(*_by_cells(feat, geom_feat, B, D, H, W))
 
 
 def bev_pool_v2(
@@ -129,23 +126,51 @@ def bev_pool_v2(
     interval_starts: Tensor,
     interval_lengths: Tensor,
 ) -> Tensor:
-    check_ranks(ranks_depth, ranks_feat, ranks_bev)
-    sizes = _read_bev_shape(bev_feat_shape)
-    points, cells = points_of_intervals(ranks_bev, interval_starts, interval_lengths, math.prod(sizes[:4]))
-    return bev_pool_v3(depth.float(), feat.float(), ranks_depth[points], ranks_feat[points], cells, sizes)
+    ranks = (ranks_depth, ranks_feat, ranks_bev)
+    return pool_into_planes(*by_intervals(depth, feat, *ranks, bev_feat_shape, interval_starts, interval_lengths))
 
 
 def bev_pool_v3(
     depth: Tensor | None, feat: Tensor, ranks_depth: Any, ranks_feat: Any, ranks_bev: Tensor, bev_feat_shape: Any
 ) -> Tensor:
+    return pool_into_planes(*by_ranks(depth, feat, ranks_depth, ranks_feat, ranks_bev, bev_feat_shape))
+
+
+def _by_cells(feat: Tensor, geom_feat: Tensor, B: Any, D: Any, H: Any, W: Any) -> tuple[Any, ...]:
+    """The arguments of `driveops.bev_pool`, as the next two give them too."""
+    checks.shape("geom_feat", geom_feat, (len(feat), 4), "(N, 4)")
+    sizes = (checks.integer("B", int(B), 0), *checks.integers("D, H and W", (int(D), int(H), int(W)), 3, 1))
+    return feat, group_numbered(NUMBER_LIFT_SPLAT_CELLS.call(geom_feat, sizes), None, sizes)
+
+
+def by_intervals(
+    depth: Tensor,
+    feat: Tensor,
+    ranks_depth: Tensor,
+    ranks_feat: Tensor,
+    ranks_bev: Tensor,
+    bev_feat_shape: Any,
+    interval_starts: Tensor,
+    interval_lengths: Tensor,
+) -> tuple[Any, ...]:
+    check_ranks(ranks_depth, ranks_feat, ranks_bev)
+    sizes = _read_bev_shape(bev_feat_shape)
+    points, cells = points_of_intervals(ranks_bev, interval_starts, interval_lengths, math.prod(sizes[:4]))
+    ranks = (of_points(ranks_depth, points), of_points(ranks_feat, points), cells)
+    return by_ranks(depth.float(), feat.float(), *ranks, sizes)
+
+
+def by_ranks(
+    depth: Tensor | None, feat: Tensor, ranks_depth: Any, ranks_feat: Any, ranks_bev: Tensor, bev_feat_shape: Any
+) -> tuple[Any, ...]:
     sizes = _read_bev_shape(bev_feat_shape)
     if depth is None:
         if ranks_bev.dim() != 2:
             raise ValueError(f"ranks_bev must have shape (N, 4) when depth is None, got {tuple(ranks_bev.shape)}")
-        return bev_pool(feat.reshape(-1, sizes[4])[: len(ranks_bev)], ranks_bev, *sizes[:4])
+        return _by_cells(feat.reshape(-1, sizes[4])[: len(ranks_bev)], ranks_bev, *sizes[:4])
     check_ranks(ranks_depth, ranks_feat, ranks_bev)
     depths, cells = depths_at(depth, ranks_depth, ranks_bev)
-    return driveops.bev_pool(feat, group_numbered(cells, ranks_feat, sizes[:4]), depths).contiguous()
+    return feat, group_numbered(cells, ranks_feat, sizes[:4]), depths
 
 
 def _read_bev_shape(bev_feat_shape: Any) -> tuple[int, ...]:
@@ -183,13 +208,13 @@ def _cast(tensor: Any, dtype: torch.dtype) -> Any:
     return None if tensor is None else tensor.to(dtype)
 
 
-def _channels_last(name: str, function: Any) -> type:
-    return function_class(name, lambda *arguments: function(*arguments).movedim(1, -1).contiguous())
+def _channels_last(name: str, translate: Any) -> type:
+    return function_class(name, lambda *arguments: driveops.bev_pool(*translate(*arguments)).movedim(1, -1))
 
 
-def _bev_pool_with_ranks(feat: Tensor, geom_feat: Tensor, *rest: Any) -> Tensor:
+def _by_cells_with_ranks(feat: Tensor, geom_feat: Tensor, *rest: Any) -> tuple[Any, ...]:
     """The cells' ranks may come before the four sizes. They say nothing that `geom_feat` does not."""
-    return bev_pool(feat, geom_feat, *rest[-4:])
+    return _by_cells(feat, geom_feat, *rest[-4:])
 
 
 _deprecated_attention = deprecated("npu_multi_scale_deformable_attn_function", multi_scale_deformable_attn)
@@ -202,6 +227,6 @@ GeometricKernelAttentionFunc = function_class("GeometricKernelAttentionFunc", ge
 AdsVoxelPoolingFunction = function_class("AdsVoxelPoolingFunction", npu_voxel_pooling_train)
 GridSampler2dV2Function = function_class("GridSampler2dV2Function", grid_sampler2d_v2)
 GridSamplerFunction = function_class("GridSamplerFunction", grid_sampler3d_v1)
-BEVPool = _channels_last("BEVPool", _bev_pool_with_ranks)
-BEVPoolV2 = _channels_last("BEVPoolV2", bev_pool_v2)
-BEVPoolV3 = _channels_last("BEVPoolV3", bev_pool_v3)
+BEVPool = _channels_last("BEVPool", _by_cells_with_ranks)
+BEVPoolV2 = _channels_last("BEVPoolV2", by_intervals)
+BEVPoolV3 = _channels_last("BEVPoolV3", by_ranks)

@@ -1,6 +1,5 @@
 """The functions of the private `mx_driving._C` that its model examples call."""
 
-import functools
 from typing import Any
 
 import torch
@@ -62,8 +61,8 @@ def npu_bev_pool_v2(
     """From the sizes B, D, H and W, to a (B, D, H, W, C) grid."""
     ranks = (ranks_depth, ranks_feat, ranks_bev)
     shape = (*sizes, feat.shape[-1])
-    grid = camera.bev_pool_v2(depth.detach(), feat.detach(), *ranks, shape, interval_starts, interval_lengths)
-    return grid.movedim(1, -1).contiguous()
+    arguments = camera.by_intervals(depth.detach(), feat.detach(), *ranks, shape, interval_starts, interval_lengths)
+    return driveops.bev_pool(*arguments).movedim(1, -1)
 
 
 def npu_bev_pool_v2_backward(
@@ -78,7 +77,10 @@ def npu_bev_pool_v2_backward(
     *sizes: Any,
 ) -> tuple[Tensor, ...]:
     """Each point goes by its own ranks. The intervals only told Ascend's cores which points to take."""
-    pool = functools.partial(camera.bev_pool_v3, bev_feat_shape=(*sizes, feat.shape[-1]))
+
+    def pool(*tensors: Any) -> Tensor:
+        return driveops.bev_pool(*camera.by_ranks(*tensors, bev_feat_shape=(*sizes, feat.shape[-1])))  # type: ignore[misc]
+
     checks.rank("grad_out", grad_out, 5, "(B, D, H, W, C)")
     tensors = (depth, feat, ranks_depth, ranks_feat, ranks_bev)
     return tuple(gradients_by_autograd(pool, grad_out.movedim(-1, 1), *tensors, of=2))

@@ -2,11 +2,12 @@
 
 from torch import Tensor
 
-import driveops
-from driveops.compat.shared.outputs import add_to, fill
+from driveops.compat.shared.outputs import add_gradients, add_to, fill, fill_by
 from driveops.core import checks
+from driveops.ops._shared.links.planes import has_plane_kernels
 from driveops.ops.points.gathering_backward import features_gradient
 from driveops.ops.points.neighbours import NEAREST, query_shell
+from driveops.ops.points.planes import op as planes
 from driveops.ops.points.stacks.op import RENUMBER
 
 
@@ -25,7 +26,7 @@ def find_three_nearest(queries: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
 
 def group_points(features: Tensor, indices: Tensor, output: Tensor) -> None:
     """At (B, …) into (B, C, …)."""
-    fill(output=(output, driveops.gather_points(features.mT, indices).movedim(-1, 1)))
+    _gather(features, indices, None, output)
 
 
 def group_points_backward(grad: Tensor, indices: Tensor, grad_features: Tensor) -> None:
@@ -35,7 +36,7 @@ def group_points_backward(grad: Tensor, indices: Tensor, grad_features: Tensor) 
 
 def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor, output: Tensor) -> None:
     """At (B, M, 3) into (B, C, M)."""
-    fill(output=(output, driveops.interpolate_points(features.mT, indices, weight).mT))
+    _gather(features, indices, weight, output)
 
 
 def three_interpolate_backward(grad: Tensor, indices: Tensor, weight: Tensor, grad_features: Tensor) -> None:
@@ -43,9 +44,22 @@ def three_interpolate_backward(grad: Tensor, indices: Tensor, weight: Tensor, gr
     _spread(grad, indices, weight, grad_features)
 
 
+def _gather(features: Tensor, indices: Tensor, weights: Tensor | None, output: Tensor) -> None:
+    if has_plane_kernels(features):
+        fill_by(planes.GATHER, *planes.read_arguments(features, indices, weights), output=output)
+    else:
+        fill(output=(output, planes.gather_as_rows(features, indices, weights)))
+
+
 def _spread(grad: Tensor, indices: Tensor, weights: Tensor | None, grad_features: Tensor) -> None:
     """Adds a (B, C, …) gradient to the (B, C, N) features that were read at `indices`."""
     checks.rank("grad_features", grad_features, 3, "(B, C, N)")
     batch, _, points = grad_features.shape
     checks.shape("indices", indices, (batch, *indices.shape[1:]), "(B, …)")
-    add_to(grad_features=(grad_features, features_gradient(grad.movedim(1, -1), indices, weights, points).mT))
+    if has_plane_kernels(grad):
+        unread = grad.new_empty(grad_features.shape)
+        arguments, _ = planes.read_arguments(unread, indices, weights, checks_index=False)
+        flat = grad.reshape(*grad.shape[:2], arguments[1].shape[1])
+        add_gradients(planes.GATHER.name, flat, *arguments, needed=[True], grad_features=grad_features)
+    else:
+        add_to(grad_features=(grad_features, features_gradient(grad.movedim(1, -1), indices, weights, points).mT))

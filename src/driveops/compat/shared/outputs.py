@@ -3,10 +3,14 @@
 Each keyword is an argument's name, with the pair of that tensor and its values. All are checked before any is written.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from driveops.core import checks
+from driveops.core.operator import OPERATORS, Operator
+from driveops.ops._shared.into import call_into
 
 
 def fill(**outputs: tuple[Tensor, Tensor]) -> None:
@@ -19,6 +23,21 @@ def add_to(**outputs: tuple[Tensor, Tensor]) -> None:
     _check_all(outputs)
     for output, values in outputs.values():
         output.add_(values)
+
+
+def fill_by(operator: Operator, arguments: tuple[Any, ...], shape: tuple[int, ...], **output: Tensor) -> None:
+    """As `fill` for one output, with the operator's result in that `shape`. If it can, the kernel writes there itself."""
+    ((name, tensor),) = output.items()
+    if not (isinstance(tensor, Tensor) and tensor.shape == shape and call_into(operator, arguments, [tensor])):
+        fill(**{name: (tensor, operator.call(*arguments).view(shape))})
+
+
+def add_gradients(operator: str, grad: Tensor, *arguments: Any, needed: list[bool], **outputs: Tensor) -> None:
+    """As `add_to`, with the operator's gradients in their order. Callers pass zeros, which the kernel can overwrite."""
+    backward = OPERATORS[f"{operator}_backward"]
+    given = (grad.detach(), *arguments, needed)
+    if not call_into(backward, given, list(outputs.values()), adds=True):
+        add_to(**dict(zip(outputs, zip(outputs.values(), backward.call(*given), strict=True), strict=True)))
 
 
 def check_output(name: str, output: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> None:

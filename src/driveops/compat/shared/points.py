@@ -8,6 +8,7 @@ from driveops.compat.shared.boxes import with_open_sides
 from driveops.core import checks
 from driveops.ops._shared.boxes.table import check_boxes
 from driveops.ops.points.assign_score import assign_score
+from driveops.ops.points.planes.op import gather_planes
 from driveops.ops.roi.op import FIRST_POINTS
 
 _FURTHEST_NEIGHBOUR = 1e5
@@ -35,18 +36,19 @@ def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
 
 def group_points(features: Tensor, indices: Tensor) -> Tensor:
     """(B, C, N) at (B, …) to (B, C, …)."""
-    return _fresh(driveops.gather_points(features.mT, indices).movedim(-1, 1))
+    return gather_planes(features, indices, None)
 
 
 def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
-    return _fresh(driveops.interpolate_points(features.mT, indices, weight.detach()).mT)
+    return gather_planes(features, indices, weight)
 
 
 def assign_score_withk(
     scores: Tensor, point_features: Tensor, center_features: Tensor, knn_idx: Tensor, aggregate: str = "sum"
 ) -> Tensor:
     checks.one_of("aggregate", aggregate, ("sum",))
-    return _fresh(assign_score(scores, point_features, center_features, knn_idx).movedim(-1, 1))
+    scored = assign_score(scores, point_features, center_features, knn_idx).movedim(-1, 1)
+    return scored.clone(memory_format=torch.contiguous_format)  # Callers overwrite it.
 
 
 def roipoint_pool3d(
@@ -66,8 +68,3 @@ def first_points_in_boxes(
     checks.shape("point_features", point_features, (*points.shape[:2], *point_features.shape[-1:]), "(B, N, C)")
     index, counts = FIRST_POINTS.call(points, boxes, samples, from_floor)
     return driveops.gather_points(torch.cat((points, point_features), dim=-1), index), (counts == 0).int()
-
-
-def _fresh(tensor: Tensor) -> Tensor:
-    """Callers overwrite these."""
-    return tensor.clone(memory_format=torch.contiguous_format)

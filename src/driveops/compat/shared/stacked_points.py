@@ -3,11 +3,12 @@
 from torch import Tensor
 
 import driveops
-from driveops.compat.shared.outputs import add_to, fill
+from driveops.compat.shared.outputs import add_gradients, add_to, fill, fill_by
 from driveops.core import checks
 from driveops.core.backends import is_on_gpu
 from driveops.ops._shared.links.gathering import NUMBER_POINTS, sum_rows
 from driveops.ops._shared.links.op import SUM_LINKS
+from driveops.ops._shared.links.planes import SUM_INTO_PLANES, has_plane_kernels
 from driveops.ops.points.stacks.op import RENUMBER
 
 
@@ -23,7 +24,12 @@ def group_points(features: Tensor, counts: Tensor, indices: Tensor, index_counts
     """(N, C) at (M, S) into (M, C, S), with zeros for an index that is outside its scan."""
     checks.rank("features", features, 2, "(N, C)")
     rows = _rows(indices, counts, index_counts, len(features))
-    fill(output=(output, sum_rows(features, None, rows, indices.shape).mT))
+    if has_plane_kernels(features):
+        queries, samples = indices.shape
+        arguments = (features, None, rows, None, None, None, queries, samples)
+        fill_by(SUM_INTO_PLANES, arguments, (queries, features.shape[1], samples), output=output)
+    else:
+        fill(output=(output, sum_rows(features, None, rows, indices.shape).mT))
 
 
 def group_points_backward(
@@ -32,8 +38,13 @@ def group_points_backward(
     checks.rank("grad_features", grad_features, 2, "(N, C)")
     rows = _rows(indices, counts, index_counts, len(grad_features))
     checks.shape("grad", grad, (len(indices), grad_features.shape[1], indices.shape[1]), "(M, C, S)")
-    sums = SUM_LINKS.call(grad.mT.flatten(0, 1), None, None, rows, None, None, len(grad_features))
-    add_to(grad_features=(grad_features, sums))
+    if has_plane_kernels(grad):
+        unread = grad.new_empty(grad_features.shape)
+        arguments = (unread, None, rows, None, None, None, *indices.shape)
+        add_gradients(SUM_INTO_PLANES.name, grad, *arguments, needed=[True, False], grad_features=grad_features)
+    else:
+        sums = SUM_LINKS.call(grad.mT.flatten(0, 1), None, None, rows, None, None, len(grad_features))
+        add_to(grad_features=(grad_features, sums))
 
 
 def _rows(indices: Tensor, counts: Tensor, index_counts: Tensor, points: int) -> Tensor:

@@ -21,3 +21,4 @@ def _intervals(source: Source, cells: Tensor, starts: Tensor, lengths: Tensor, _
 
 interval_points = Trial(configuration=lambda *_: (), make=_intervals)
 number_bev_cells = Trial(configuration=lambda cells, _: cells.shape[-1], make=_cells)
+number_lift_splat_cells = Trial(configuration=lambda *_: (), make=_cells)

@@ -1,6 +1,6 @@
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from driveops.core.results import result
 from driveops.core.symbols import holds
 from driveops.ops._shared.cells import check_grid
 from driveops.ops._shared.links.op import LIST_LINKS, SUM_LINKS, link_weights
+from driveops.ops._shared.links.planes import sum_into_planes
 from driveops.ops.bev import reference
 
 
@@ -71,6 +72,19 @@ def bev_pool(features: Tensor, groups: BevGroups, depth: Tensor | None = None) -
     Returns:
         (B, C, Z, Y, X), with the channels innermost in memory.
     """
+    sums = SUM_LINKS.call(*_links(features, groups, depth))
+    return sums.view(*groups.sizes, features.shape[-1]).movedim(-1, 1)
+
+
+def pool_into_planes(features: Tensor, groups: BevGroups, depth: Tensor | None = None) -> Tensor:
+    """As `bev_pool`, but contiguous."""
+    batch, *grid = groups.sizes
+    planes = sum_into_planes(_links(features, groups, depth), batch, math.prod(grid))
+    return planes.view(batch, features.shape[-1], *grid)
+
+
+def _links(features: Tensor, groups: BevGroups, depth: Tensor | None) -> tuple[Any, ...]:
+    """The arguments of SUM_LINKS."""
     checks.tensors(features=features)
     checks.optional_tensors(depth=depth)
     if not isinstance(groups, BevGroups):
@@ -86,9 +100,7 @@ def bev_pool(features: Tensor, groups: BevGroups, depth: Tensor | None = None) -
         raise ValueError(f"depth must have a weight for each of the {points} points, got {tuple(depth.shape)}")
     checks.fits_memory("the grid_size of groups", math.prod(groups.sizes) * rows.shape[1] * rows.element_size())
     weights = None if depth is None else link_weights("depth", depth, features)
-    cells = math.prod(groups.sizes)
-    sums = SUM_LINKS.call(rows, weights, groups.rows, groups.targets, groups.order, groups.starts, cells)
-    return sums.view(*groups.sizes, rows.shape[1]).movedim(-1, 1)
+    return rows, weights, groups.rows, groups.targets, groups.order, groups.starts, math.prod(groups.sizes)
 
 
 def _infer_numbers(cells: Tensor, sizes: list[int]) -> Tensor:
@@ -101,11 +113,25 @@ def _infer_numbers(cells: Tensor, sizes: list[int]) -> Tensor:
     return cells.new_empty(math.prod(cells.shape[:-1]), dtype=torch.int64)
 
 
+def _infer_lift_splat_numbers(cells: Tensor, sizes: list[int]) -> Tensor:
+    checks.rank("cells", cells, 2, "(N, 4)")
+    checks.shape("cells", cells, (cells.shape[0], 4), "(N, 4)")
+    return _infer_numbers(cells, sizes)
+
+
 NUMBER_CELLS = Operator(
     "number_bev_cells(Tensor cells, SymInt[] sizes) -> Tensor",
     backends=Backends(__package__, cpu="cpu", gpu="gpu", onnx="reference"),
     infer=_infer_numbers,
     reference=reference.number_bev_cells,
+    differentiable=False,
+)
+# The same for cells whose columns are (y, x, z, batch), as Lift-Splat's descendants have them.
+NUMBER_LIFT_SPLAT_CELLS = Operator(
+    "number_lift_splat_cells(Tensor cells, SymInt[] sizes) -> Tensor",
+    backends=Backends(__package__, cpu="cpu", gpu="gpu", onnx="reference"),
+    infer=_infer_lift_splat_numbers,
+    reference=reference.number_lift_splat_cells,
     differentiable=False,
 )
 

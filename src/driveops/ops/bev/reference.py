@@ -4,6 +4,7 @@ from torch import Tensor
 from driveops.core import checks
 from driveops.ops._shared.cells import to_keys
 
+LIFT_SPLAT_COLUMNS = (3, 2, 0, 1)  # Where batch, z, y and x are.
 _BYTES_PER_POINT = 64  # Its interval, its place, its three ranks and its links, as int64.
 
 
@@ -12,6 +13,17 @@ def number_bev_cells(cells: Tensor, sizes: list[int]) -> Tensor:
     cells = cells.flatten(0, -2)
     batch = cells[:, :1] if cells.shape[1] == 4 else torch.zeros_like(cells[:, :1])
     return to_keys(torch.cat((batch, cells[:, -3:].flip(1)), dim=1), sizes)
+
+
+def number_lift_splat_cells(cells: Tensor, sizes: list[int]) -> Tensor:
+    return to_keys(torch.stack([cells[:, column] for column in LIFT_SPLAT_COLUMNS], dim=1), sizes)
+
+
+def intervals_are_runs(cells: Tensor, interval_starts: Tensor, interval_lengths: Tensor, size: int) -> Tensor:
+    runs, lengths = cells.unique_consecutive(return_counts=True)
+    are_runs = torch.equal(interval_lengths.long(), lengths)
+    are_runs = are_runs and torch.equal(interval_starts.long(), lengths.cumsum(0) - lengths)
+    return ((runs >= 0) & (runs < size)).all() & (are_runs and len(runs.unique()) == len(runs))
 
 
 def interval_points(cells: Tensor, interval_starts: Tensor, interval_lengths: Tensor, size: int) -> tuple[Tensor, ...]:

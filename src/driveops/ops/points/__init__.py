@@ -4,6 +4,7 @@ from driveops.ops.points import any_dimension, library_sampling  # noqa: F401  #
 from driveops.ops.points.cylinders.op import cylinder_query
 from driveops.ops.points.gathering import gather_points, interpolate_points
 from driveops.ops.points.neighbours import ball_query, knn, radius_query
+from driveops.ops.points.planes import op as _planes  # noqa: F401  # Likewise.
 from driveops.ops.points.sampling import furthest_point_sample, furthest_sample_by_distance
 from driveops.ops.points.stacks import op as _stacks  # noqa: F401  # Likewise.
 from driveops.ops.points.vector_pooling.op import vector_pool

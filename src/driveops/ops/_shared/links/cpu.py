@@ -12,14 +12,14 @@ from torch import Tensor
 
 from driveops.core import settings
 from driveops.core.gradient import unpack
-from driveops.core.plan import MOST_LANES
+from driveops.core.plan import MOST_LANES, SERIAL
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.row_lists import sort_by_row
-from driveops.cpu.rows import prefetch_row
+from driveops.cpu.rows import copy_row, fill_row, prefetch_row
 from driveops.cpu.vector import Buffer, Vector, clear, fma, lanes, load, prefetch, splat, store, sum_lanes
-from driveops.ops._shared.links.plan import count_links, plan_products, plan_sums, run_length
+from driveops.ops._shared.links.plan import count_links, plan_copies, plan_products, plan_sums, run_length
 
 _BLOCK = 64  # Links that are summed in registers before they join the total.
 _LINKS_AHEAD = 12  # How far the kernels prefetch,
@@ -35,6 +35,15 @@ class Rows(NamedTuple):
     size: int
     indices: Buffer  # (E,)
     run: int
+
+
+class Terms(NamedTuple):
+    """What each link adds: its source row, times ``weights[link * weight_stride]``."""
+
+    sources: Rows
+    width: int
+    weights: Buffer
+    weight_stride: int
 
 
 class LinksByTarget(NamedTuple):
@@ -67,6 +76,29 @@ def sum_links(
 ) -> None:
     links = count_links(sources, targets)
     width = features.shape[1]
+    platform = settings.current_platform()
+    if targets is None and weights is None and links == size:
+        _copy_rows(plan_copies(links, width, platform), _rows(features, sources, links), width, output)
+    elif width == 1 and sources is None and weights is None and links == len(features) and order is None:
+        totals = Scratch(size + 1, torch.float64)
+        _add_up_numbers(SERIAL, features.contiguous(), _rows(output, targets, links), links, totals)
+    else:
+        sums = prepare_sums(features, weights, sources, targets, order, starts, size)
+        _sum_by_target(plan_sums(links, size, width, platform), *sums, output)
+
+
+def prepare_sums(
+    features: Tensor,
+    weights: Tensor | None,
+    sources: Tensor | None,
+    targets: Tensor | None,
+    order: Tensor | None,
+    starts: Tensor | None,
+    size: int,
+) -> tuple[Terms, LinksByTarget, Block]:
+    """The first arguments of `sum_targets`."""
+    links = count_links(sources, targets)
+    width = features.shape[1]
     dtype = compute_dtype(features.dtype)
     if targets is None:
         by_target = LinksByTarget(_UNUSED_INDEX, _UNUSED_INDEX, run_length(links, size), links, size)  # type: ignore[arg-type]
@@ -74,15 +106,10 @@ def sum_links(
         if order is None or starts is None:
             order, starts = sort_by_row(targets, size)
         by_target = LinksByTarget(order.contiguous(), starts.contiguous(), run=0, links=links, targets=size)  # type: ignore[arg-type]
-    if weights is None:
-        weights = torch.ones(1, dtype=dtype, device="cpu")
-        weight_stride = 0
-    else:
-        weights = layout.dense(weights, dtype)
-        weight_stride = 1
+    factors = torch.ones(1, dtype=dtype, device="cpu") if weights is None else layout.dense(weights, dtype)
+    terms = Terms(_rows(features, sources, links), width, factors, weight_stride=int(weights is not None))  # type: ignore[arg-type]
     block = Block(Scratch(_BLOCK, torch.int64), Scratch(_BLOCK, dtype), Scratch(width + MOST_LANES, dtype))  # type: ignore[arg-type]
-    plan = plan_sums(links, size, width, settings.current_platform())
-    _sum_by_target(plan, _rows(features, sources, links), width, weights, weight_stride, by_target, output, block)
+    return terms, by_target, block
 
 
 def sum_links_backward(
@@ -114,6 +141,11 @@ def list_links(output: list[Tensor], targets: Tensor, size: int) -> None:
     starts.copy_(all_starts[: len(starts)])
 
 
+def number_points(output: Tensor, index: Tensor, points: int) -> None:
+    plan = plan_copies(len(output), 0, settings.current_platform())
+    _number_points(plan, index.contiguous(), index.shape[1], points, output)
+
+
 def _rows(data: Tensor, index: Tensor | None, links: int) -> Rows:
     if index is None:
         return Rows(data.contiguous(), len(data), _UNUSED_INDEX, run=run_length(links, len(data)))  # type: ignore[arg-type]
@@ -121,22 +153,60 @@ def _rows(data: Tensor, index: Tensor | None, links: int) -> Rows:
 
 
 @kernel
-def _sum_by_target(
-    share: Share,
-    sources: Rows,
-    width: int,
-    weights: Buffer,
-    weight_stride: int,
-    by_target: LinksByTarget,
-    output: Buffer,
-    block: Block,
+def _number_points(share: Share, index: Buffer, per_scan: int, points: int, rows: Buffer) -> None:
+    """Turns the (B, per_scan) `index` into `rows` among all B·points, or −1."""
+    for scan in range(share.start // per_scan, (share.stop - 1) // per_scan + 1):
+        for at in range(max(share.start, scan * per_scan), min(share.stop, (scan + 1) * per_scan)):
+            point = index[at]
+            rows[at] = scan * points + point if (point >= 0) & (point < points) else _NO_ROW
+
+
+@kernel
+def _copy_rows(share: Share, sources: Rows, width: int, output: Buffer) -> None:
+    """For one link a target and no weights, which is gathering."""
+    if width == 1:
+        for link in range(share.start, share.stop):
+            row = _row_of(sources, link)
+            output[link] = sources.data[row] if row >= 0 else 0.0
+        return
+    for link in range(share.start, share.stop):
+        _prefetch_row_of(sources, min(link + _LINKS_AHEAD, share.stop - 1), width)
+        prefetch_row(output + (link + _LINKS_AHEAD) * width, min(width, _PREFETCHED_CHANNELS))
+        row = _row_of(sources, link)
+        if row >= 0:
+            copy_row(sources.data + row * width, output + link * width, width)
+        else:
+            fill_row(output + link * width, 0.0, width)
+
+
+@kernel
+def _add_up_numbers(share: Share, numbers: Buffer, targets: Rows, links: int, totals: Buffer) -> None:
+    """The gradient of gathered single numbers, which do not repay a sort. Dropped links go to a spare last total."""
+    clear(totals, targets.size + 1)
+    for link in range(links):
+        target = _row_of(targets, link)
+        totals[target if target >= 0 else targets.size] += numbers[link]
+    for target in range(targets.size):
+        targets.data[target] = totals[target]
+
+
+@kernel
+def _sum_by_target(share: Share, terms: Terms, by_target: LinksByTarget, block: Block, output: Buffer) -> None:
+    """Fills the share's rows of the (targets, width) output."""
+    first_target = target_at(by_target, share.start)
+    stop_target = target_at(by_target, share.stop)
+    sum_targets(terms, by_target, block, first_target, stop_target, output + first_target * terms.width)
+
+
+@inline
+def sum_targets(
+    terms: Terms, by_target: LinksByTarget, block: Block, first_target: int, stop_target: int, rows: Buffer
 ) -> None:
-    """Sums each target's weighted source rows, a block of links at a time, into the (targets, width) output.
+    """Sums each of these targets' weighted source rows, a block of links at a time, into `rows`, which is theirs alone.
 
     Targets without links get zeros, a whole stretch of them at once.
     """
-    first_target = _target_at(by_target, share.start)
-    stop_target = _target_at(by_target, share.stop)
+    sources, width, weights, weight_stride = terms
     unwritten = first_target
     for target in range(first_target, stop_target):
         start = _start_of(by_target, target)
@@ -144,7 +214,7 @@ def _sum_by_target(
         if start >= stop:
             continue
         if unwritten < target:
-            clear(output + unwritten * width, (target - unwritten) * width)
+            clear(rows + (unwritten - first_target) * width, (target - unwritten) * width)
         unwritten = target + 1
         for first in range(start, stop, _BLOCK):
             count = 0
@@ -157,8 +227,8 @@ def _sum_by_target(
                 count += row >= 0  # Drops a link that has no row without a branch: the next one overwrites it.
             is_first = first == start
             is_last = first + _BLOCK >= stop
-            _sum_block(sources.data, width, block, count, is_first, is_last, output + target * width)
-    clear(output + unwritten * width, (stop_target - unwritten) * width)
+            _sum_block(sources.data, width, block, count, is_first, is_last, rows + (target - first_target) * width)
+    clear(rows + (unwritten - first_target) * width, (stop_target - unwritten) * width)
 
 
 @inline
@@ -250,7 +320,7 @@ def _link_at(by_target: LinksByTarget, position: int) -> int:
 
 
 @inline
-def _target_at(by_target: LinksByTarget, unit: int) -> int:
+def target_at(by_target: LinksByTarget, unit: int) -> int:
     """The target at which a share begins or ends, found by bisection. The plan has a unit for each target and link.
 
     Links whose target is out of range are no work, so the units are first scaled to those that are.

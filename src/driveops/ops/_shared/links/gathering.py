@@ -50,7 +50,7 @@ def _infer_rows(index: Tensor, points: int) -> Tensor:
 
 NUMBER_POINTS = Operator(
     "number_points(Tensor index, SymInt points) -> Tensor",
-    backends=Backends(__package__, gpu="gpu", onnx="reference"),
+    backends=Backends(__package__, cpu="cpu", gpu="gpu", onnx="reference"),
     infer=_infer_rows,
     reference=reference.number_points,
     validate=lambda index, points: checks.index_within("index", index, points),

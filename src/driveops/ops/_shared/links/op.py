@@ -15,7 +15,7 @@ from driveops.core.operator import Operator
 from driveops.ops._shared.links import plan, reference
 
 
-def _infer(
+def infer_sums(
     features: Tensor,
     weights: Tensor | None,
     sources: Tensor | None,
@@ -61,7 +61,7 @@ SUM_LINKS = Operator(
     "sum_links(Tensor features, Tensor? weights, Tensor? sources, Tensor? targets, Tensor? order, Tensor? starts, "
     "SymInt size) -> Tensor",
     backends=Backends(__package__, cpu="cpu", gpu="gpu", onnx="onnx"),
-    infer=_infer,
+    infer=infer_sums,
     reference=reference.sum_links,
     plan=plan.sum_links,
 )

@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from driveops.core.plan import Plan, streaming_plan
+from driveops.core.plan import FLOATS_PER_LINE, Plan, streaming_plan
 from driveops.core.platform import Platform
 
 _WORK_TO_FIND_ROW = 8  # Besides its channels, as `cores_for` counts work.
@@ -34,5 +34,15 @@ def plan_sums(links: int, size: int, width: int, platform: Platform) -> Plan:
     return streaming_plan("output row or link", units, width + _WORK_TO_FIND_ROW, platform)
 
 
+def plan_copies(links: int, width: int, platform: Platform) -> Plan:
+    return streaming_plan("link", links, 2 * width + 2, platform)
+
+
 def plan_products(links: int, width: int, platform: Platform) -> Plan:
     return streaming_plan("link", links, 2 * width + _WORK_TO_FIND_ROW, platform)
+
+
+def targets_per_tile(width: int, platform: Platform) -> int:
+    """Their sums take up to an eighth of the cache, so that each plane gets a long run of whole lines."""
+    lines = platform.fast_memory // (8 * 4 * FLOATS_PER_LINE * width)
+    return FLOATS_PER_LINE * max(1, lines)

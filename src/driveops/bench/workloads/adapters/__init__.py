@@ -1,0 +1,5 @@
+"""The adapters' entry points, each beside the native call that does its work. None is installed under its own name."""
+
+from driveops.bench.workloads.adapters import bev, boxes, images, points, voxels
+
+WORKLOADS = [workload for part in (bev, boxes, images, points, voxels) for workload in part.WORKLOADS]

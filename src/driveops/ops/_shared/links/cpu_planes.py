@@ -1,0 +1,89 @@
+"""Sums of rows, a tile of targets at a time, which is transposed into the planes while it is in the cache."""
+
+from typing import Any
+
+from torch import Tensor
+
+from driveops.core import settings
+from driveops.core.tensors import compute_dtype
+from driveops.cpu import layout
+from driveops.cpu.kernel import Scratch, Share, inline, kernel
+from driveops.cpu.layout import transpose
+from driveops.cpu.rows import prefetch_row
+from driveops.cpu.vector import Buffer, lanes, transpose_block
+from driveops.ops._shared.links.cpu import (
+    Block,
+    LinksByTarget,
+    Terms,
+    prepare_sums,
+    sum_links_backward,
+    sum_targets,
+    target_at,
+)
+from driveops.ops._shared.links.plan import plan_sums, targets_per_tile
+
+_PIXELS_AHEAD = 64  # How far along a plane its cache lines are prefetched.
+
+
+def sum_links_into_planes(output: Tensor, features: Tensor, *rest: Any) -> None:
+    *links, images, area = rest
+    if output.numel() == 0:
+        return
+    width = features.shape[1]
+    terms, by_target, block = prepare_sums(features, *links, images * area)  # type: ignore[call-arg]
+    platform = settings.current_platform()
+    tile = targets_per_tile(width, platform)
+    rows = Scratch(tile * width, compute_dtype(features.dtype))
+    plan = plan_sums(by_target.links, by_target.targets, width, platform)
+    _sum_by_tile(plan, terms, by_target, block, area, tile, rows, output)
+
+
+def sum_links_into_planes_backward(gradients: list[Tensor], grad: Tensor, features: Tensor, *rest: Any) -> None:
+    *links, images, area, needed = rest
+    width = features.shape[1]
+    image = grad[..., None]
+    rows = layout.as_rows(image)
+    if rows is image:
+        rows = grad.mT
+    rows = rows.reshape(images * area, width).to(grad.dtype)
+    sum_links_backward(gradients, rows, features, *links, images * area, needed)  # type: ignore[call-arg]
+
+
+@kernel
+def _sum_by_tile(
+    share: Share,
+    terms: Terms,
+    by_target: LinksByTarget,
+    block: Block,
+    area: int,
+    tile: int,
+    rows: Buffer,
+    output: Buffer,
+) -> None:
+    """Fills the share's targets of the (images, width, area) output. `rows` is scratch of (tile, width)."""
+    width = terms.width
+    target = target_at(by_target, share.start)
+    stop_target = target_at(by_target, share.stop)
+    while target < stop_target:
+        image, pixel = divmod(target, area)
+        count = min(stop_target - target, area - pixel, tile - pixel % tile)
+        sum_targets(terms, by_target, block, target, target + count, rows)
+        _write_planes(rows, width, count, output + (image * width * area + pixel), area)
+        target += count
+
+
+@inline
+def _write_planes(rows: Buffer, width: int, count: int, planes: Buffer, area: int) -> None:
+    """Writes (count, width) rows to planes that are `area` apart, a few planes at a time from end to end."""
+    side = lanes(rows)
+    if count < side or width < side:
+        transpose(rows, width, planes, area, count, width)
+        return
+    for first_channel in range(0, width, side):
+        channel = min(first_channel, width - side)  # The last block steps back over its neighbour.
+        for first_pixel in range(0, count, side):
+            pixel = min(first_pixel, count - side)
+            into = planes + (channel * area + pixel)
+            for plane in range(side):
+                prefetch_row(into + (plane * area + _PIXELS_AHEAD), 1)
+            transpose_block(rows + (pixel * width + channel), width, into, area)

@@ -1,0 +1,55 @@
+"""The sums of `op.py` with the channels before the targets, as other libraries return them.
+
+The targets are `images` runs of `area`, and the result is a contiguous (images, C, area).
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from driveops.core import checks
+from driveops.core.backends import Backends, is_on_gpu
+from driveops.core.gradient import define_backward
+from driveops.core.operator import Operator
+from driveops.ops._shared.links import reference
+from driveops.ops._shared.links.op import SUM_LINKS, infer_sums
+
+
+def has_plane_kernels(tensor: Tensor) -> bool:
+    """Only the CPU has them, and a program that is saved may run on another device."""
+    return tensor.is_cpu and not (is_on_gpu(tensor) or torch.compiler.is_exporting() or torch.jit.is_tracing())
+
+
+def sum_into_planes(links: tuple[Any, ...], images: int, area: int) -> Tensor:
+    """`links` are the arguments of SUM_LINKS."""
+    if has_plane_kernels(links[0]):
+        return SUM_INTO_PLANES.call(*links[:-1], images, area)
+    return _as_planes(SUM_LINKS.call(*links), images, area).contiguous()
+
+
+def _as_planes(rows: Tensor, images: int, area: int) -> Tensor:
+    return rows.view(images, area, rows.shape[1]).mT
+
+
+def _infer(*arguments: Any) -> Tensor:
+    *links, images, area = arguments
+    checks.size("images", images)
+    checks.size("area", area)
+    rows = infer_sums(*links, images * area)  # type: ignore[call-arg]
+    return rows.new_empty((images, rows.shape[1], area))
+
+
+def _reference(*arguments: Any) -> Tensor:
+    *links, images, area = arguments
+    return _as_planes(reference.sum_links(*links, images * area), images, area)  # type: ignore[call-arg]
+
+
+SUM_INTO_PLANES = Operator(
+    "sum_links_into_planes(Tensor features, Tensor? weights, Tensor? sources, Tensor? targets, Tensor? order, "
+    "Tensor? starts, SymInt images, SymInt area) -> Tensor",
+    backends=Backends(__package__, cpu="cpu_planes"),
+    infer=_infer,
+    reference=_reference,
+)
+define_backward(SUM_INTO_PLANES, "features", "weights")

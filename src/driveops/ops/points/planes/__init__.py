@@ -1,0 +1,1 @@
+"""Gathering and interpolation for features whose channels come first, as PointNet++ has them."""
