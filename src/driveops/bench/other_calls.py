@@ -53,6 +53,8 @@ def other_calls() -> dict[str, list[Any]]:
         "sparse_tied_maxima": [torch.ones(2, 3), torch.ones(2, 3), torch.ones(2, 3), table],
         "sum_links_into_planes": links,
         "sum_links_into_planes_backward": [torch.randn(1, 2, 2), *links, [True, True]],
+        "sum_vector": [torch.randn(3), index, 2],
+        "sum_vector_backward": [torch.randn(2), torch.randn(3), index, 2, [True]],
         "three_nearest_in_runs": [torch.rand(2, 3), torch.rand(2, 4, 3), index, torch.tensor([[0, 2], [2, 1]])],
         "unbroadcast": [torch.randn(2, 3, 4), [3, 1]],
     }

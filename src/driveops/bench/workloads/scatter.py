@@ -23,6 +23,7 @@ from driveops.ops.voxelize.op import dynamic_voxelize
 _PILLARS = ((0.16, 0.16, 4), (0, -39.68, -3, 69.12, 39.68, 1))
 _GRID = (6, 432, 496, 1)
 _CHANNELS = 64
+_ROWS = (0, 1)  # The arguments that have one for each point or pillar.
 
 
 def points_with_cells() -> tuple[Tensor, Tensor]:
@@ -37,6 +38,18 @@ def indexed_points() -> tuple[Any, ...]:
     features, cells = points_with_cells()
     _, distinct, voxel = dynamic_scatter(features, cells)
     return features, voxel, len(distinct)
+
+
+def _vector() -> tuple[Any, ...]:
+    """A number for each point of ten sweeps, to be summed in its pillar."""
+    cells = dynamic_voxelize(scene.sweeps(), (0.2, 0.2, 8), scene.NUSCENES_GRID[1])
+    cells = cells[cells[:, 0] >= 0]
+    _, distinct, voxel = dynamic_scatter(torch.ones(len(cells), 1), cells)
+    return torch.randn(len(cells)), voxel, len(distinct)
+
+
+def _add_to_vector(src: Tensor, index: Tensor, size: int) -> Tensor:
+    return src.new_zeros(size).scatter_add_(0, index, src)
 
 
 def _by_element() -> tuple[Any, ...]:
@@ -59,7 +72,7 @@ def _reduce(src: Tensor, index: Tensor, size: int, reduce: str) -> Tensor:
 
 
 def _index_add(src: Tensor, index: Tensor, size: int) -> Tensor:
-    return src.new_zeros((size, src.shape[1])).index_add_(0, index, src)
+    return src.new_zeros((size, *src.shape[1:])).index_add_(0, index, src)
 
 
 def _softmax(src: Tensor, index: Tensor, size: int) -> Tensor:
@@ -90,7 +103,12 @@ def _canvas(features: Tensor, cells: Tensor, grid_size: tuple[int, ...], batch_s
 def _by_cell(reduce: str) -> Workload:
     peers = (plain("unique keys", _unique_and_reduce), plain("unique rows", _unique_rows_and_reduce, trains=False))
     return Workload(
-        dynamic_scatter, f"six scans, {reduce}", lambda: (*points_with_cells(), reduce), peers, headline=True
+        dynamic_scatter,
+        f"six scans, {reduce}",
+        lambda: (*points_with_cells(), reduce),
+        peers,
+        headline=True,
+        changing=_ROWS,
     )
 
 
@@ -101,11 +119,17 @@ def _by_index(function: Any, reduce: str) -> Workload:
         peers.append(by_reference(function))
     if reduce == "sum":
         peers.append(plain("index_add_", _index_add))
-    return Workload(function, "six scans", indexed_points, tuple(peers))
+    return Workload(function, "six scans", indexed_points, tuple(peers), changing=_ROWS)
 
 
 def _values_alone(case: str, make: Callable[[], tuple[Any, ...]], reduce: str) -> Workload:
-    return Workload(scatter_reduce, f"{case}, {reduce}", lambda: (*make(), reduce), (plain("scatter_reduce", _reduce),))
+    return Workload(
+        scatter_reduce,
+        f"{case}, {reduce}",
+        lambda: (*make(), reduce),
+        (plain("scatter_reduce", _reduce),),
+        changing=_ROWS,
+    )
 
 
 def _by_segment(reduce: str) -> Workload:
@@ -117,6 +141,13 @@ WORKLOADS = [
     _by_cell("mean"),
     _by_cell("max"),
     _by_index(scatter_add, "sum"),
+    Workload(
+        scatter_add,
+        "one vector",
+        _vector,
+        (plain("scatter_add_", _add_to_vector), plain("index_add_", _index_add)),
+        changing=_ROWS,
+    ),
     _by_index(scatter_mean, "mean"),
     _by_index(scatter_max, "max"),
     _by_index(scatter_min, "min"),
@@ -125,11 +156,12 @@ WORKLOADS = [
     _values_alone("by element", _by_element, "sum"),
     _by_segment("mean"),
     _by_segment("max"),
-    Workload(scatter_softmax, "six scans", indexed_points, (plain("scatter_reduce", _softmax),)),
+    Workload(scatter_softmax, "six scans", indexed_points, (plain("scatter_reduce", _softmax),), changing=_ROWS),
     Workload(
         pillars_to_bev,
         "six scans",
         lambda: (*dynamic_scatter(*points_with_cells())[:2], _GRID[1:], _GRID[0]),
         (plain("index_put_", _canvas),),
+        changing=_ROWS,
     ),
 ]

@@ -4,13 +4,13 @@ from typing import Any
 
 from torch import Tensor
 
-import driveops
-from driveops.compat.shared.outputs import fill
+from driveops.compat.shared.voxels import fill_cells, fill_voxels
 from driveops.ops._shared.graph_break import outside_graphs
+from driveops.ops._shared.voxel_grid.grid import NATIVE
 
 
 def dynamic_voxelize(points: Tensor, coors: Tensor, voxel_size: Any, coors_range: Any, NDim: int = 3) -> None:
-    fill(coors=(coors, driveops.dynamic_voxelize(points, voxel_size, coors_range)))
+    fill_cells(points, voxel_size, coors_range, coors, NATIVE)
 
 
 @outside_graphs
@@ -26,11 +26,5 @@ def hard_voxelize(
     NDim: int = 3,
     deterministic: bool = True,
 ) -> int:
-    found = driveops.hard_voxelize(points, voxel_size, coors_range, max_points, max_voxels)
-    total = len(found.cells)
-    fill(
-        voxels=(voxels[:total], found.points),
-        coors=(coors[:total], found.cells),
-        num_points_per_voxel=(num_points_per_voxel[:total], found.counts),
-    )
-    return total
+    settings = (voxel_size, coors_range, max_points, max_voxels)
+    return fill_voxels(points, settings, voxels, coors, num_points_per_voxel, NATIVE)

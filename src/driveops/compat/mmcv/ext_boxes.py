@@ -5,19 +5,23 @@ import driveops
 from driveops.compat.shared import boxes as conventions
 from driveops.compat.shared import points as pointnet
 from driveops.compat.shared import roi_pooling
-from driveops.compat.shared.outputs import fill
-from driveops.core import checks
+from driveops.compat.shared.outputs import fill, fill_by
+from driveops.core.operator import OPERATORS
 from driveops.core.tensors import widest_dtype
 from driveops.ops._shared.boxes.table import check_boxes
 from driveops.ops._shared.graph_break import outside_graphs
-from driveops.ops.boxes.margin.overlap import overlap_with_margin
 from driveops.ops.roi.member_lists import Grids
 
 
 def box_iou_rotated(boxes1: Tensor, boxes2: Tensor, ious: Tensor, mode_flag: int, aligned: bool) -> None:
     """`ious` may be flat."""
-    found = conventions.ratio(boxes1.detach()[:, :5], boxes2.detach()[:, :5], mode_flag == 0, aligned)
-    fill(ious=(ious, found.flatten() if ious.dim() == 1 else found))
+    a, b = (each.detach()[:, :5] for each in (boxes1, boxes2))
+    if mode_flag == 0 and not aligned:
+        shape = (len(a) * len(b),) if ious.dim() == 1 else (len(a), len(b))
+        fill_by(OPERATORS["box_overlap"], (a, b.to(a.dtype), "iou"), shape, ious=ious)
+    else:
+        found = conventions.ratio(a, b, mode_flag == 0, aligned)
+        fill(ious=(ious, found.flatten() if ious.dim() == 1 else found))
 
 
 def nms_rotated(
@@ -48,7 +52,7 @@ def iou3d_boxes_overlap_bev_forward(boxes_a: Tensor, boxes_b: Tensor, ans_overla
     check_boxes("boxes_b", boxes_b, (7,), (2,), "M")
     a = conventions.footprints(boxes_a)
     b = conventions.footprints(boxes_b)
-    fill(ans_overlap=(ans_overlap, overlap_with_margin(a, b, conventions.NMS3D_MARGIN)))
+    conventions.fill_overlaps(a.detach(), b.detach(), ans_overlap=ans_overlap)
 
 
 @outside_graphs
@@ -76,9 +80,7 @@ def points_in_boxes_cpu_forward(boxes: Tensor, points: Tensor, output: Tensor) -
 
 
 def roipoint_pool3d_forward(points: Tensor, boxes: Tensor, features: Tensor, pooled: Tensor, is_empty: Tensor) -> None:
-    checks.rank("pooled", pooled, 4, "(B, M, S, 3 + C)")
-    found, empties = pointnet.roipoint_pool3d(points, features, boxes, pooled.shape[2])
-    fill(pooled=(pooled, found), is_empty=(is_empty, empties))
+    pointnet.fill_with_first_points(points, features, pointnet.open_boxes(boxes), pooled, is_empty, from_floor=True)
 
 
 @outside_graphs

@@ -3,13 +3,15 @@
 import functools
 from typing import Any
 
-import torch
 from torch import Tensor
 
 import driveops
-from driveops.compat.shared.focal_loss import sigmoid_focal_loss
 from driveops.compat.shared.names import gradients_by_autograd
 from driveops.compat.shared.outputs import add_gradients, add_to, fill
+from driveops.core.operator import OPERATORS
+from driveops.core.tensors import compute_dtype
+from driveops.ops._shared.into import call_into
+from driveops.ops.losses.focal import SIGMOID, sigmoid_arguments
 from driveops.ops.roi.align import roi_align
 
 
@@ -28,15 +30,22 @@ def ms_deform_attn_backward(*tensors: Tensor, im2col_step: int) -> None:
 def sigmoid_focal_loss_forward(
     input: Tensor, target: Tensor, weight: Tensor, output: Tensor, gamma: float, alpha: float
 ) -> None:
-    fill(output=(output, _focal_loss(input, target, weight, gamma, alpha)))
+    arguments = sigmoid_arguments(input, target, gamma, alpha, weight if len(weight) else None, "none")
+    divisor = input.new_empty(())
+    if output.shape != input.shape or not call_into(SIGMOID, arguments, [output, divisor]):
+        fill(output=(output, SIGMOID.call(*arguments)[0].to(input.dtype)))
 
 
 def sigmoid_focal_loss_backward(
     input: Tensor, target: Tensor, weight: Tensor, grad_input: Tensor, gamma: float, alpha: float
 ) -> None:
-    losses = functools.partial(_focal_loss, gamma=gamma, alpha=alpha)
-    (gradient,) = gradients_by_autograd(losses, torch.ones_like(input), input, target, weight, of=1)
-    fill(grad_input=(grad_input, gradient))
+    """Each loss depends on its own logit alone, so this is the gradient of their sum."""
+    arguments = sigmoid_arguments(input.detach(), target, gamma, alpha, weight if len(weight) else None, "sum")
+    one = input.new_ones((), dtype=compute_dtype(input.dtype))
+    given = (one, one, *arguments, [True])  # The incoming gradient and the divisor.
+    backward = OPERATORS["sigmoid_focal_loss_backward"]
+    if grad_input.shape != input.shape or not call_into(backward, given, [grad_input]):
+        fill(grad_input=(grad_input, backward.call(*given)[0]))
 
 
 def roi_align_forward(
@@ -51,10 +60,6 @@ def roi_align_backward(
     """The average is linear, so any input has the same gradient."""
     (gradient,) = gradients_by_autograd(functools.partial(_roi_align, **options), grad, grad_input, rois, of=1)
     add_to(grad_input=(grad_input, gradient))
-
-
-def _focal_loss(input: Tensor, target: Tensor, weight: Tensor, gamma: float, alpha: float) -> Tensor:
-    return sigmoid_focal_loss(input, target, gamma, alpha, weight if len(weight) else None, "none")
 
 
 def _roi_align(

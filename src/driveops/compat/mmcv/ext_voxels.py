@@ -2,18 +2,21 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 import driveops
 from driveops.compat.shared.names import gradients
-from driveops.compat.shared.outputs import fill
+from driveops.compat.shared.outputs import check_output, fill
+from driveops.compat.shared.voxels import fill_cells, fill_voxels
 from driveops.ops._shared.graph_break import outside_graphs
+from driveops.ops._shared.voxel_grid.grid import Convention
 from driveops.ops.scatter.along_axis import count_rows
+
+_REVERSED = Convention(reverses_axes=1)
 
 
 def dynamic_voxelize_forward(points: Tensor, voxel_size: Any, coors_range: Any, coors: Tensor, NDim: int = 3) -> None:
-    fill(coors=(coors, driveops.dynamic_voxelize(points, voxel_size, coors_range).flip(1)))
+    fill_cells(points, voxel_size, coors_range, coors, _REVERSED)
 
 
 @outside_graphs
@@ -30,14 +33,9 @@ def hard_voxelize_forward(
     NDim: int = 3,
     deterministic: bool = True,
 ) -> None:
-    found = driveops.hard_voxelize(points, voxel_size, coors_range, max_points, max_voxels)
-    total = len(found.cells)
-    fill(
-        voxels=(voxels[:total], found.points),
-        coors=(coors[:total], found.cells.flip(1)),
-        num_points_per_voxel=(num_points_per_voxel[:total], found.counts),
-        voxel_num=(voxel_num, torch.full_like(voxel_num, total)),
-    )
+    check_output("voxel_num", voxel_num, tuple(voxel_num.shape), voxel_num.dtype)
+    settings = (voxel_size, coors_range, max_points, max_voxels)
+    voxel_num.fill_(fill_voxels(points, settings, voxels, coors, num_points_per_voxel, _REVERSED))
 
 
 @outside_graphs

@@ -13,7 +13,7 @@ from driveops.compat.shared.names import deprecated, function_class
 from driveops.core import checks
 from driveops.ops.attention.nearest import rows_read
 from driveops.ops.bev.intervals import of_points, points_of_intervals
-from driveops.ops.bev.op import NUMBER_LIFT_SPLAT_CELLS, group_numbered, pool_into_planes
+from driveops.ops.bev.op import NUMBER_CELLS, NUMBER_LIFT_SPLAT_CELLS, group_numbered, pool_into_planes
 from driveops.ops.grid_sample.guarded import grid_sample
 
 
@@ -182,10 +182,17 @@ def _read_bev_shape(bev_feat_shape: Any) -> tuple[int, ...]:
 
 def npu_voxel_pooling_train(geom_xyz: Tensor, input_features: Tensor, voxel_num: Any) -> Tensor:
     width, depth, height = map(int, voxel_num)
-    x, y, z = geom_xyz.flatten(1, -2).unbind(-1)
-    batch = torch.arange(len(z), dtype=z.dtype, device=z.device)[:, None].expand_as(z)
-    cells = torch.stack((batch, x, y, ((z < 0) | (z >= height)).to(z.dtype)), dim=-1)
-    return driveops.bev_pool(input_features, driveops.bev_groups(cells, (width, depth, 1), len(z))).squeeze(2)
+    area = math.prod(checks.integers("voxel_num", (width, depth), 2, minimum=1))
+    batch = len(geom_xyz)
+    checks.shape("geom_xyz", geom_xyz, (batch, *geom_xyz.shape[1:-1], 3), "(B, …, 3)")
+    places = NUMBER_CELLS.call(geom_xyz, (1, max(height, 0), depth, width))
+    places = places.view(batch, math.prod(geom_xyz.shape[1:-1]))
+    is_outside = places >= height * area
+    if height > 1:  # The levels are summed.
+        places.remainder_(area)
+    places.add_(torch.arange(batch, device=places.device)[:, None], alpha=area).masked_fill_(is_outside, -1)
+    groups = group_numbered(places.flatten(), None, (batch, 1, depth, width))
+    return driveops.bev_pool(input_features, groups).squeeze(2)
 
 
 def grid_sampler2d_v2(

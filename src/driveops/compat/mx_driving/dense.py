@@ -9,6 +9,7 @@ from driveops.compat.shared import focal_loss
 from driveops.compat.shared.names import function_class
 from driveops.compat.shared.outputs import check_output
 from driveops.core import checks
+from driveops.ops._shared.into import is_plain_cpu_call
 from driveops.ops.dense.activation import bias_leaky_relu
 from driveops.ops.dense.projection import project
 from driveops.ops.scatter import along_axis
@@ -60,6 +61,10 @@ def scatter_max(updates: Tensor, indices: Tensor, out: Tensor | None = None) -> 
     """Where no row wins, the argmax is their number."""
     values, winners = driveops.scatter_max(updates, indices.flatten(), None if out is None else len(out))
     _check_out(out, values)
+    if out is None and is_plain_cpu_call(values) and values.numel() and values.detach().min() > -math.inf:
+        winners = winners.int()  # Only an empty group has no winner, and its value is 0 already.
+        are_empty = winners.view(len(winners), -1)[:, 0] < 0
+        return values, winners.index_fill_(0, are_empty.nonzero()[:, 0], len(updates))
     wins = (winners >= 0) & (values != -math.inf if out is None else ~(values < out))
     values = values.where(wins, 0) if out is None else _overwrite(out, values.where(wins, out.detach()))
     return values, winners.where(wins, len(updates)).int()

@@ -11,6 +11,7 @@ from driveops.compat.mmcv import ext_images
 from driveops.compat.mx_driving import camera, voxels
 from driveops.compat.shared.names import gradients_by_autograd
 from driveops.core import checks
+from driveops.ops.voxelize.conventions import in_cells
 
 _KEY_BITS = {"XYZ": (11, 11, 8), "ZYX": (8, 11, 11)}  # Of a key's fields, from the most significant.
 _NO_KEY = -0x40800000  # The bits of the f32 −1.
@@ -24,7 +25,7 @@ def point_to_voxel(points: Tensor, voxel_sizes: Any, coor_ranges: Any, layout: s
     cells = points.detach()[:, :3]
     if len(voxel_sizes):
         grid_size = driveops.voxel_grid_size(voxel_sizes, coor_ranges)
-        places = voxels.in_cells(cells, voxel_sizes, coor_ranges)
+        places = in_cells(cells, voxel_sizes, coor_ranges)
         cells = driveops.dynamic_voxelize(places, (1, 1, 1), (0, 0, 0, *grid_size))
     elif cells.dtype is torch.float32:
         cells = cells.view(torch.int32)

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 import driveops
 from driveops.compat.shared.names import deprecated, function_class
 from driveops.core import checks
-from driveops.core.tensors import compute_dtype
+from driveops.ops._shared.voxel_grid.grid import Convention
+from driveops.ops.voxelize import conventions
 from driveops.ops.voxelize.runs import find_runs
 
 _KEY_LIMITS = (2048, 2048, 256)  # mx_driving packs a cell into 11, 11 and 8 bits.
@@ -31,31 +32,11 @@ def voxelization(
             low + max(1, round((high - low) / size)) * size
             for low, high, size in zip(limits[:3], limits[3:], sizes, strict=True)
         ]
-        return driveops.dynamic_voxelize(points, sizes, (*limits[:3], *ends)).flip(1)
-    voxels, cells, counts = _hard_voxelize(points, voxel_size, coors_range, max_points, max_voxels)
-    return len(voxels), voxels, cells if layout == "XYZ" else cells.flip(1), counts
-
-
-def _hard_voxelize(
-    points: Tensor, voxel_size: Any, coors_range: Any, max_points: int, max_voxels: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Each point gets its position in cells as three leading columns, and those are voxelized with voxels of size 1."""
-    sizes = checks.floats("voxel_size", voxel_size, 3)
-    limits = checks.floats("coors_range", coors_range, 6)
-    grid_size = driveops.voxel_grid_size(sizes, limits)
-    checks.dtype("points", points, checks.FLOATS)
-    checks.rank("points", points, 2, "(N, F)")
-    checks.shape("points", points[:, :3], (len(points), 3), "(N, at least 3)")
-    rows = points.detach().to(compute_dtype(points.dtype))
-    rows = torch.cat((in_cells(rows[:, :3], sizes, limits), rows), dim=1)
-    voxels, cells, counts = driveops.hard_voxelize(rows, (1, 1, 1), (0, 0, 0, *grid_size), max_points, max_voxels)
-    return voxels[..., 3:].to(points.dtype).contiguous(), cells, counts
-
-
-def in_cells(xyz: Tensor, voxel_size: Any, coors_range: Any) -> Tensor:
-    """mx_driving multiplies by the reciprocal of the voxel size, which moves some points on a cell's face."""
-    low, voxel = xyz.new_tensor((coors_range[:3], voxel_size), dtype=torch.float32)
-    return (xyz - low) * voxel.reciprocal()
+        return conventions.find_cells(points, sizes, (*limits[:3], *ends), Convention(reverses_axes=1))
+    convention = Convention(reverses_axes=int(layout != "XYZ"), by_reciprocal=1)
+    settings = (voxel_size, coors_range, max_points, max_voxels)
+    voxels, cells, counts = conventions.find_voxels(points, settings, convention)
+    return len(voxels), voxels, cells, counts
 
 
 class Voxelization(nn.Module):

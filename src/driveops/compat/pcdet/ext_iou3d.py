@@ -22,7 +22,7 @@ __all__ = [
 
 
 def boxes_overlap_bev_gpu(boxes_a: Tensor, boxes_b: Tensor, output: Tensor) -> None:
-    fill(output=(output, overlap_with_margin(*_footprints(boxes_a, boxes_b), conventions.NMS3D_MARGIN)))
+    conventions.fill_overlaps(*_footprints(boxes_a, boxes_b), output=output)
 
 
 def boxes_iou_bev_gpu(boxes_a: Tensor, boxes_b: Tensor, output: Tensor) -> None:
@@ -66,8 +66,9 @@ def _footprints(boxes_a: Tensor, boxes_b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _iou(shared: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    union = a[..., 2] * a[..., 3] + b[..., 2] * b[..., 3] - shared
-    return shared / union.clamp(min=SMALLEST_UNION)
+    """It overwrites `shared`."""
+    areas = a[..., 2] * a[..., 3] + b[..., 2] * b[..., 3]
+    return shared.div_(areas.sub_(shared).clamp_(min=SMALLEST_UNION))
 
 
 def _fill_pairs(output: Tensor, values: Tensor) -> None:

@@ -11,10 +11,11 @@ from driveops.compat.pcdet.vector_pooling import (
     vector_pool_wrapper,
 )
 from driveops.compat.shared import stacked_points
-from driveops.compat.shared.outputs import add_to, fill
+from driveops.compat.shared.outputs import add_by, fill, fill_by
 from driveops.core import checks
 from driveops.ops._shared.links.op import SUM_LINKS, link_weights
 from driveops.ops._shared.scans import validate_counts
+from driveops.ops.points.gathering import interpolation_links
 from driveops.ops.points.library_sampling import OF_STACK
 from driveops.ops.points.neighbours import NEAREST
 from driveops.ops.points.stacks.op import RENUMBER
@@ -110,7 +111,8 @@ def three_nn_wrapper(
 
 
 def three_interpolate_wrapper(features: Tensor, idx: Tensor, weight: Tensor, output: Tensor) -> None:
-    fill(output=(output, driveops.interpolate_points(features, idx, weight)))
+    arguments, shape = interpolation_links(features, idx, weight)
+    fill_by(SUM_LINKS, arguments, shape, output=output)
 
 
 def three_interpolate_grad_wrapper(grad: Tensor, idx: Tensor, weight: Tensor, grad_features: Tensor) -> None:
@@ -120,8 +122,7 @@ def three_interpolate_grad_wrapper(grad: Tensor, idx: Tensor, weight: Tensor, gr
     checks.shape("weight", weight, tuple(idx.shape), "of idx")
     checks.index_within("idx", idx, len(grad_features))
     weights = link_weights("weight", weight.detach(), grad)
-    sums = SUM_LINKS.call(grad, weights, None, idx.flatten(), None, None, len(grad_features))
-    add_to(grad_features=(grad_features, sums))
+    add_by(SUM_LINKS, (grad, weights, None, idx.flatten(), None, None, len(grad_features)), grad_features=grad_features)
 
 
 def _check_counts(features: Tensor, counts: Tensor, idx: Tensor, idx_counts: Tensor) -> None:

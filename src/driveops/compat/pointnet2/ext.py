@@ -9,6 +9,7 @@ from driveops.compat.shared import batched_points
 from driveops.compat.shared import points as pointnet
 from driveops.core import checks
 from driveops.core.tensors import compute_dtype
+from driveops.ops._shared.into import is_plain_cpu_call
 from driveops.ops.points.library_sampling import WITH_TREE_TIES
 
 __all__ = [
@@ -34,9 +35,11 @@ def furthest_point_sampling(xyz: Tensor, samples: int) -> Tensor:
     x, y, z = xyz.detach().to(compute_dtype(xyz.dtype)).square().unbind(2)
     # In f32 the bound is rounded up, so this is the compiled kernel's ≤.
     candidates = xyz.detach().masked_fill((x + y + z < _PADDING)[..., None], math.nan)
+    with_first = torch.cat((xyz.detach()[:, :1], candidates[:, 1:]), dim=1)
+    taken = WITH_TREE_TIES.call(with_first, checks.integer("samples", samples, 0), False)
+    if is_plain_cpu_call(taken) and taken[:, 1:].all():  # No scan has run out of points.
+        return taken
     repeated = WITH_TREE_TIES.call(candidates, 1, False)  # Once all are taken, this one is again and again.
-    candidates[:, :1] = xyz.detach()[:, :1]
-    taken = WITH_TREE_TIES.call(candidates, checks.integer("samples", samples, 0), False)
     taken[:, 1:] = taken[:, 1:].where(taken[:, 1:] > 0, repeated)
     return taken
 

@@ -2,7 +2,9 @@ import torch
 from torch import Tensor
 
 import driveops
+from driveops.compat.shared.outputs import fill_by
 from driveops.core import checks
+from driveops.core.operator import OPERATORS
 from driveops.ops._shared.boxes.table import check_boxes
 from driveops.ops.boxes.foreground import box_iof_bev
 from driveops.ops.boxes.margin import nms as margin_nms
@@ -49,6 +51,11 @@ def ratio(a: Tensor, b: Tensor, of_union: bool, aligned: bool) -> Tensor:
     if of_union:
         return driveops.box_iou_bev(a, b.to(a.dtype), aligned=aligned)
     return box_iof_bev(a, b, aligned)
+
+
+def fill_overlaps(a: Tensor, b: Tensor, **output: Tensor) -> None:
+    """The (N, M) areas that five-column boxes share, with the margin."""
+    fill_by(OPERATORS["overlap_with_margin"], (a, b, NMS3D_MARGIN), (len(a), len(b)), **output)
 
 
 def nms_with_margin(boxes: Tensor, threshold: float) -> Tensor:

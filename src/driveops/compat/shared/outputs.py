@@ -26,18 +26,22 @@ def add_to(**outputs: tuple[Tensor, Tensor]) -> None:
 
 
 def fill_by(operator: Operator, arguments: tuple[Any, ...], shape: tuple[int, ...], **output: Tensor) -> None:
-    """As `fill` for one output, with the operator's result in that `shape`. If it can, the kernel writes there itself."""
+    """As `fill` for one output, with the operator's result in that `shape`. The kernel writes there if it can."""
     ((name, tensor),) = output.items()
     if not (isinstance(tensor, Tensor) and tensor.shape == shape and call_into(operator, arguments, [tensor])):
         fill(**{name: (tensor, operator.call(*arguments).view(shape))})
 
 
+def add_by(operator: Operator, arguments: tuple[Any, ...], **outputs: Tensor) -> None:
+    """As `add_to`, with the operator's results in their order. Callers pass zeros, which the kernel can overwrite."""
+    if not call_into(operator, arguments, list(outputs.values()), adds=True):
+        found = operator.call(*arguments)
+        results = [found] if isinstance(found, Tensor) else found
+        add_to(**{name: (outputs[name], result) for name, result in zip(outputs, results, strict=True)})
+
+
 def add_gradients(operator: str, grad: Tensor, *arguments: Any, needed: list[bool], **outputs: Tensor) -> None:
-    """As `add_to`, with the operator's gradients in their order. Callers pass zeros, which the kernel can overwrite."""
-    backward = OPERATORS[f"{operator}_backward"]
-    given = (grad.detach(), *arguments, needed)
-    if not call_into(backward, given, list(outputs.values()), adds=True):
-        add_to(**dict(zip(outputs, zip(outputs.values(), backward.call(*given), strict=True), strict=True)))
+    add_by(OPERATORS[f"{operator}_backward"], (grad.detach(), *arguments, needed), **outputs)
 
 
 def check_output(name: str, output: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> None:

@@ -5,8 +5,11 @@ from torch import Tensor
 
 import driveops
 from driveops.compat.shared.boxes import with_open_sides
+from driveops.compat.shared.outputs import check_output, fill_by
 from driveops.core import checks
 from driveops.ops._shared.boxes.table import check_boxes
+from driveops.ops._shared.links.gathering import links_of_runs, rows_of
+from driveops.ops._shared.links.op import SUM_LINKS
 from driveops.ops.points.assign_score import assign_score
 from driveops.ops.points.planes.op import gather_planes
 from driveops.ops.roi.op import FIRST_POINTS
@@ -51,20 +54,40 @@ def assign_score_withk(
     return scored.clone(memory_format=torch.contiguous_format)  # Callers overwrite it.
 
 
+@torch.no_grad()
 def roipoint_pool3d(
     points: Tensor, point_features: Tensor, boxes3d: Tensor, num_sampled_points: int = 512
 ) -> tuple[Tensor, Tensor]:
+    """(B, M, samples, 3 + C), and (B, M) flags for the empty boxes."""
+    boxes = open_boxes(boxes3d)
+    table, index, empties = _first_points(points, point_features, boxes, num_sampled_points, from_floor=True)
+    return driveops.gather_points(table, index), empties
+
+
+def open_boxes(boxes3d: Tensor) -> Tensor:
     check_boxes("boxes3d", boxes3d, (7,), (3,), "B, M")
-    return first_points_in_boxes(points, point_features, with_open_sides(boxes3d), num_sampled_points, from_floor=True)
+    return with_open_sides(boxes3d)
+
+
+def fill_with_first_points(
+    points: Tensor, point_features: Tensor, boxes: Tensor, pooled: Tensor, is_empty: Tensor, from_floor: bool
+) -> None:
+    """As `roipoint_pool3d`, for an extension."""
+    checks.rank("pooled", pooled, 4, "(B, M, S, 3 + C)")
+    table, index, empties = _first_points(points, point_features, boxes, pooled.shape[2], from_floor)
+    check_output("is_empty", is_empty, tuple(empties.shape), empties.dtype)
+    links = links_of_runs(table, None, rows_of(table, index, least_axes=1), index.shape)
+    fill_by(SUM_LINKS, links, (*index.shape, table.shape[2]), pooled=pooled)
+    is_empty.copy_(empties)
 
 
 @torch.no_grad()
-def first_points_in_boxes(
+def _first_points(
     points: Tensor, point_features: Tensor, boxes: Tensor, samples: int, from_floor: bool
-) -> tuple[Tensor, Tensor]:
-    """(B, M, samples, 3 + C), and (B, M) flags for the empty boxes. With `from_floor`, a box's z is its bottom."""
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The (B, N, 3 + C) rows, which of them each box takes, and the flags. With `from_floor`, z is a box's bottom."""
     samples = checks.integer("num_sampled_points", samples, 1)
     checks.rank("points", points, 3, "(B, N, 3)")
     checks.shape("point_features", point_features, (*points.shape[:2], *point_features.shape[-1:]), "(B, N, C)")
     index, counts = FIRST_POINTS.call(points, boxes, samples, from_floor)
-    return driveops.gather_points(torch.cat((points, point_features), dim=-1), index), (counts == 0).int()
+    return torch.cat((points, point_features), dim=-1), index, (counts == 0).int()

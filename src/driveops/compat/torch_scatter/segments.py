@@ -1,11 +1,14 @@
 """Segments, by a sorted index (COO) or by their starts (CSR). They run along the last axis of either."""
 
+import torch
 from torch import Tensor
 
 from driveops.compat.torch_scatter import groups
 from driveops.compat.torch_scatter.groups import Groups
 from driveops.core import checks, symbols
+from driveops.ops._shared.into import is_plain_cpu_call
 from driveops.ops.scatter.axes import aligned
+from driveops.ops.scatter.op import reduce_groups
 from driveops.ops.scatter.operators import validate_groups
 from driveops.ops.scatter.reference import index_of_starts
 
@@ -66,7 +69,7 @@ def segment_max_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> t
 def segment_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None, reduce: str = "sum") -> Tensor:
     checks.one_of("reduce", reduce, _REDUCTIONS)
     if reduce in ("min", "max"):
-        return _extremes_csr(src, indptr, out, reduce)[0]
+        return _extremes_csr(src, indptr, out, reduce, finds_winners=False)[0]
     return (segment_mean_csr if reduce == "mean" else segment_sum_csr)(src, indptr, out)
 
 
@@ -112,9 +115,15 @@ def _of_starts(src: Tensor, indptr: Tensor) -> Groups:
     return Groups(indptr, "starts", dim, indptr.shape[-1] - 1)
 
 
-def _extremes_csr(src: Tensor, indptr: Tensor, out: Tensor | None, reduction: str) -> tuple[Tensor, Tensor]:
+def _extremes_csr(
+    src: Tensor, indptr: Tensor, out: Tensor | None, reduction: str, finds_winners: bool = True
+) -> tuple[Tensor, Tensor]:
     """Unlike a scatter's group, a segment in which no member beats the limit keeps the limit."""
     segments = _of_starts(src, indptr)
+    if is_plain_cpu_call(src, indptr) and src.is_floating_point() and not finds_winners:
+        values, winners = reduce_groups(src, *segments, reduction)
+        if _are_within_limits(values):  # Then there was no NaN, and every segment that has a member has a winner.
+            return groups.overwritten(out, values), winners
     values, winners = groups.extremes(src, segments, None, reduction)
     is_empty = groups.count(src, segments) == 0
     unbeaten = src.new_full((), groups.limit(src.dtype, reduction)).masked_fill(is_empty, 0)
@@ -123,3 +132,8 @@ def _extremes_csr(src: Tensor, indptr: Tensor, out: Tensor | None, reduction: st
 
 segment_add_coo = segment_sum_coo
 segment_add_csr = segment_sum_csr
+
+
+def _are_within_limits(values: Tensor) -> bool:
+    largest = torch.finfo(values.dtype).max
+    return values.numel() > 0 and all(abs(float(each)) < largest for each in values.detach().aminmax())

@@ -14,6 +14,12 @@ from driveops.core.torch_private import any_requires_grad, nothing_intercepts
 _BYTES_AT_A_TIME = 1 << 22  # Of the search for anything but zeros, which can then stop early.
 
 
+def is_plain_cpu_call(*arguments: Any) -> bool:
+    """Whether CPU kernels serve, with no compiler, mode or transform to see the call. The first is a tensor."""
+    is_on_cpu = isinstance(arguments[0], Tensor) and arguments[0].is_cpu
+    return is_on_cpu and nothing_intercepts(arguments) and backends.choose(arguments) == "cpu"
+
+
 def call_into(operator: Operator, arguments: tuple[Any, ...], outputs: Sequence[Tensor], adds: bool = False) -> bool:
     """Runs the kernel on `outputs` if that is as good as copying its results there. Otherwise it writes nothing.
 
@@ -25,16 +31,20 @@ def call_into(operator: Operator, arguments: tuple[Any, ...], outputs: Sequence[
         Whether it ran.
     """
     everything = (*arguments, *outputs)
-    if not nothing_intercepts(everything, autocasts=True) or backends.choose(arguments) != "cpu":
+    if not is_plain_cpu_call(*everything) or (torch.is_grad_enabled() and any_requires_grad(*everything)):
         return False
     kernel = operator.kernel("cpu")
-    if kernel is None or (torch.is_grad_enabled() and any_requires_grad(*everything)):
+    if kernel is None or torch.is_autocast_enabled("cpu"):
         return False
     inferred = operator.infer(*arguments)
     results = [inferred] if isinstance(inferred, Tensor) else inferred
-    if not all(_can_stand_for(*pair, same_shape=adds) for pair in zip(outputs, results, strict=True)):
+    if not can_overwrite(outputs, [each.dtype for each in results], arguments):
         return False
-    if _share_memory(outputs, arguments) or (adds and not all(map(_holds_zeros, outputs))):
+    for output, result in zip(outputs, results, strict=True):
+        fits = output.shape == result.shape if adds else output.numel() == result.numel()
+        if not (fits and result.is_contiguous()):
+            return False
+    if adds and not all(map(_holds_zeros, outputs)):
         return False
     if operator.validate is not None:
         operator.validate(*arguments)
@@ -47,13 +57,16 @@ def call_into(operator: Operator, arguments: tuple[Any, ...], outputs: Sequence[
     return True
 
 
-def _can_stand_for(output: Any, result: Tensor, same_shape: bool) -> bool:
-    if not (isinstance(output, Tensor) and output.is_cpu and output.dtype is result.dtype):
-        return False
-    if output.is_inference() and not torch.is_inference_mode_enabled():
-        return False
-    fits = output.shape == result.shape if same_shape else output.numel() == result.numel()
-    return fits and output.is_contiguous() and result.is_contiguous()
+def can_overwrite(outputs: Sequence[Any], dtypes: Sequence[torch.dtype], arguments: tuple[Any, ...]) -> bool:
+    """Whether a CPU kernel that reads the arguments may take these as its flat outputs. It checks no sizes."""
+    for output, dtype in zip(outputs, dtypes, strict=True):
+        if not (isinstance(output, Tensor) and output.is_cpu and output.dtype is dtype and output.is_contiguous()):
+            return False
+        if output.requires_grad and torch.is_grad_enabled():
+            return False
+        if output.is_inference() and not torch.is_inference_mode_enabled():
+            return False
+    return not _share_memory(outputs, arguments)
 
 
 def _share_memory(outputs: Sequence[Tensor], arguments: tuple[Any, ...]) -> bool:

@@ -9,7 +9,7 @@ from driveops.core import checks
 from driveops.core.backends import Backends, is_on_gpu
 from driveops.core.data_dependent import DataDependentOperator
 from driveops.core.operator import Operator
-from driveops.core.torch_private import nothing_intercepts
+from driveops.ops._shared.into import is_plain_cpu_call
 from driveops.ops.bev import reference
 
 
@@ -29,7 +29,7 @@ def points_of_intervals(
     if is_on_gpu(cells):
         points, targets = _INTERVAL_POINTS.call(cells, starts, lengths, size)
         return points, targets
-    if cells.is_cpu and nothing_intercepts((cells, starts, lengths)) and _ARE_RUNS.call(cells, starts, lengths, size):
+    if is_plain_cpu_call(cells, starts, lengths) and _ARE_RUNS.call(cells, starts, lengths, size):
         return None, cells
     return reference.covered_points(cells, starts, lengths)
 

@@ -3,6 +3,8 @@
 Each operator returns the loss, and what its sum was divided by.
 """
 
+from typing import Any
+
 from torch import Tensor
 
 from driveops.core import checks
@@ -43,12 +45,18 @@ def with_any_alpha(
     input: Tensor, target: Tensor, gamma: float, alpha: float, weight: Tensor | None, reduction: str
 ) -> Tensor:
     """`sigmoid_focal_loss` for mmcv, which takes an alpha that makes one of the two terms negative."""
+    return SIGMOID.call(*sigmoid_arguments(input, target, gamma, alpha, weight, reduction))[0]
+
+
+def sigmoid_arguments(
+    input: Tensor, target: Tensor, gamma: float, alpha: float, weight: Tensor | None, reduction: str
+) -> tuple[Any, ...]:
     checks.tensors(input=input, target=target)
     checks.optional_tensors(weight=weight)
     checks.one_of("reduction", reduction, _REDUCTIONS)
     gamma = checks.number("gamma", gamma, 0, _LARGEST_SETTING)
     alpha = checks.number("alpha", alpha, -_LARGEST_SETTING, _LARGEST_SETTING)
-    return _SIGMOID.call(input, target, None if weight is None else weight.detach(), gamma, alpha, reduction)[0]
+    return input, target, None if weight is None else weight.detach(), gamma, alpha, reduction
 
 
 def gaussian_focal_loss(
@@ -111,7 +119,7 @@ def _infer_gaussian(input: Tensor, target: Tensor, alpha: float, beta: float, re
 
 
 _BACKENDS = Backends(__package__, cpu="cpu", gpu="gpu")
-_SIGMOID = Operator(
+SIGMOID = Operator(
     "sigmoid_focal_loss(Tensor input, Tensor target, Tensor? weight, float gamma, float alpha, str reduction) "
     "-> (Tensor, Tensor)",
     backends=_BACKENDS,
@@ -127,8 +135,8 @@ _GAUSSIAN = Operator(
     reference=reference.gaussian_focal_loss,
     plan=plan.gaussian_focal_loss,
 )
-for _operator in (_SIGMOID, _GAUSSIAN):
+for _operator in (SIGMOID, _GAUSSIAN):
     define_backward(_operator, "input", outputs=("loss", "divisor"), grads=("loss",), saved=("divisor",))
 
-publish(sigmoid_focal_loss, main=_SIGMOID)
+publish(sigmoid_focal_loss, main=SIGMOID)
 publish(gaussian_focal_loss, main=_GAUSSIAN)

@@ -1,8 +1,10 @@
+from typing import Any
+
 from torch import Tensor
 
 from driveops.core import checks
 from driveops.core.catalogue import publish
-from driveops.ops._shared.links.gathering import NUMBER_POINTS, gather_rows, rows_of, sum_rows
+from driveops.ops._shared.links.gathering import NUMBER_POINTS, gather_rows, links_of_runs, rows_of
 from driveops.ops._shared.links.op import SUM_LINKS, link_weights
 
 
@@ -31,10 +33,17 @@ def interpolate_points(features: Tensor, index: Tensor, weights: Tensor) -> Tens
     Returns:
         (…, C) or (B, …, C).
     """
+    links, shape = interpolation_links(features, index, weights)
+    return SUM_LINKS.call(*links).view(shape)
+
+
+def interpolation_links(features: Tensor, index: Tensor, weights: Tensor) -> tuple[tuple[Any, ...], tuple[int, ...]]:
+    """The arguments of SUM_LINKS, and the shape of the result."""
     rows = rows_of(features, index, least_axes=2)
     checks.tensors(weights=weights)
     checks.shape("weights", weights, tuple(index.shape), "of index")
-    return sum_rows(features, link_weights("weights", weights, features), rows, index.shape[:-1])
+    links = links_of_runs(features, link_weights("weights", weights, features), rows, index.shape[:-1])
+    return links, (*index.shape[:-1], features.shape[-1])
 
 
 publish(gather_points, interpolate_points, main=SUM_LINKS, helpers=(NUMBER_POINTS,))

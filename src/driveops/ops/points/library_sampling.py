@@ -3,8 +3,10 @@
 Each operator gives int32 indices, with a scan's first point for none.
 """
 
+import functools
 import itertools
 import math
+from array import array
 
 import torch
 from torch import Tensor
@@ -68,11 +70,16 @@ def _of_stack(points: Tensor, counts: Tensor, sample_counts: Tensor, total: int)
 
 def _by_preference(count: int, device: torch.device) -> Tensor:
     """(count,) indices. Index 0 stays first, and so is still the first sample."""
-    index = torch.arange(count, device=device)
-    reversed_thread = torch.zeros_like(index)
-    for bit in range(min(int(math.log2(max(count, 1))), THREAD_BITS)):
-        reversed_thread = 2 * reversed_thread + (index >> bit) % 2
-    return reversed_thread.argsort(stable=True)
+    bits = min(int(math.log2(max(count, 1))), THREAD_BITS)
+    threads = torch.frombuffer(_with_reversed_bits(bits), dtype=torch.int64).to(device)
+    index = threads[:, None] + torch.arange(0, count, 1 << bits, device=device)
+    return index.flatten() if index.numel() == count else index[index < count]
+
+
+@functools.cache
+def _with_reversed_bits(bits: int) -> "array[int]":
+    """Each number of so many bits, read backwards."""
+    return array("q", [int(f"{number:0{bits}b}"[::-1], 2) for number in range(1 << bits)])
 
 
 def _infer_in_half(points: Tensor, samples: int) -> Tensor:

@@ -6,10 +6,12 @@ Their running results are scratch of (size + 1, columns). That suits an index fo
 from typing import Any, NamedTuple
 
 from driveops.cpu.kernel import Share, inline, kernel
-from driveops.cpu.vector import Buffer, clear
+from driveops.cpu.vector import Buffer, clear, prefetch
 from driveops.ops.scatter.axes import Axes
 from driveops.ops.scatter.cpu_totals import MEAN, PROD, SUM, Divide, joined, total_of_nothing
 from driveops.ops.scatter.plan import COLUMNS
+
+_LOOK_AHEAD = 24  # Rows.
 
 
 class Index(NamedTuple):
@@ -58,8 +60,17 @@ def _slot_of(axes: Axes, index: Index, block: Block, place: int, column: int) ->
 
 
 @inline
+def _prefetch_place(axes: Axes, index: Index, block: Block, src: Buffer, place: int) -> None:
+    """A block of a wide source has one cache line in each row, and the processor does not fetch those by itself."""
+    if axes.inner > COLUMNS:
+        prefetch(src, block.in_src + place * axes.inner)
+        prefetch(index.groups, block.in_index + place * index.width)
+
+
+@inline
 def _add_up(axes: Axes, index: Index, block: Block, src: Buffer, mode: int, totals: Buffer) -> None:
     for place in range(axes.length):
+        _prefetch_place(axes, index, block, src, place + _LOOK_AHEAD)
         for column in range(COLUMNS):  # A constant count is unrolled.
             if column == block.columns:
                 break
@@ -139,6 +150,7 @@ def _compete(
     mispredicted so often that a second walk is quicker.
     """
     for place in range(axes.length - 1, -1, -1):
+        _prefetch_place(axes, index, block, src, place - _LOOK_AHEAD)
         for column in range(COLUMNS):
             if column == block.columns:
                 break
@@ -160,6 +172,7 @@ def _find_winners(axes: Axes, index: Index, block: Block, src: Buffer, bests: Bu
     """It walks backwards too, so that the first of equals is written last."""
     spare = axes.size * block.columns
     for place in range(axes.length - 1, -1, -1):
+        _prefetch_place(axes, index, block, src, place - _LOOK_AHEAD)
         for column in range(COLUMNS):
             if column == block.columns:
                 break

@@ -6,6 +6,7 @@ from torch import Tensor
 from driveops.core import checks, symbols
 from driveops.core.catalogue import publish
 from driveops.core.results import result
+from driveops.ops.scatter import vector
 from driveops.ops.scatter.axes import REDUCTIONS, without_repeats
 from driveops.ops.scatter.operators import ALONG_AXIS, SOFTMAX, check_groups
 
@@ -142,6 +143,8 @@ def reduce_groups(
     from_limit: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """`ALONG_AXIS`. In training it always finds the winners of extremes, which spares the backward pass a search."""
+    if reduce == "sum" and form == "index" and vector.serves(src, groups):
+        return vector.SUM.call(src, groups, size), groups.new_empty(0, dtype=torch.int64)
     is_trained = reduce in ("min", "max") and src.requires_grad and torch.is_grad_enabled()
     finds_winners = finds_winners or (is_trained and not torch.jit.is_tracing())
     values, winners = ALONG_AXIS.call(src, groups, form, dim, size, reduce, finds_winners, from_limit)

@@ -10,7 +10,7 @@ from driveops.cpu.kernel import Share, inline, kernel
 from driveops.cpu.rows import copy_row
 from driveops.cpu.vector import Buffer, clear, prefetch
 from driveops.ops._shared.voxel_grid.cpu import dynamic_voxelize
-from driveops.ops._shared.voxel_grid.grid import check_voxel_memory
+from driveops.ops._shared.voxel_grid.grid import NATIVE, Convention, check_voxel_memory
 
 _FREE = 2**31 - 1  # A slot of the hash table that holds no voxel. It is above every voxel's number.
 _SLOTS_PER_VOXEL = 4  # At least, so that few probes collide.
@@ -25,15 +25,23 @@ _HASH_MIX = 0x2545F4914F6CDD1D
 
 
 def hard_voxelize(
-    points: Tensor, voxel_size: list[float], point_range: list[float], max_points: int, max_voxels: int
+    points: Tensor,
+    voxel_size: list[float],
+    point_range: list[float],
+    max_points: int,
+    max_voxels: int,
+    convention: Convention = NATIVE,
+    room: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
+    """Given a contiguous `room` of (max_voxels, max_points, F), the voxels are its first rows."""
     count, features = points.shape
-    places, cells = _find_voxels(points, voxel_size, point_range, max_voxels)
+    places, cells = _find_voxels(points, voxel_size, point_range, max_voxels, convention)
     total = len(cells)
     check_voxel_memory(total, max_points, points)
     counts = memory.empty(total + 1, torch.int32).zero_()
     _assign_rows(SERIAL, count, max_points, total, counts, places)
-    voxels = layout.zero(memory.empty(total * max_points * features, points.dtype)).view(total, max_points, features)
+    voxels = memory.empty(total * max_points * features, points.dtype) if room is None else room[:total]
+    voxels = layout.zero(voxels).view(total, max_points, features)
     plan = streaming_plan("point", count, features + _OVERHEAD_PER_POINT, settings.current_platform())
     _copy_out(plan, points.contiguous(), features, places, voxels)
     return voxels, cells, counts[:total].clone()
@@ -43,7 +51,7 @@ def voxel_means(
     points: Tensor, voxel_size: list[float], point_range: list[float], max_points: int, max_voxels: int
 ) -> tuple[Tensor, ...]:
     count, features = points.shape
-    point_voxels, cells = _find_voxels(points, voxel_size, point_range, max_voxels)
+    point_voxels, cells = _find_voxels(points, voxel_size, point_range, max_voxels, NATIVE)
     total = len(cells)
     sums = memory.empty(total * features, torch.float64)
     counts = memory.empty(total, torch.int32)
@@ -54,12 +62,12 @@ def voxel_means(
 
 
 def _find_voxels(
-    points: Tensor, voxel_size: list[float], point_range: list[float], max_voxels: int
+    points: Tensor, voxel_size: list[float], point_range: list[float], max_voxels: int, convention: Convention
 ) -> tuple[Tensor, Tensor]:
     """Each point's voxel, which is V or more if it has none; and the (V, 3) cells."""
     count = len(points)
     point_cells = memory.empty(3 * count, torch.int32)
-    dynamic_voxelize(point_cells, points, voxel_size, point_range)
+    dynamic_voxelize(point_cells, points, voxel_size, point_range, convention)
     capacity = min(count, max_voxels)
     slot_bits = max(1, (_SLOTS_PER_VOXEL * capacity).bit_length())
     slots = memory.empty(1 << slot_bits, torch.int32).fill_(_FREE)

@@ -76,15 +76,20 @@ def voxel_means(
     return VoxelMeans(*_for_each_scan(_MEANS, points, voxel_size, point_range, max_points, max_voxels))
 
 
-def _for_each_scan(
-    operator: DataDependentOperator, points: Any, voxel_size: Any, point_range: Any, max_points: Any, max_voxels: Any
-) -> tuple[Tensor, ...]:
-    settings = (
+def read_settings(voxel_size: Any, point_range: Any, max_points: Any, max_voxels: Any) -> tuple[Any, ...]:
+    """The operators' arguments after the points."""
+    return (
         checks.floats("voxel_size", voxel_size, 3),
         checks.floats("point_range", point_range, 6),
         checks.integer("max_points", max_points, minimum=1),
         checks.LARGEST_INT if max_voxels is None else checks.integer("max_voxels", max_voxels, minimum=0),
     )
+
+
+def _for_each_scan(
+    operator: DataDependentOperator, points: Any, voxel_size: Any, point_range: Any, max_points: Any, max_voxels: Any
+) -> tuple[Tensor, ...]:
+    settings = read_settings(voxel_size, point_range, max_points, max_voxels)
     if not isinstance(points, (list, tuple)):
         checks.tensors(points=points)
         return operator.call(points, *settings)

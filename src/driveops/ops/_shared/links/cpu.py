@@ -169,14 +169,21 @@ def _copy_rows(share: Share, sources: Rows, width: int, output: Buffer) -> None:
             row = _row_of(sources, link)
             output[link] = sources.data[row] if row >= 0 else 0.0
         return
-    for link in range(share.start, share.stop):
-        _prefetch_row_of(sources, min(link + _LINKS_AHEAD, share.stop - 1), width)
-        prefetch_row(output + (link + _LINKS_AHEAD) * width, min(width, _PREFETCHED_CHANNELS))
+    copy_links(sources, width, share.start, share.stop, share.stop, output + share.start * width)
+
+
+@inline
+def copy_links(sources: Rows, width: int, first: int, stop: int, links: int, rows: Buffer) -> None:
+    """Fills `rows` with the source rows of the links from `first` to `stop`. It prefetches up to `links`."""
+    for link in range(first, stop):
+        into = rows + (link - first) * width
+        _prefetch_row_of(sources, min(link + _LINKS_AHEAD, links - 1), width)
+        prefetch_row(into + _LINKS_AHEAD * width, min(width, _PREFETCHED_CHANNELS))
         row = _row_of(sources, link)
         if row >= 0:
-            copy_row(sources.data + row * width, output + link * width, width)
+            copy_row(sources.data + row * width, into, width)
         else:
-            fill_row(output + link * width, 0.0, width)
+            fill_row(into, 0.0, width)
 
 
 @kernel

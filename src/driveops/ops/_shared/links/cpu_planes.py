@@ -15,6 +15,7 @@ from driveops.ops._shared.links.cpu import (
     Block,
     LinksByTarget,
     Terms,
+    copy_links,
     prepare_sums,
     sum_links_backward,
     sum_targets,
@@ -35,7 +36,8 @@ def sum_links_into_planes(output: Tensor, features: Tensor, *rest: Any) -> None:
     tile = targets_per_tile(width, platform)
     rows = Scratch(tile * width, compute_dtype(features.dtype))
     plan = plan_sums(by_target.links, by_target.targets, width, platform)
-    _sum_by_tile(plan, terms, by_target, block, area, tile, rows, output)
+    only_copies = by_target.run == 1 and by_target.links == by_target.targets and not terms.weight_stride
+    _sum_by_tile(plan, terms, by_target, block, only_copies, area, tile, rows, output)
 
 
 def sum_links_into_planes_backward(gradients: list[Tensor], grad: Tensor, features: Tensor, *rest: Any) -> None:
@@ -55,6 +57,7 @@ def _sum_by_tile(
     terms: Terms,
     by_target: LinksByTarget,
     block: Block,
+    only_copies: bool,
     area: int,
     tile: int,
     rows: Buffer,
@@ -67,7 +70,10 @@ def _sum_by_tile(
     while target < stop_target:
         image, pixel = divmod(target, area)
         count = min(stop_target - target, area - pixel, tile - pixel % tile)
-        sum_targets(terms, by_target, block, target, target + count, rows)
+        if only_copies:
+            copy_links(terms.sources, width, target, target + count, by_target.links, rows)
+        else:
+            sum_targets(terms, by_target, block, target, target + count, rows)
         _write_planes(rows, width, count, output + (image * width * area + pixel), area)
         target += count
 
@@ -79,11 +85,12 @@ def _write_planes(rows: Buffer, width: int, count: int, planes: Buffer, area: in
     if count < side or width < side:
         transpose(rows, width, planes, area, count, width)
         return
+    ahead = _PIXELS_AHEAD if area > _PIXELS_AHEAD else 2 * width * area  # For short planes, two images on.
     for first_channel in range(0, width, side):
         channel = min(first_channel, width - side)  # The last block steps back over its neighbour.
         for first_pixel in range(0, count, side):
             pixel = min(first_pixel, count - side)
             into = planes + (channel * area + pixel)
             for plane in range(side):
-                prefetch_row(into + (plane * area + _PIXELS_AHEAD), 1)
+                prefetch_row(into + (plane * area + ahead), 1)
             transpose_block(rows + (pixel * width + channel), width, into, area)

@@ -1,6 +1,7 @@
 """Reading rows by an index that counts within each scan."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -35,10 +36,14 @@ def rows_of(features: Tensor, index: Tensor, least_axes: int) -> Tensor:
 
 def sum_rows(features: Tensor, weights: Tensor | None, rows: Tensor, shape: torch.Size) -> Tensor:
     """(*shape, C) sums, each of an equal run of the (E,) `rows`."""
+    return SUM_LINKS.call(*links_of_runs(features, weights, rows, shape)).view(*shape, features.shape[-1])
+
+
+def links_of_runs(features: Tensor, weights: Tensor | None, rows: Tensor, shape: torch.Size) -> tuple[Any, ...]:
+    """The arguments of SUM_LINKS for `sum_rows`."""
     checks.fits_memory("index", math.prod(shape) * features.shape[-1] * features.element_size())
     targets = order = starts = None
-    sums = SUM_LINKS.call(features.flatten(0, -2), weights, rows, targets, order, starts, math.prod(shape))
-    return sums.view(*shape, features.shape[-1])
+    return features.flatten(0, -2), weights, rows, targets, order, starts, math.prod(shape)
 
 
 def _infer_rows(index: Tensor, points: int) -> Tensor:

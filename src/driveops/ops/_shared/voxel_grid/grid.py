@@ -24,6 +24,16 @@ class Grid(NamedTuple):
     cells: tuple[int, ...]
 
 
+class Convention(NamedTuple):
+    """How another library's cells differ. Each field is 0 or 1."""
+
+    reverses_axes: int = 0  # They are (z, y, x).
+    by_reciprocal: int = 0  # It multiplies by the f32 reciprocal of the voxel size.
+
+
+NATIVE = Convention()
+
+
 def measure_grid(voxel_size: tuple[float, ...], point_range: tuple[float, ...]) -> Grid:
     """In Python's own arithmetic, which Dynamo can follow. Rounding each f64 result to f32 gives f32's result."""
     if len(voxel_size) != 3 or len(point_range) != 6:

@@ -28,7 +28,7 @@ def _infer(index: Tensor, counts: Tensor | None, index_counts: Tensor | None, fo
 # any rows that are left over. Without counts there is one scan. `reference.FORMS` says what becomes of each index.
 RENUMBER = Operator(
     "renumber_in_stack(Tensor index, Tensor? counts, Tensor? index_counts, str form) -> Tensor",
-    backends=Backends(__package__, gpu="gpu"),
+    backends=Backends(__package__, cpu="cpu", gpu="gpu"),
     infer=_infer,
     reference=reference.renumber_in_stack,
     differentiable=False,
