@@ -1,6 +1,5 @@
 """The functions of the private `mx_driving._C` that its model examples call."""
 
-import functools
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from driveops.compat.mmcv import ext_images
 from driveops.compat.mx_driving import camera, voxels
 from driveops.compat.shared.names import gradients_by_autograd
 from driveops.core import checks
+from driveops.ops.voxelize.conventions import in_cells
 
 _KEY_BITS = {"XYZ": (11, 11, 8), "ZYX": (8, 11, 11)}  # Of a key's fields, from the most significant.
 _NO_KEY = -0x40800000  # The bits of the f32 −1.
@@ -25,7 +25,7 @@ def point_to_voxel(points: Tensor, voxel_sizes: Any, coor_ranges: Any, layout: s
     cells = points.detach()[:, :3]
     if len(voxel_sizes):
         grid_size = driveops.voxel_grid_size(voxel_sizes, coor_ranges)
-        places = voxels.in_cells(cells, voxel_sizes, coor_ranges)
+        places = in_cells(cells, voxel_sizes, coor_ranges)
         cells = driveops.dynamic_voxelize(places, (1, 1, 1), (0, 0, 0, *grid_size))
     elif cells.dtype is torch.float32:
         cells = cells.view(torch.int32)
@@ -62,8 +62,8 @@ def npu_bev_pool_v2(
     """From the sizes B, D, H and W, to a (B, D, H, W, C) grid."""
     ranks = (ranks_depth, ranks_feat, ranks_bev)
     shape = (*sizes, feat.shape[-1])
-    grid = camera.bev_pool_v2(depth.detach(), feat.detach(), *ranks, shape, interval_starts, interval_lengths)
-    return grid.movedim(1, -1).contiguous()
+    arguments = camera.by_intervals(depth.detach(), feat.detach(), *ranks, shape, interval_starts, interval_lengths)
+    return driveops.bev_pool(*arguments).movedim(1, -1)
 
 
 def npu_bev_pool_v2_backward(
@@ -78,7 +78,10 @@ def npu_bev_pool_v2_backward(
     *sizes: Any,
 ) -> tuple[Tensor, ...]:
     """Each point goes by its own ranks. The intervals only told Ascend's cores which points to take."""
-    pool = functools.partial(camera.bev_pool_v3, bev_feat_shape=(*sizes, feat.shape[-1]))
+
+    def pool(*tensors: Any) -> Tensor:
+        return driveops.bev_pool(*camera.by_ranks(*tensors, bev_feat_shape=(*sizes, feat.shape[-1])))  # type: ignore[misc]
+
     checks.rank("grad_out", grad_out, 5, "(B, D, H, W, C)")
     tensors = (depth, feat, ranks_depth, ranks_feat, ranks_bev)
     return tuple(gradients_by_autograd(pool, grad_out.movedim(-1, 1), *tensors, of=2))
