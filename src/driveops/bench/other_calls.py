@@ -17,9 +17,11 @@ def other_calls() -> dict[str, list[Any]]:
     members = torch.randint(3, (2, 1, 2, 1, 3)).int()
     planes = [torch.randn(2, 5, 3), torch.randint(-1, 3, (2, 4, 2)), torch.rand(2, 4, 2), True]
     links = [torch.randn(3, 2), torch.rand(3), order, index, None, None, 1, 2]
+    deformable = [torch.randn(1, 2, 3, 3), torch.randn(1, 2, 3, 3), torch.randn(2, 2, 1, 1), None, None]
     return {
         "add_relu_": [torch.randn(2, 3), torch.randn(2, 3)],
         "aligned_overlap_with_margin": [torch.rand(3, 5) + 0.5, torch.rand(3, 5) + 0.5, 0.01],
+        "deform_conv2d_fused": [*deformable, [1, 1], [0, 0, 0, 0], [1, 1], torch.randn(1, 2, 3, 3), True],
         "first_in_cells": [torch.rand(9, 3), torch.rand(2, 3), None, None, 0.6, False, [2, 1, 2], True],
         "furthest_point_sample_in_half": [torch.randn(2, 5, 3).half(), 3],
         "furthest_sample_of_stack": [torch.randn(5, 3), torch.tensor([2, 3]), torch.tensor([1, 2]), 3],
