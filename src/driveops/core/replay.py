@@ -37,8 +37,8 @@ def run(function: Callable[..., Any], arguments: tuple[Any, ...], validate: Call
             arguments, once it has checked them.
         validate: Checks of the values, which no replay skips.
     """
-    if (recorder := recording.current()) is not None:  # It becomes part of its caller's replay.
-        return _work_out(function, arguments, validate and functools.partial(recorder.add_check, validate))
+    if recording.current() is not None:  # It becomes part of its caller's replay.
+        return _work_out(function, arguments, validate and functools.partial(check_values, validate))
 
     kind = _kind_of(function, arguments)
     replay = _replays.get(kind)
@@ -69,15 +69,28 @@ def run_operators(function: Callable[..., Any], *arguments: Any) -> Any:
 
     Only a plain call without a gradient is replayed as a whole. In any other, each operator still replays its own part.
     """
-    is_plain = nothing_intercepts(arguments, autocasts=True)
-    if not is_plain or (torch.is_grad_enabled() and any_requires_grad(*arguments)) or choose(arguments) != "cpu":
+    is_plain = isinstance(arguments[0], Tensor) and nothing_intercepts(arguments, autocasts=True)
+    if not is_plain or (torch.is_grad_enabled() and any_requires_grad(*arguments)) or not _runs_on_cpu(arguments):
         return function(*arguments)
     return run(function, arguments)
+
+
+def check_values(check: Callable[..., None], *arguments: Any) -> None:
+    """``check(*arguments)``, which may read any value and raise. A replay of the caller calls it too."""
+    recorder = recording.current()
+    if recorder is None:
+        check(*arguments)
+    else:
+        recorder.add_check(check, *arguments)
 
 
 def forget() -> None:
     _calls.clear()
     _replays.clear()
+
+
+def _runs_on_cpu(arguments: tuple[Any, ...]) -> bool:
+    return arguments[0].is_cpu and choose(arguments) == "cpu"
 
 
 def _work_out(function: Callable[..., Any], arguments: tuple[Any, ...], validate: Any) -> Any:
