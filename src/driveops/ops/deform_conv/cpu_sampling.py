@@ -1,11 +1,11 @@
 """Sampling the taps of a run of output pixels, for the forward passes and the weight gradient."""
 
-from array import array
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from driveops.core.constants import Constants
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout
 from driveops.cpu.bilinear import Cell, Region, Weights, are_live, blend_row, corner_rows, zero_row
@@ -44,8 +44,8 @@ def make_sampler(input: Tensor, offset: Tensor, mask: Tensor | None) -> Sampler:
     return Sampler(rows, layout.dense(offset, dtype), factors, mask_step, zeros, located)  # type: ignore[arg-type]
 
 
-def _one(dtype: torch.dtype) -> "array[float]":
-    return array("d" if dtype is torch.float64 else "f", [1.0])
+def _one(dtype: torch.dtype) -> Constants:
+    return Constants("d" if dtype is torch.float64 else "f", [1.0])
 
 
 @inline

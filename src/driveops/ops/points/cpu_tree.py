@@ -4,11 +4,13 @@ A tree is complete and has 2ⁿ leaves. Node 1 is the root, and node i has the c
 same number of slots: its points in the order of their indices, and then NaN. Points that are not finite are left out.
 """
 
+import itertools
 import math
 from typing import NamedTuple
 
 from torch import Tensor
 
+from driveops.core.constants import Constants
 from driveops.core.plan import ceil_div
 from driveops.cpu.kernel import inline
 from driveops.cpu.vector import Buffer, Vector, cast, load
@@ -46,12 +48,16 @@ class Tree(NamedTuple):
 
 
 def make_cloud(points: Tensor, counts: Tensor | None) -> Cloud:
+    """With the bounds of `scans.bounds`, as plain numbers."""
     xyz = scans.coordinates(points)
-    return Cloud(xyz, xyz.shape[1], scans.bounds(points, counts))  # type: ignore[arg-type]
+    total = xyz.shape[1]
+    sizes = [points.shape[-2]] * scans.count_scans(points, None) if counts is None else counts.tolist()
+    bounds = itertools.accumulate(sizes, lambda start, size: min(start + max(size, 0), total), initial=0)
+    return Cloud(xyz, total, Constants("q", bounds))  # type: ignore[arg-type]
 
 
 def scan_sizes(cloud: Cloud) -> list[int]:
-    return cloud.bounds.diff().tolist()  # type: ignore[attr-defined]
+    return [stop - start for start, stop in itertools.pairwise(cloud.bounds)]  # type: ignore[call-overload]
 
 
 def count_leaves(points: int, leaf_size: int) -> int:

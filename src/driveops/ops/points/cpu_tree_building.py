@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from driveops.core import memory, settings
+from driveops.core.constants import Constants
 from driveops.cpu.kernel import Scratch, Share, helper, inline, kernel
 from driveops.cpu.vector import Buffer, clear, lanes, load, max_lanes, splat, store, truncate, where
 from driveops.ops._shared.scans import plan_scans
@@ -50,7 +51,7 @@ def build_forest(cloud: Cloud, leaf_size: int, no_tree_up_to: int = 0) -> Forest
     total = sum(leaves)
     dtype = cloud.xyz.dtype  # type: ignore[attr-defined]
     tensors: dict[str, Any] = {
-        "first_leaves": torch.tensor([0, *itertools.accumulate(leaves)], device="cpu"),
+        "first_leaves": Constants("q", itertools.accumulate(leaves, initial=0)),
         "slots": memory.empty(3 * total * leaf_size, dtype),
         "indices": memory.empty(total * leaf_size, torch.int64),
         "boxes": memory.empty(12 * total, dtype),

@@ -2,7 +2,7 @@ from typing import Any
 
 from torch import Tensor
 
-from driveops.core import checks
+from driveops.core import checks, replay
 from driveops.core.catalogue import publish
 from driveops.ops._shared.links.gathering import NUMBER_POINTS, gather_rows, links_of_runs, rows_of
 from driveops.ops._shared.links.op import SUM_LINKS, link_weights
@@ -33,6 +33,10 @@ def interpolate_points(features: Tensor, index: Tensor, weights: Tensor) -> Tens
     Returns:
         (…, C) or (B, …, C).
     """
+    return replay.run_operators(_interpolate, features, index, weights)
+
+
+def _interpolate(features: Tensor, index: Tensor, weights: Tensor) -> Tensor:
     links, shape = interpolation_links(features, index, weights)
     return SUM_LINKS.call(*links).view(shape)
 

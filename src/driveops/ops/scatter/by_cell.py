@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from driveops.core import checks
+from driveops.core import checks, replay
 from driveops.core.backends import Backends, is_on_gpu
 from driveops.core.catalogue import publish
 from driveops.core.data_dependent import DataDependentOperator
@@ -65,9 +65,13 @@ def pillars_to_bev(features: Tensor, cells: Tensor, grid_size: Sequence[int], ba
     grid_size = checks.as_python("grid_size", grid_size)
     count = 2 if isinstance(grid_size, (tuple, list)) and len(grid_size) == 2 else 3
     width, height = checks.integers("grid_size", grid_size, count, minimum=1)[:2]
+    sizes = (checks.integer("batch_size", batch_size, minimum=0), height, width)
+    return replay.run_operators(_lay_out_pillars, features, cells, sizes)
+
+
+def _lay_out_pillars(features: Tensor, cells: Tensor, sizes: tuple[int, int, int]) -> Tensor:
     batch = cells[:, 0] if cells.shape[1] == 4 else torch.zeros_like(cells[:, 0])
-    places = torch.stack((batch, cells[:, -2], cells[:, -3]), dim=1)
-    return to_grid(features, places, (checks.integer("batch_size", batch_size, minimum=0), height, width))
+    return to_grid(features, torch.stack((batch, cells[:, -2], cells[:, -3]), dim=1), sizes)
 
 
 def _allocate_groups(total: int, cells: Tensor) -> tuple[Tensor, Tensor]:

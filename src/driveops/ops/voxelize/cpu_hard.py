@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from driveops.core import memory, settings
+from driveops.core import memory, replay, settings
 from driveops.core.plan import SERIAL, streaming_plan
 from driveops.cpu import layout
 from driveops.cpu.kernel import Share, inline, kernel
@@ -65,9 +65,17 @@ def _find_voxels(
     points: Tensor, voxel_size: list[float], point_range: list[float], max_voxels: int, convention: Convention
 ) -> tuple[Tensor, Tensor]:
     """Each point's voxel, which is V or more if it has none; and the (V, 3) cells."""
+    point_voxels, cells, found = replay.run(_number_points, (points, voxel_size, point_range, max_voxels, *convention))
+    return point_voxels, cells[: found.tolist()[0]].clone()
+
+
+def _number_points(
+    points: Tensor, voxel_size: list[float], point_range: list[float], max_voxels: int, *convention: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """As `_find_voxels`, with spare rows after the cells; and (1,) the number of voxels."""
     count = len(points)
     point_cells = memory.empty(3 * count, torch.int32)
-    dynamic_voxelize(point_cells, points, voxel_size, point_range, convention)
+    dynamic_voxelize(point_cells, points, voxel_size, point_range, Convention(*convention))
     capacity = min(count, max_voxels)
     slot_bits = max(1, (_SLOTS_PER_VOXEL * capacity).bit_length())
     slots = memory.empty(1 << slot_bits, torch.int32).fill_(_FREE)
@@ -75,8 +83,7 @@ def _find_voxels(
     point_voxels = memory.empty(count, torch.int64)
     found = memory.empty(1, torch.int64)
     _number_voxels(SERIAL, point_cells, count, capacity, slots, slot_bits, voxel_cells, point_voxels, found)
-    total = int(found)
-    return point_voxels, voxel_cells[: 3 * total].view(total, 3).clone()
+    return point_voxels, voxel_cells.view(capacity + 1, 3), found
 
 
 @inline

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-from array import array
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,13 +9,14 @@ import torch
 from torch import Tensor
 
 from driveops.core import checks
+from driveops.core.constants import Constants
 from driveops.core.tensors import autocast
 
 MAP_FIELDS = 4
 
 
 class Maps(NamedTuple):
-    table: "array[int]"  # (maps, MAP_FIELDS): height, width, first row, first cell. An empty map is 0 × 0.
+    table: Constants  # (maps, MAP_FIELDS): height, width, first row, first cell. An empty map is 0 × 0.
     cells: int  # A map has (H + 1)·(W + 1) cells, one for each place that a sample's top-left corner can have.
     overlapping: bool  # Whether any row is in two maps.
 
@@ -75,4 +75,4 @@ def _make_maps(shapes: tuple[int, ...], starts: tuple[int, ...], levels: int | N
         cells += (height + 1) * (width + 1)
     spans = sorted((start, start + height * width) for height, width, start, _ in table)
     overlapping = any(next_start < stop for (_, stop), (next_start, _) in itertools.pairwise(spans))
-    return Maps(array("q", itertools.chain(*table)), cells, overlapping)
+    return Maps(Constants("q", itertools.chain(*table)), cells, overlapping)

@@ -4,13 +4,13 @@ Each target row has one owner, which takes its links in their order. `order` and
 caller, so every index that is read from them is clamped.
 """
 
-from array import array
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from driveops.core import settings
+from driveops.core.constants import Constants
 from driveops.core.gradient import unpack
 from driveops.core.plan import MOST_LANES, SERIAL
 from driveops.core.tensors import compute_dtype
@@ -25,7 +25,7 @@ _BLOCK = 64  # Links that are summed in registers before they join the total.
 _LINKS_AHEAD = 12  # How far the kernels prefetch,
 _PREFETCHED_CHANNELS = 256  # and how much of a row.
 _NO_ROW = -1
-_UNUSED_INDEX = array("q", [0])
+_UNUSED_INDEX = Constants("q", [0])
 
 
 class Rows(NamedTuple):

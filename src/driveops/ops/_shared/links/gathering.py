@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops.core import checks, symbols
+from driveops.core import checks, replay, symbols
 from driveops.core.backends import Backends
 from driveops.core.operator import Operator
 from driveops.ops._shared.links import reference
@@ -15,6 +15,10 @@ from driveops.ops._shared.links.op import SUM_LINKS
 
 def gather_rows(features: Tensor, index: Tensor) -> Tensor:
     """As `driveops.gather_points`."""
+    return replay.run_operators(_gather_rows, features, index)
+
+
+def _gather_rows(features: Tensor, index: Tensor) -> Tensor:
     return sum_rows(features, None, rows_of(features, index, least_axes=1), index.shape)
 
 

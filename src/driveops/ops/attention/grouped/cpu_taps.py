@@ -1,12 +1,12 @@
 """Where the taps of one output pixel and group sample the input."""
 
 import functools
-from array import array
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from driveops.core.constants import Constants
 from driveops.core.plan import MOST_LANES, round_up
 from driveops.cpu.bilinear import are_live
 from driveops.cpu.kernel import inline
@@ -44,11 +44,11 @@ def make_taps(sizes: Sizes, input: Tensor, offset: Tensor, mask: Tensor, *window
 @functools.lru_cache(maxsize=16)
 def _position_tables(
     kernel_size: tuple[int, ...], dilation: tuple[int, ...], remove_center: bool, dtype: torch.dtype
-) -> tuple["array[float]", "array[float]"]:
+) -> tuple[Constants, Constants]:
     positions = tap_positions(kernel_size, dilation, remove_center)
     positions += [(0, 0)] * (round_up(len(positions), MOST_LANES) - len(positions))
     typecode = "d" if dtype is torch.float64 else "f"
-    return array(typecode, [y for y, _ in positions]), array(typecode, [x for _, x in positions])
+    return Constants(typecode, [y for y, _ in positions]), Constants(typecode, [x for _, x in positions])
 
 
 @inline
