@@ -224,7 +224,7 @@ class Recorder(TorchFunctionMode):
         if id(result) in self._known:  # It has written in place.
             self._events.append(_Operation(step, reads, is_view=False))
         elif isinstance(result, Tensor):
-            if isinstance(first, Tensor) and _share_memory(first, result):
+            if isinstance(first, Tensor) and _is_view_of(first, result):
                 self._add_view(result, first)
             else:
                 self._add(_Operation(step, reads, is_view=False), result)
@@ -236,8 +236,6 @@ class Recorder(TorchFunctionMode):
 
     def _add_view(self, view: Tensor, viewed: Tensor) -> None:
         """Straight from the owner, so that a chain of views costs one step at most."""
-        if view.dtype is not viewed.dtype:
-            raise _CannotReplay
         _, _, owner, offset = self._find(viewed)
         offset += view.data_ptr() - viewed.data_ptr()
         self._known[id(view)] = _Known(view, self._next_slot(), owner, offset)
@@ -319,8 +317,10 @@ def _has_fixed_shapes(name: str, args: tuple[Any, ...], tensors: int) -> bool:
     return (name in _OF_ONE_TENSOR or name in _ALLOCATIONS) and tensors == 1
 
 
-def _share_memory(first: Tensor, second: Tensor) -> bool:
-    return second.numel() > 0 and first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr()
+def _is_view_of(viewed: Tensor, tensor: Tensor) -> bool:
+    """Whether `as_strided` can make it."""
+    share_memory = tensor.untyped_storage().data_ptr() == viewed.untyped_storage().data_ptr()
+    return share_memory and tensor.numel() > 0 and tensor.dtype is viewed.dtype
 
 
 def _calling(function: Callable[..., Any], give_args: Step, names: tuple[str, ...], give_kwargs: Step) -> Step:
