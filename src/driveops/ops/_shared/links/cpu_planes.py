@@ -2,15 +2,17 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from driveops.core import settings
+from driveops.core.plan import MOST_LANES, ceil_div, streaming_plan
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.layout import transpose
 from driveops.cpu.rows import prefetch_row
-from driveops.cpu.vector import Buffer, lanes, transpose_block
+from driveops.cpu.vector import Buffer, clear, lanes, load, store, transpose_block
 from driveops.ops._shared.links.cpu import (
     Block,
     LinksByTarget,
@@ -21,6 +23,7 @@ from driveops.ops._shared.links.cpu import (
     sum_targets,
     target_at,
 )
+from driveops.ops._shared.links.cpu_squares import read_square
 from driveops.ops._shared.links.plan import plan_sums, targets_per_tile
 
 _PIXELS_AHEAD = 64  # How far along a plane its cache lines are prefetched.
@@ -43,12 +46,63 @@ def sum_links_into_planes(output: Tensor, features: Tensor, *rest: Any) -> None:
 def sum_links_into_planes_backward(gradients: list[Tensor], grad: Tensor, features: Tensor, *rest: Any) -> None:
     *links, images, area, needed = rest
     width = features.shape[1]
+    weights, sources, targets, *_ = links
+    if gradients and weights is None and targets is None and 0 < len(sources) == images * area:
+        _spread_copies(gradients[0], grad.contiguous(), sources)
+        return
     image = grad[..., None]
     rows = layout.as_rows(image)
     if rows is image:
         rows = grad.mT
     rows = rows.reshape(images * area, width).to(grad.dtype)
     sum_links_backward(gradients, rows, features, *links, images * area, needed)  # type: ignore[call-arg]
+
+
+def _spread_copies(grad_features: Tensor, grad: Tensor, sources: Tensor) -> None:
+    """The gradient of gathering, which needs neither a sort nor a transposed copy. A core takes blocks of channels."""
+    rows, width = grad_features.shape
+    images, _, area = grad.shape
+    dtype = compute_dtype(grad.dtype)
+    work = MOST_LANES * (rows + 2 * len(sources))
+    plan = streaming_plan("block of channels", ceil_div(width, MOST_LANES), work, settings.current_platform())
+    square = spare = Scratch(MOST_LANES**2, dtype)  # Two buffers.
+    totals = Scratch((rows + 1) * MOST_LANES, dtype)
+    with layout.filling(grad_features) as into:
+        sources = layout.dense(sources, torch.int64)
+        _add_by_source(plan, grad, images, width, area, sources, rows, square, spare, totals, into)
+
+
+@kernel
+def _add_by_source(
+    share: Share,
+    grad: Buffer,
+    images: int,
+    width: int,
+    area: int,
+    sources: Buffer,
+    rows: int,
+    square: Buffer,
+    spare: Buffer,
+    totals: Buffer,
+    grad_features: Buffer,
+) -> None:
+    """`totals` has a vector for each of the rows, and one more for the links that are dropped."""
+    side = lanes(totals)
+    for channel in range(share.start * MOST_LANES, min(share.stop * MOST_LANES, width), side):
+        planes = min(side, width - channel)
+        clear(totals, (rows + 1) * side)
+        for image in range(images):
+            for pixel in range(0, area, side):
+                source = grad + ((image * width + channel) * area + pixel)
+                if area <= _PIXELS_AHEAD:
+                    prefetch_row(source + 2 * width * area, planes * area)
+                read_square(source, area, planes, area - pixel, spare, square)
+                for lane in range(min(side, area - pixel)):
+                    row = sources[image * area + pixel + lane]
+                    at = side * (row if (row >= 0) & (row < rows) else rows)
+                    store(totals, at, load(totals, at) + load(square, lane * side))
+        for row in range(rows):
+            store(grad_features, row * width + channel, load(totals, row * side), planes)
 
 
 @kernel

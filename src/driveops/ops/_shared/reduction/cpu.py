@@ -12,7 +12,7 @@ from torch import Tensor
 from driveops.core import settings
 from driveops.core.plan import FLOATS_PER_LINE, MOST_LANES, round_up
 from driveops.core.tensors import compute_dtype
-from driveops.cpu import layout
+from driveops.cpu import keys, layout
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.row_lists import sort_by_row
 from driveops.cpu.rows import copy_row, fill_row, is_maximum, larger
@@ -21,6 +21,7 @@ from driveops.ops._shared.reduction import plan as cpu_plan
 from driveops.ops._shared.reduction.plan import MAX, MEAN, REDUCTIONS
 
 _BLOCK = 64  # Rows that are summed before they join the total, which keeps the rounding error of a large group small.
+_SPARSE = 16  # Groups to a row, from which only the occupied ones are listed.
 _LOOK_AHEAD = 8  # The row of the member so far ahead is prefetched.
 _PREFETCHED_CHANNELS = 8 * FLOATS_PER_LINE
 
@@ -36,10 +37,16 @@ class Groups(NamedTuple):
 
 
 def scatter_reduce(output: Tensor, src: Tensor, index: Tensor, size: int, reduce: str) -> None:
-    plan = cpu_plan.scatter_reduce(settings.current_platform(), src, index, size)
-    groups = _list_groups(src, index, size)
+    is_sparse = size > _SPARSE * len(index)
+    if is_sparse:  # Listing every empty group would take longer than the rest.
+        groups, occupied = _list_occupied_groups(src, index, size)
+        layout.zero(output)
+    else:
+        groups = _list_groups(src, index, size)
+        occupied = groups.starts  # Not read.
+    plan = cpu_plan.scatter_reduce(settings.current_platform(), src, index, groups.size)
     totals = block_totals = Scratch(round_up(groups.width, MOST_LANES), compute_dtype(src.dtype))  # Two buffers.
-    _reduce(plan, groups, src.contiguous(), REDUCTIONS.index(reduce), output, totals, block_totals)
+    _reduce(plan, groups, is_sparse, occupied, src.contiguous(), REDUCTIONS.index(reduce), output, totals, block_totals)
 
 
 def scatter_argmax(output: Tensor, src: Tensor, index: Tensor, size: int) -> None:
@@ -68,6 +75,15 @@ def scatter_reduce_backward(
 def _list_groups(src: Tensor, index: Tensor, size: int) -> Groups:
     members, starts = sort_by_row(index, size)
     return Groups(starts, members, size, len(src), math.prod(src.shape[1:]))  # type: ignore[arg-type]
+
+
+def _list_occupied_groups(src: Tensor, index: Tensor, size: int) -> tuple[Groups, Buffer]:
+    """Just the groups that have members, and their numbers among all."""
+    numbers = index.long().where((index >= 0) & (index < size), size).contiguous()
+    numbers, members = keys.sort(numbers, largest=size)
+    occupied, counts = numbers.unique_consecutive(return_counts=True)
+    starts = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
+    return Groups(starts, members, int((occupied < size).sum()), len(src), math.prod(src.shape[1:])), occupied  # type: ignore[arg-type]
 
 
 @inline
@@ -108,9 +124,20 @@ def _accumulate(row: Buffer, totals: Buffer, width: int, mode: int) -> None:
 
 @kernel
 def _reduce(
-    share: Share, groups: Groups, src: Buffer, mode: int, output: Buffer, totals: Buffer, block_totals: Buffer
+    share: Share,
+    groups: Groups,
+    is_sparse: bool,
+    occupied: Buffer,
+    src: Buffer,
+    mode: int,
+    output: Buffer,
+    totals: Buffer,
+    block_totals: Buffer,
 ) -> None:
-    """Fills (size, width) `output` with the sum, mean or maximum of each group of (N, width) `src`, or with zeros."""
+    """Fills (size, width) `output` with the sum, mean or maximum of each group of (N, width) `src`, or with zeros.
+
+    If it `is_sparse`, the output holds zeros already, and group g has its row ``occupied[g]``.
+    """
     width = groups.width
     unwritten = share.start  # The first group with no output yet. A run of empty groups is cleared in one go.
     for group in range(share.start, share.stop):
@@ -132,7 +159,7 @@ def _reduce(
             if first != start:
                 _accumulate(block_totals, totals, width, mode)
 
-        output_row = output + group * width
+        output_row = output + (occupied[group] if is_sparse else group) * width
         for channel in range(0, width, lanes(totals)):
             total = load(totals, channel)
             store(output_row, channel, total / (stop - start) if mode == MEAN else total, width - channel)

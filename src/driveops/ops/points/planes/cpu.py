@@ -13,10 +13,10 @@ from driveops.core import checks, settings
 from driveops.core.plan import MOST_LANES, Plan, ceil_div, streaming_plan
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout
-from driveops.cpu.kernel import Scratch, Share, helper, inline, kernel
-from driveops.cpu.vector import Buffer, clear, fma, lanes, load, prefetch, splat, store, transpose_block
+from driveops.cpu.kernel import Scratch, Share, inline, kernel
+from driveops.cpu.vector import Buffer, clear, fma, lanes, load, splat, store
+from driveops.ops._shared.links.cpu_squares import read_square, write_square
 
-_AHEAD = 64  # How far along a plane its cache lines are prefetched.
 _FEW_CHANNELS = 4  # Up to so many are not worth a table.
 
 
@@ -110,11 +110,11 @@ def _gather(
             planes = min(side, stop_plane - plane)
             for point in range(0, links.points, side):
                 source = features + (plane * links.points + point)
-                _read_square(source, links.points, planes, links.points - point, spare, table + point * side)
+                read_square(source, links.points, planes, links.points - point, spare, table + point * side)
             for place in range(0, links.places, side):
                 count = min(side, links.places - place)
                 _sum_square(links, scan * links.places + place, count, table, square)
-                _write_square(square, spare, output + (plane * links.places + place), links.places, planes, count)
+                write_square(square, spare, output + (plane * links.places + place), links.places, planes, count)
 
 
 @inline
@@ -146,11 +146,11 @@ def _spread(
             clear(table, (links.points + side) * side)
             for place in range(0, links.places, side):
                 count = min(side, links.places - place)
-                _read_square(grad + (plane * links.places + place), links.places, planes, count, spare, square)
+                read_square(grad + (plane * links.places + place), links.places, planes, count, spare, square)
                 _add_square(links, scan * links.places + place, count, square, table)
             for point in range(0, links.points, side):
                 into = grad_features + (plane * links.points + point)
-                _write_square(table + point * side, spare, into, links.points, planes, links.points - point)
+                write_square(table + point * side, spare, into, links.points, planes, links.points - point)
 
 
 @inline
@@ -163,31 +163,3 @@ def _add_square(links: Links, first_place: int, count: int, square: Buffer, tabl
             if _is_point(links, point):
                 weight = links.weights[link] if links.has_weights else 1.0
                 store(table, point * side, fma(incoming, weight, load(table, point * side)))
-
-
-@helper
-def _read_square(source: Buffer, pitch: int, planes: int, count: int, spare: Buffer, square: Buffer) -> None:
-    """Up to a vector of `count` elements from each of the planes, which are `pitch` apart, as the square's columns."""
-    side = lanes(square)
-    for plane in range(planes):
-        prefetch(source, plane * pitch + _AHEAD)
-    if planes == side and count >= side:
-        transpose_block(source, pitch, square, side)
-        return
-    for plane in range(side):
-        store(spare, plane * side, load(source, plane * pitch, count) if plane < planes else splat(spare, 0.0))
-    transpose_block(spare, side, square, side)
-
-
-@helper
-def _write_square(square: Buffer, spare: Buffer, target: Buffer, pitch: int, planes: int, count: int) -> None:
-    """The reverse of `_read_square`."""
-    side = lanes(square)
-    for plane in range(planes):
-        prefetch(target, plane * pitch + _AHEAD)
-    if planes == side and count >= side:
-        transpose_block(square, side, target, pitch)
-        return
-    transpose_block(square, side, spare, side)
-    for plane in range(planes):
-        store(target, plane * pitch, load(spare, plane * side), count)
