@@ -57,9 +57,11 @@ class DataDependentOperator(Operator):
         backend = backends.choose(arguments)
         if backend == "cpu":
             replay.run(self._check_on_cpu, arguments, self.validate)
+            if not (torch_private.any_requires_grad(*arguments) or torch_private.may_autocast_on_cpu()):
+                return (self.kernel(backend) or self.reference)(*arguments)  # Spares the two contexts below.
         else:
             self._check(arguments)
-        with torch.set_grad_enabled(False), torch_private.without_autocast(arguments[0]):
+        with torch.no_grad(), torch_private.without_autocast(arguments[0]):
             if backend == "gpu" and self.backends.gpu is not None:
                 result = self._guard.run((), arguments)
                 return self.reference(*arguments) if result is guard.NO_KERNEL else result

@@ -43,7 +43,7 @@ _FILLERS = _names("zeros ones full arange tensor")
 _OF_ONE_TENSOR = _names(
     "view reshape flatten unflatten squeeze unsqueeze permute transpose movedim T mT expand unbind __getitem__ detach "
     "contiguous clone to float double long int pad new_zeros new_ones new_full new_tensor zeros_like full_like zero_ "
-    "fill_ cumsum sum sort argsort nan_to_num repeat_interleave exp_ sqrt sqrt_"
+    "fill_ cumsum cumsum_ sum sort argsort nan_to_num repeat_interleave exp_ sqrt sqrt_"
 )
 _OF_SEVERAL_TENSORS = _names("copy_ expand_as view_as cat stack add add_ sub mul mul_ div div_ clamp where")
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, get_default_dtype, get_num_threads
 from torch.nn import Parameter
 
 from driveops.core import memory_limit, recording, settings
@@ -103,8 +103,8 @@ def _kind_of(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[
         function,
         settings.current(),
         memory_limit.chosen(),
-        torch.get_num_threads(),
-        torch.get_default_dtype(),
+        get_num_threads(),
+        get_default_dtype(),
         may_autocast_on_cpu(),
     ]
     for argument in arguments:

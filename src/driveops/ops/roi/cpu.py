@@ -1,14 +1,15 @@
 """Each box goes through the points of its scan in order. Each lane is a point."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from driveops.core import memory, settings
+from driveops.core import memory, replay, settings
 from driveops.core.plan import MOST_LANES
 from driveops.core.tensors import compute_dtype
+from driveops.cpu import layout
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.rows import without_lowest_bit
 from driveops.cpu.vector import (
@@ -43,38 +44,62 @@ class Scene(NamedTuple):
 
 def roi_members(points: Tensor, boxes: Tensor, grid: list[int], max_points: int) -> tuple[Tensor, Tensor]:
     """The first pass only counts, which tells each box where to write in the second."""
-    plan = cpu_plan.roi_members(settings.current_platform(), points, boxes)
-    scene, dtype = _scene(points, boxes)
-    starts = memory.empty(scene.all_boxes + 1, torch.int64)
-    cell_counts = Scratch(math.prod(grid), torch.int64)
-    positions = Scratch(3 * MOST_LANES, dtype)
-
-    def run_pass(writes: bool, rows: Tensor, cells: Tensor) -> None:
-        _list_members(plan, scene, tuple(grid), max_points, starts, writes, rows, cells, cell_counts, positions)
-
-    nowhere = starts[:0]
-    run_pass(writes=False, rows=nowhere, cells=nowhere)
-    starts[0] = 0
-    total = int(starts.cumsum_(0)[-1])
+    xyz, table, starts = replay.run(_count_members, (points, boxes, grid, max_points))
+    total = int(starts[-1])
     check_members(total)
+    return replay.run(_write_members, (points, boxes, grid, max_points, xyz, table, starts, total))
+
+
+def _count_members(points: Tensor, boxes: Tensor, grid: list[int], max_points: int) -> tuple[Tensor, Tensor, Tensor]:
+    xyz, table = _tabulate(points, boxes)
+    starts = layout.zero(memory.empty(boxes.shape[:-1].numel() + 1, torch.int64))
+    _pass_over_boxes(points, boxes, grid, max_points, xyz, table, starts, writes=False, rows=starts, cells=starts)
+    return xyz, table, starts.cumsum_(0)
+
+
+def _write_members(*arguments: Any) -> tuple[Tensor, Tensor]:
+    *scene, total = arguments
     rows = memory.empty(total, torch.int64)
     cells = memory.empty(total, torch.int64)
-    run_pass(writes=True, rows=rows, cells=cells)
+    _pass_over_boxes(*scene, writes=True, rows=rows, cells=cells)
     return rows, cells
+
+
+def _pass_over_boxes(
+    points: Tensor,
+    boxes: Tensor,
+    grid: list[int],
+    max_points: int,
+    xyz: Tensor,
+    table: Tensor,
+    starts: Tensor,
+    *,
+    writes: bool,
+    rows: Tensor,
+    cells: Tensor,
+) -> None:
+    """Unless it `writes`, it leaves `rows` and `cells` alone."""
+    plan = cpu_plan.roi_members(settings.current_platform(), points, boxes)
+    scene = _scene(points, boxes, xyz, table)
+    cell_counts = Scratch(math.prod(grid), torch.int64)
+    positions = Scratch(3 * MOST_LANES, xyz.dtype)
+    _list_members(plan, scene, tuple(grid), max_points, starts, writes, rows, cells, cell_counts, positions)
 
 
 def roi_first_points(output: list[Tensor], points: Tensor, boxes: Tensor, samples: int, from_floor: bool) -> None:
     plan = cpu_plan.roi_first_points(settings.current_platform(), points, boxes)
-    scene, _ = _scene(points, boxes)
+    scene = _scene(points, boxes, *_tabulate(points, boxes))
     index, counts = output
     _take_first(plan, scene, samples, from_floor, index, counts)
 
 
-def _scene(points: Tensor, boxes: Tensor) -> tuple[Scene, torch.dtype]:
+def _tabulate(points: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
     dtype = compute_dtype(torch.promote_types(points.dtype, boxes.dtype))
-    xyz = coordinates(points).to(dtype)
-    table = make_table(boxes, dtype, solid=True)
-    return Scene(xyz, xyz.shape[1], points.shape[-2], table, boxes.shape[:-1].numel(), boxes.shape[-2]), dtype  # type: ignore[arg-type]
+    return coordinates(points).to(dtype), make_table(boxes, dtype, solid=True)
+
+
+def _scene(points: Tensor, boxes: Tensor, xyz: Tensor, table: Tensor) -> Scene:
+    return Scene(xyz, xyz.shape[1], points.shape[-2], table, boxes.shape[:-1].numel(), boxes.shape[-2])  # type: ignore[arg-type]
 
 
 @inline

@@ -13,7 +13,7 @@ import math
 import torch
 from torch import Tensor
 
-from driveops.core import memory
+from driveops.core import memory, replay
 from driveops.core.plan import SERIAL
 from driveops.cpu import keys
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
@@ -26,14 +26,18 @@ _WORD_BITS = 1 << _WORD_SHIFT
 
 
 def group_cells(cells: Tensor) -> tuple[Tensor, Tensor]:
-    rows, axes = cells.shape
-    if axes > keys.MOST_AXES:
+    if cells.shape[1] > keys.MOST_AXES:
         return reference.group_cells(cells)
     sizes = keys.enclosing_grid(cells)
-    outside = math.prod(sizes)
-    if outside > LARGEST_GRID:
+    if math.prod(sizes) > LARGEST_GRID:
         return reference.group_cells(cells)
+    voxel, representatives, total = replay.run(_find_voxels, (cells, sizes))
+    return cells.index_select(0, representatives[: total.tolist()[0]]), voxel
 
+
+def _find_voxels(cells: Tensor, sizes: list[int]) -> tuple[Tensor, Tensor, Tensor]:
+    rows = len(cells)
+    outside = math.prod(sizes)
     row_keys = keys.to_keys(cells, sizes)
     voxel = memory.empty(rows, torch.int64)
     representatives = memory.empty(rows + 1, torch.int64)  # Dropped rows write to the entry after the last voxel's.
@@ -45,7 +49,7 @@ def group_cells(cells: Tensor) -> tuple[Tensor, Tensor]:
     else:
         sorted_keys, order = keys.sort(row_keys, largest=outside)
         _number_runs(SERIAL, sorted_keys, order, rows, outside, voxel, representatives, total)
-    return cells.index_select(0, representatives[: int(total)]), voxel
+    return voxel, representatives, total
 
 
 @inline
