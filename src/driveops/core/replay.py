@@ -30,7 +30,7 @@ _SEQUENCES = frozenset((tuple, list, torch.Size))
 
 
 def run(function: Callable[..., Any], arguments: tuple[Any, ...], validate: Callable[..., None] | None = None) -> Any:
-    """``function(*arguments)``, which has no effect except on tensors, and writes to no integer argument.
+    """``function(*arguments)``, which has no effect except on tensors, and lists no argument that it has written to.
 
     Args:
         function: The same object each time. If `validate` is given, it takes that as a keyword and calls it with the
