@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from driveops.core import checks
+from driveops.core import checks, replay
 from driveops.core.backends import Backends
 from driveops.core.catalogue import publish
 from driveops.core.operator import Operator
@@ -45,12 +45,16 @@ def bev_groups(
     checks.tensors(cells=cells)
     checks.optional_tensors(rows=rows)
     sizes = (checks.integer("batch_size", batch_size, 0), *checks.integers("grid_size", grid_size, 3, 1)[::-1])
+    return BevGroups(*replay.run_operators(_group_cells, cells, rows, sizes))
+
+
+def _group_cells(cells: Tensor, rows: Tensor | None, sizes: tuple[int, ...]) -> tuple[Any, ...]:
     targets = NUMBER_CELLS.call(cells, sizes)
     if rows is not None:
         checks.dtype("rows", rows, checks.INTEGERS)
         checks.shape("rows", rows, tuple(cells.shape[:-1]), "(…)")
         checks.same_device("cells", cells, rows=rows)
-    return group_numbered(targets, rows, sizes)
+    return tuple(group_numbered(targets, rows, sizes))
 
 
 def group_numbered(targets: Tensor, rows: Tensor | None, sizes: tuple[int, ...]) -> BevGroups:

@@ -34,9 +34,15 @@ def hard_voxelize(
     room: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
     """Given a contiguous `room` of (max_voxels, max_points, F), the voxels are its first rows."""
-    count, features = points.shape
     places, cells = _find_voxels(points, voxel_size, point_range, max_voxels, convention)
-    total = len(cells)
+    voxels, counts = replay.run(_fill_voxels, (points, places, len(cells), max_points, room))
+    return voxels, cells, counts
+
+
+def _fill_voxels(
+    points: Tensor, places: Tensor, total: int, max_points: int, room: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    count, features = points.shape
     check_voxel_memory(total, max_points, points)
     counts = memory.empty(total + 1, torch.int32).zero_()
     _assign_rows(SERIAL, count, max_points, total, counts, places)
@@ -44,7 +50,7 @@ def hard_voxelize(
     voxels = layout.zero(voxels).view(total, max_points, features)
     plan = streaming_plan("point", count, features + _OVERHEAD_PER_POINT, settings.current_platform())
     _copy_out(plan, points.contiguous(), features, places, voxels)
-    return voxels, cells, counts[:total].clone()
+    return voxels, counts[:total].clone()
 
 
 def voxel_means(
