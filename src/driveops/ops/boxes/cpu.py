@@ -91,7 +91,8 @@ def points_in_boxes(output: Tensor, points: Tensor, boxes: Tensor, every_box: bo
     plan = cpu_plan.points_in_boxes(settings.current_platform(), points, boxes)
     dtype = compute_dtype(torch.promote_types(points.dtype, boxes.dtype))
     table = make_table(boxes, dtype, solid=True)
-    sizes = Sizes(*points.shape[-2:], boxes=boxes.shape[-2], all_boxes=boxes.shape[:-1].numel())
+    all_boxes = boxes.shape[:-1].numel()
+    sizes = Sizes(points=points.shape[-2], features=points.shape[-1], boxes=boxes.shape[-2], all_boxes=all_boxes)
     _find_boxes(plan, sizes, layout.dense(points, dtype), table, every_box, output)
 
 

@@ -57,7 +57,8 @@ def make_cloud(points: Tensor, counts: Tensor | None) -> Cloud:
 
 
 def scan_sizes(cloud: Cloud) -> list[int]:
-    return [stop - start for start, stop in itertools.pairwise(cloud.bounds)]  # type: ignore[call-overload]
+    bounds: Constants = cloud.bounds  # type: ignore[assignment]
+    return [stop - start for start, stop in itertools.pairwise(bounds)]
 
 
 def count_leaves(points: int, leaf_size: int) -> int:
