@@ -54,6 +54,8 @@ def even_shares(units: int, cores: int, multiple: int = 1) -> tuple[int, ...]:
     """Shares that differ by at most `multiple`, larger ones first. Only the last may be no multiple of it."""
     if units == 0:
         return ()
+    if cores == 1:
+        return (units,)
     blocks = ceil_div(units, multiple)
     cores = min(cores, blocks)
     each, extra = divmod(blocks, cores)
@@ -71,14 +73,16 @@ def shares_of(units: int, share: int) -> tuple[int, ...]:
 
 def cores_for(work: int, platform: Platform) -> int:
     """How many cores are worth waking for `work`, counted in elements read or written."""
-    return max(1, min(platform.vector_cores, work // _LEAST_WORK_PER_CORE))
+    if work < 2 * _LEAST_WORK_PER_CORE:
+        return 1
+    return min(platform.vector_cores, work // _LEAST_WORK_PER_CORE)
 
 
 @cached
 def streaming_plan(unit: str, units: int, work_per_unit: int, platform: Platform, multiple: int = 1) -> Plan:
     """The plan of a pass that streams through its units and has no use for tiles."""
     shares = even_shares(units, cores_for(units * work_per_unit, platform), multiple)
-    return Plan(unit, shares, tile=max(shares, default=1))
+    return Plan(unit, shares, tile=max(shares) if shares else 1)
 
 
 def no_room(platform: Platform, operator: str, needed: int) -> ValueError:

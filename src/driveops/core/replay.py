@@ -21,7 +21,7 @@ CALLS_BEFORE_RECORDING = 16
 MOST_KINDS = 1024
 
 # Apart, so that ever new sizes do not push out the replays. Threads share both, and a race only repeats some work.
-_calls: dict[tuple[Any, ...], int] = {}
+_calls: dict[int, int] = {}  # By the hash of the kind, which is cheaper to keep.
 _replays: dict[tuple[Any, ...], recording.Replay | None] = {}
 
 _CONSTANTS = frozenset((int, bool, str, type(None), torch.dtype))
@@ -48,18 +48,19 @@ def run(function: Callable[..., Any], arguments: tuple[Any, ...], validate: Call
         result = replay(arguments)
         return function(*arguments) if result is recording.OTHER_NUMBERS else result
 
-    calls = _calls.get(kind, 0)
+    digest = hash(kind)
+    calls = _calls.get(digest, 0)
     if calls >= CALLS_BEFORE_RECORDING and kind not in _replays and _are_distinct(arguments):
         if validate is not None:
             validate(*arguments)
         result, replay = recording.record(function, arguments)
         _keep(_replays, kind, replay)
-        _calls.pop(kind, None)  # If it is pushed out, it has to earn another recording.
+        _calls.pop(digest, None)  # If it is pushed out, it has to earn another recording.
         return result
 
     result = _work_out(function, arguments, validate)
     if kind:  # Only now is it known to pass the checks.
-        _keep(_calls, kind, calls + 1)
+        _keep(_calls, digest, calls + 1)
     return result
 
 
@@ -128,7 +129,7 @@ def _are_distinct(arguments: tuple[Any, ...]) -> bool:
     return len(set(tensors)) == len(tensors)
 
 
-def _keep(table: dict[tuple[Any, ...], Any], kind: tuple[Any, ...], value: Any) -> None:
+def _keep(table: dict[Any, Any], key: Any, value: Any) -> None:
     if len(table) >= MOST_KINDS:
         table.clear()
-    table[kind] = value
+    table[key] = value

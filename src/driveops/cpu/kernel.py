@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
 from driveops.core import first_use, memory, recording
 from driveops.core.constants import Constants
@@ -108,7 +109,7 @@ def _flatten(arguments: tuple[Any, ...], words: list[Any], scratch: list[Tensor]
     signature: list[Any] = []
     for argument in arguments:
         kind = type(argument)
-        if kind is Tensor or kind is torch.nn.Parameter:
+        if kind is Tensor or kind is Parameter:
             words += (argument.data_ptr(), argument.numel() if argument.is_contiguous() else _extent(argument))
             signature.append(argument.dtype)
         elif kind is int or kind is bool:

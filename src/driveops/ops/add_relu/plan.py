@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from driveops.core.plan import Plan, cached, ceil_div, no_room, round_up, shares_of, streaming_plan
+from driveops.core.plan import Plan, ceil_div, no_room, round_up, shares_of, streaming_plan
 from driveops.core.platform import Platform
 
 _WORK_PER_ELEMENT = 3  # Two reads and a write.
@@ -15,7 +15,6 @@ def add_relu(platform: Platform, x: Tensor, y: Tensor) -> Plan:
     return plan_elements(torch.broadcast_tensors(x, y)[0].numel(), platform)
 
 
-@cached
 def plan_elements(elements: int, platform: Platform) -> Plan:
     if platform.rules == "cpu":
         return streaming_plan("element", elements, _WORK_PER_ELEMENT, platform, multiple=_SHARE_MULTIPLE)

@@ -18,7 +18,6 @@ class Sizes(NamedTuple):
     channels: int
 
 
-@cached
 def measure(shape: tuple[int, ...], channels_last: bool) -> Sizes:
     batch, channels, height, width = shape
     images = batch
