@@ -36,7 +36,8 @@ class Plan:
         # Where each share starts, and where the last one stops, as kernels read it. It is no `cached_property`, whose
         # lock a forked child could inherit held.
         self._bounds: array[int]
-        object.__setattr__(self, "_bounds", array("q", itertools.accumulate(self.shares, initial=0)))
+        bounds = (0, *self.shares) if len(self.shares) == 1 else itertools.accumulate(self.shares, initial=0)
+        object.__setattr__(self, "_bounds", array("q", bounds))
 
 
 SERIAL = Plan("call", shares=(1,), tile=1)  # For a pass whose steps depend on one another.

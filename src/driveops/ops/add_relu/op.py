@@ -45,7 +45,10 @@ def _check(x: Tensor, y: Tensor) -> torch.Size:
 
 def _infer(x: Tensor, y: Tensor) -> Tensor:
     dtype = x.dtype
-    if dtype is y.dtype and dtype in checks.FLOATS and x.device == y.device and surely_same_shape(x.shape, y.shape):
+    # Comparing whole shapes is quicker, and safe for tensors that are no tracer's.
+    are_real = type(x) is type(y) is Tensor and not torch.compiler.is_compiling()
+    are_alike = x.shape == y.shape if are_real else surely_same_shape(x.shape, y.shape)
+    if are_alike and dtype is y.dtype and dtype in checks.FLOATS and x.device == y.device:
         return torch.empty_like(x)
     shape = _check(x, y)
     dtype = torch.result_type(x, y)
