@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops.core import backends, guard, torch_private
+from driveops.core import backends, guard, replay, torch_private
 from driveops.core.operator import Operator, gradient_function
+from driveops.core.tensors import span
 
 
 class InPlaceOperator(Operator):
@@ -39,17 +40,21 @@ class InPlaceOperator(Operator):
 
     def _run(self, *arguments: Any) -> None:
         target, *others = arguments
-        self._check(arguments)
-        operands = (target, *[other.clone() if _overlaps(other, target) else other for other in others])
         backend = backends.choose(arguments)
-        if backend == "gpu" and self.backends.gpu is not None:
-            outcome = self._guard.run((target,), operands)
+        if backend == "cpu" and self.backends.cpu is not None:
+            self._check_writable(target)
+            replay.run(self._overwrite_on_cpu, _apart(target, others))
         else:
-            kernel = self.kernel(backend)
-            outcome = guard.NO_KERNEL if kernel is None else kernel(target, *operands)
-        if outcome is guard.NO_KERNEL:
-            target.copy_(self.reference(*arguments))
+            self._check(arguments)
+            has_kernel = backend == "gpu" and self.backends.gpu is not None
+            if not has_kernel or self._guard.run((target,), _apart(target, others)) is guard.NO_KERNEL:
+                target.copy_(self.reference(*arguments))
         torch.autograd.graph.increment_version(target)
+
+    def _overwrite_on_cpu(self, target: Tensor, *others: Any) -> None:
+        kernel: Any = self.kernel("cpu")
+        self.infer(target, *others)
+        kernel(target, target, *others)
 
     def _run_tracked(self, arguments: tuple[Any, ...]) -> None:
         """Autograd looks at a function's target only after it has been overwritten, but at that of a copy before."""
@@ -70,22 +75,25 @@ class InPlaceOperator(Operator):
 
     def _check(self, arguments: tuple[Any, ...]) -> None:
         self.infer(*arguments)
-        if arguments[0].is_inference() and not torch.is_inference_mode_enabled():
+        self._check_writable(arguments[0])
+
+    def _check_writable(self, target: Tensor) -> None:
+        if target.is_inference() and not torch.is_inference_mode_enabled():
             raise RuntimeError(f"{self.name} cannot overwrite an inference tensor outside inference mode")
+
+
+def _apart(target: Tensor, others: list[Tensor]) -> tuple[Tensor, ...]:
+    """The operands, with a copy of each that writing to the target would change too early."""
+    return (target, *[other.clone() if _overlaps(other, target) else other for other in others])
 
 
 def _overlaps(other: Tensor, target: Tensor) -> bool:
     """Whether writing an element of `target` might change an element of `other` that has yet to be read."""
     start, other_start = target.data_ptr(), other.data_ptr()
-    is_alike = other.shape == target.shape and other.stride() == target.stride() and other.dtype is target.dtype
-    if start == other_start and is_alike:
+    if start == other_start and (other.shape, other.stride(), other.dtype) == (
+        target.shape,
+        target.stride(),
+        target.dtype,
+    ):
         return False
-    return other_start < start + _span(target) and start < other_start + _span(other)
-
-
-def _span(tensor: Tensor) -> int:
-    """Bytes from the start of the first element to the end of the last."""
-    if tensor.is_contiguous():
-        return tensor.nbytes
-    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return (last + 1) * tensor.itemsize
+    return other_start < start + span(target) * target.itemsize and start < other_start + span(other) * other.itemsize

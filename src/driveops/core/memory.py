@@ -9,7 +9,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-_HUGE_PAGE = 2 << 20
+from driveops.core import torch_private
+
+LARGE = 4 << 20  # Bytes: two huge pages.
 _CPU = torch.device("cpu")
 
 
@@ -19,7 +21,7 @@ def prefer_huge_pages(tensor: Tensor) -> Tensor:
     The first write to each 4 kB page is a fault, and for a streaming kernel the faults cost several times the work.
     """
     size = tensor.nbytes
-    if size >= 2 * _HUGE_PAGE and sys.platform == "linux":
+    if size >= LARGE and sys.platform == "linux":
         start = tensor.data_ptr()
         skip = -start % mmap.PAGESIZE
         _madvise()(start + skip, size - skip, mmap.MADV_HUGEPAGE)  # Only advice: a refusal changes nothing.
@@ -28,6 +30,8 @@ def prefer_huge_pages(tensor: Tensor) -> Tensor:
 
 def empty(size: int, dtype: torch.dtype) -> Tensor:
     """A flat, uninitialised CPU tensor, whatever torch's default device is."""
+    if 0 <= size * dtype.itemsize < LARGE and not torch_private.allocations_are_watched():
+        return torch_private.empty_on_cpu((size,), (1,), dtype)
     return prefer_huge_pages(torch.empty(size, dtype=dtype, device=_CPU))
 
 

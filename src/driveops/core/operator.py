@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from driveops.core import batching, guard, jit, memory, settings, symbols, torch_private
+from driveops.core import batching, guard, jit, memory, recording, replay, settings, symbols, torch_private
 from driveops.core.backends import ONLY_THE_REFERENCE, Backends, choose
 from driveops.core.plan import Plan
 from driveops.core.schema import parse
@@ -140,6 +140,8 @@ class Operator:
         OPERATORS[self.name] = self
 
     def _dispatch(self, arguments: tuple[Any, ...]) -> Any:
+        if not torch.compiler.is_compiling() and recording.current() and not torch_private.may_autocast_on_cpu():
+            return self._run(*arguments)  # What intercepts is our own recorder, which wants to see inside.
         is_traced = torch.jit.is_tracing()
         if (is_traced or torch.compiler.is_exporting()) and torch.onnx.is_in_onnx_export():
             return self._export(arguments)
@@ -165,15 +167,20 @@ class Operator:
 
     def _run(self, *arguments: Any) -> Any:
         backend = choose(arguments)
+        if backend == "cpu" and self.backends.cpu is not None:
+            return replay.run(self._run_on_cpu, arguments, self.validate)
         if backend == "gpu" and self.backends.gpu is not None:
             output = self._check(arguments)
             if self._guard.run((output,), arguments) is guard.NO_KERNEL:
                 return self._fill_from_reference(output, arguments)
             return output
-        kernel = self.kernel(backend)
-        if kernel is None:
-            return self._run_reference(*arguments)
-        output = self._check(arguments)
+        return self._run_reference(*arguments)
+
+    def _run_on_cpu(self, *arguments: Any, validate: Callable[..., None] | None = None) -> Any:
+        kernel: Any = self.kernel("cpu")
+        output = self.infer(*arguments)
+        if validate is not None:
+            validate(*arguments)
         for tensor in (output,) if isinstance(output, Tensor) else output:
             memory.prefer_huge_pages(tensor)
         kernel(output, *arguments)

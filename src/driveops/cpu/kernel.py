@@ -1,6 +1,5 @@
 """Declaring kernels, and launching them."""
 
-import ctypes
 import functools
 import struct
 from array import array
@@ -9,9 +8,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
-from driveops.core import first_use, memory
+from driveops.core import first_use, memory, recording
+from driveops.core.constants import Constants
 from driveops.core.plan import Plan, round_up
+from driveops.core.tensors import span
 from driveops.core.torch_private import never_traced
 from driveops.cpu.declarations import Scratch as Scratch  # Kernels take all four from here.
 from driveops.cpu.declarations import Share as Share
@@ -45,14 +47,42 @@ class kernel:
         # The frame that the entry point reads: a status, the plan, then the arguments, in 64-bit words.
         words: list[Any] = [0, plan._bounds.buffer_info()[0], plan.tile]
         scratch: list[Tensor] = []
-        signature = _flatten(arguments, words, scratch, cores)
-        variant = self._variants.get(signature) or first_use.run(self._prepare, signature, words)
-        frame = variant.frame_type.from_buffer_copy(variant.layout.pack(*words))
-        frame.owners = (plan, arguments, scratch)  # It holds only their addresses, and a tracer frees unused locals.
-        if cores == 1:
-            variant.entry(0, cores, frame)
+        recorder = recording.current()
+        if recorder is None:
+            signature = _flatten(arguments, words, scratch, cores)
         else:
-            _pool.run(cores, variant.entry, frame)
+            with recorder.launching():
+                signature = _flatten(arguments, words, scratch, cores)
+        variant = self._variants.get(signature) or first_use.run(self._prepare, signature, words)
+        frame = array("q", variant.layout.pack(*words))
+        if recorder is not None:
+            arrays = _arrays(arguments)
+            if any(each and type(each) is not Constants for each in arrays):
+                recorder.give_up()
+            owners = (plan, arrays)
+            recorder.add_launch(words, functools.partial(self._repeat, variant.entry, cores, frame[:], owners))
+        self._start(variant.entry, cores, frame, (plan, arguments, scratch))
+
+    def _repeat(
+        self, entry: Any, cores: int, recorded: "array[int]", owners: Any, patches: list[recording.Patch]
+    ) -> recording.Step:
+        """The same launch, on a replay's own tensors."""
+        plain_patches = [tuple(patch) for patch in patches]  # Python unpacks these faster.
+
+        def launch(values: recording.Values) -> None:
+            frame = recorded[:]
+            for position, slot, offset in plain_patches:
+                frame[position] = values[slot].data_ptr() + offset
+            self._start(entry, cores, frame, owners)
+
+        return launch
+
+    def _start(self, entry: Any, cores: int, frame: "array[int]", owners: Any) -> None:
+        """The frame holds only addresses, so `owners` keeps what they point to alive."""
+        if cores == 1:
+            entry(0, 1, frame.buffer_info()[0])
+        else:
+            _pool.run(cores, entry, frame.buffer_info()[0])
         if frame[0]:
             raise IndexError(f"the kernel {self.body.__module__}.{self.body.__name__} went outside a buffer")
 
@@ -64,7 +94,6 @@ class kernel:
         variant = _Variant(
             entry=Entry(loader.entry_address(self.body, signature)),
             layout=struct.Struct("".join("d" if isinstance(word, float) else "q" for word in words)),
-            frame_type=ctypes.c_int64 * len(words),
         )
         self._variants[signature] = variant
         return variant
@@ -73,7 +102,6 @@ class kernel:
 class _Variant(NamedTuple):
     entry: Any
     layout: struct.Struct
-    frame_type: Any
 
 
 def _flatten(arguments: tuple[Any, ...], words: list[Any], scratch: list[Tensor], cores: int) -> tuple[Any, ...]:
@@ -81,7 +109,7 @@ def _flatten(arguments: tuple[Any, ...], words: list[Any], scratch: list[Tensor]
     signature: list[Any] = []
     for argument in arguments:
         kind = type(argument)
-        if kind is Tensor or kind is torch.nn.Parameter:
+        if kind is Tensor or kind is Parameter:
             words += (argument.data_ptr(), argument.numel() if argument.is_contiguous() else _extent(argument))
             signature.append(argument.dtype)
         elif kind is int or kind is bool:
@@ -99,7 +127,7 @@ def _flatten(arguments: tuple[Any, ...], words: list[Any], scratch: list[Tensor]
                 signature.append((kind, len(argument)))
             else:
                 signature.append((kind, _flatten(argument, words, scratch, cores)))
-        elif kind is array:
+        elif kind is Constants or kind is array:
             words += argument.buffer_info()
             signature.append(_ARRAY_TYPES[argument.typecode])
         elif kind is float:
@@ -112,6 +140,15 @@ def _flatten(arguments: tuple[Any, ...], words: list[Any], scratch: list[Tensor]
     return tuple(signature)
 
 
+def _arrays(argument: Any) -> list[Any]:
+    if isinstance(argument, tuple):
+        return [found for member in argument for found in _arrays(member)]
+    return [argument] if isinstance(argument, array) else []
+
+
 def _extent(tensor: Tensor) -> int:
-    """Elements from a tensor's first one to the end of its storage."""
+    """Elements from a tensor's first one to the end of its storage. A kernel may load them all."""
+    recorder = recording.current()
+    if recorder is not None and not recorder.has_given_up:  # A replay's tensor may end where its storage does.
+        return span(tensor)
     return tensor.untyped_storage().nbytes() // tensor.itemsize - int(tensor.storage_offset())

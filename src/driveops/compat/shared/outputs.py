@@ -3,10 +3,14 @@
 Each keyword is an argument's name, with the pair of that tensor and its values. All are checked before any is written.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from driveops.core import checks
+from driveops.core.operator import OPERATORS, Operator
+from driveops.ops._shared.into import call_into
 
 
 def fill(**outputs: tuple[Tensor, Tensor]) -> None:
@@ -19,6 +23,25 @@ def add_to(**outputs: tuple[Tensor, Tensor]) -> None:
     _check_all(outputs)
     for output, values in outputs.values():
         output.add_(values)
+
+
+def fill_by(operator: Operator, arguments: tuple[Any, ...], shape: tuple[int, ...], **output: Tensor) -> None:
+    """As `fill` for one output, with the operator's result in that `shape`. The kernel writes there if it can."""
+    ((name, tensor),) = output.items()
+    if not (isinstance(tensor, Tensor) and tensor.shape == shape and call_into(operator, arguments, [tensor])):
+        fill(**{name: (tensor, operator.call(*arguments).view(shape))})
+
+
+def add_by(operator: Operator, arguments: tuple[Any, ...], **outputs: Tensor) -> None:
+    """As `add_to`, with the operator's results in their order. Callers pass zeros, which the kernel can overwrite."""
+    if not call_into(operator, arguments, list(outputs.values()), adds=True):
+        found = operator.call(*arguments)
+        results = [found] if isinstance(found, Tensor) else found
+        add_to(**{name: (outputs[name], result) for name, result in zip(outputs, results, strict=True)})
+
+
+def add_gradients(operator: str, grad: Tensor, *arguments: Any, needed: list[bool], **outputs: Tensor) -> None:
+    add_by(OPERATORS[f"{operator}_backward"], (grad.detach(), *arguments, needed), **outputs)
 
 
 def check_output(name: str, output: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> None:

@@ -1,11 +1,11 @@
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from driveops.core import checks
+from driveops.core import checks, replay
 from driveops.core.backends import Backends
 from driveops.core.catalogue import publish
 from driveops.core.operator import Operator
@@ -13,6 +13,7 @@ from driveops.core.results import result
 from driveops.core.symbols import holds
 from driveops.ops._shared.cells import check_grid
 from driveops.ops._shared.links.op import LIST_LINKS, SUM_LINKS, link_weights
+from driveops.ops._shared.links.planes import sum_into_planes
 from driveops.ops.bev import reference
 
 
@@ -44,12 +45,16 @@ def bev_groups(
     checks.tensors(cells=cells)
     checks.optional_tensors(rows=rows)
     sizes = (checks.integer("batch_size", batch_size, 0), *checks.integers("grid_size", grid_size, 3, 1)[::-1])
+    return BevGroups(*replay.run_operators(_group_cells, cells, rows, sizes))
+
+
+def _group_cells(cells: Tensor, rows: Tensor | None, sizes: tuple[int, ...]) -> tuple[Any, ...]:
     targets = NUMBER_CELLS.call(cells, sizes)
     if rows is not None:
         checks.dtype("rows", rows, checks.INTEGERS)
         checks.shape("rows", rows, tuple(cells.shape[:-1]), "(…)")
         checks.same_device("cells", cells, rows=rows)
-    return group_numbered(targets, rows, sizes)
+    return tuple(group_numbered(targets, rows, sizes))
 
 
 def group_numbered(targets: Tensor, rows: Tensor | None, sizes: tuple[int, ...]) -> BevGroups:
@@ -71,6 +76,19 @@ def bev_pool(features: Tensor, groups: BevGroups, depth: Tensor | None = None) -
     Returns:
         (B, C, Z, Y, X), with the channels innermost in memory.
     """
+    sums = SUM_LINKS.call(*_links(features, groups, depth))
+    return sums.view(*groups.sizes, features.shape[-1]).movedim(-1, 1)
+
+
+def pool_into_planes(features: Tensor, groups: BevGroups, depth: Tensor | None = None) -> Tensor:
+    """As `bev_pool`, but contiguous."""
+    batch, *grid = groups.sizes
+    planes = sum_into_planes(_links(features, groups, depth), batch, math.prod(grid))
+    return planes.view(batch, features.shape[-1], *grid)
+
+
+def _links(features: Tensor, groups: BevGroups, depth: Tensor | None) -> tuple[Any, ...]:
+    """The arguments of SUM_LINKS."""
     checks.tensors(features=features)
     checks.optional_tensors(depth=depth)
     if not isinstance(groups, BevGroups):
@@ -86,9 +104,7 @@ def bev_pool(features: Tensor, groups: BevGroups, depth: Tensor | None = None) -
         raise ValueError(f"depth must have a weight for each of the {points} points, got {tuple(depth.shape)}")
     checks.fits_memory("the grid_size of groups", math.prod(groups.sizes) * rows.shape[1] * rows.element_size())
     weights = None if depth is None else link_weights("depth", depth, features)
-    cells = math.prod(groups.sizes)
-    sums = SUM_LINKS.call(rows, weights, groups.rows, groups.targets, groups.order, groups.starts, cells)
-    return sums.view(*groups.sizes, rows.shape[1]).movedim(-1, 1)
+    return rows, weights, groups.rows, groups.targets, groups.order, groups.starts, math.prod(groups.sizes)
 
 
 def _infer_numbers(cells: Tensor, sizes: list[int]) -> Tensor:
@@ -101,11 +117,25 @@ def _infer_numbers(cells: Tensor, sizes: list[int]) -> Tensor:
     return cells.new_empty(math.prod(cells.shape[:-1]), dtype=torch.int64)
 
 
+def _infer_lift_splat_numbers(cells: Tensor, sizes: list[int]) -> Tensor:
+    checks.rank("cells", cells, 2, "(N, 4)")
+    checks.shape("cells", cells, (cells.shape[0], 4), "(N, 4)")
+    return _infer_numbers(cells, sizes)
+
+
 NUMBER_CELLS = Operator(
     "number_bev_cells(Tensor cells, SymInt[] sizes) -> Tensor",
     backends=Backends(__package__, cpu="cpu", gpu="gpu", onnx="reference"),
     infer=_infer_numbers,
     reference=reference.number_bev_cells,
+    differentiable=False,
+)
+# The same for cells whose columns are (y, x, z, batch), as Lift-Splat's descendants have them.
+NUMBER_LIFT_SPLAT_CELLS = Operator(
+    "number_lift_splat_cells(Tensor cells, SymInt[] sizes) -> Tensor",
+    backends=Backends(__package__, cpu="cpu", gpu="gpu", onnx="reference"),
+    infer=_infer_lift_splat_numbers,
+    reference=reference.number_lift_splat_cells,
     differentiable=False,
 )
 

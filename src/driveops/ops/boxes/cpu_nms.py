@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from driveops.core import memory, settings
+from driveops.core import memory, replay, settings
+from driveops.core.plan import SERIAL
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.vector import Buffer, Vector, absolute, flag_bits, lanes, where
 from driveops.ops._shared.boxes.cpu_geometry import are_near, load_boxes, overlap, repeat_box, turned_back
-from driveops.ops._shared.boxes.table import IOU, Box, by_falling_score, make_table
+from driveops.ops._shared.boxes.cpu_table import FIELDS, Rows, describe_box, plan_table
+from driveops.ops._shared.boxes.table import IOU, Box, by_falling_score
 from driveops.ops._shared.scans import plan_scans
 from driveops.ops.boxes.cpu_box_tree import (
     BoxTree,
@@ -22,6 +24,7 @@ from driveops.ops.boxes.cpu_box_tree import (
     put_box,
     scratch_for_tree,
 )
+from driveops.ops.boxes.cpu_ranking import Runs, group_by_class, one_run, rank
 
 _X, _Y, _Z, _HALF_X, _HALF_Y, _HALF_Z, _COS, _SIN, _RADIUS = range(len(Box._fields))
 _ROUNDING = 1e-12  # Of a length, relative to the boxes' own.
@@ -50,23 +53,46 @@ IsBeaten = Callable[[Table, int, Table, int, float, Any], bool]
 
 
 def nms_bev(boxes: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold: float) -> Tensor:
-    ranked = by_falling_score(scores)
     if iou_threshold >= 1:  # No IoU is above 1.
-        return ranked
-    if labels is None:
-        return ranked[_keep_by_iou(boxes[ranked], ranked.new_tensor([len(ranked)]), iou_threshold)]
-    # Each class becomes a run of its own, still in the order of the scores.
-    classes, ranks = labels[ranked].long().sort(stable=True)
-    _, class_sizes = classes.unique_consecutive(return_counts=True)
-    keep = memory.empty(len(ranked), torch.bool)
-    keep[ranks] = _keep_by_iou(boxes[ranked[ranks]], class_sizes, iou_threshold)
-    return ranked[keep]
+        return by_falling_score(scores)
+    rows, total = replay.run(_kept_first, (boxes, scores, labels, iou_threshold))
+    return rows.resize_(total.tolist()[0])
 
 
-def _keep_by_iou(boxes: Tensor, class_sizes: Tensor, threshold: float) -> Tensor:
-    table = make_table(boxes, torch.float64, solid=False)
-    areas = 4 * table[_HALF_X] * table[_HALF_Y]
-    return suppress(table, areas, class_sizes, threshold, _is_beaten_by_iou, context=None)
+def _kept_first(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float) -> tuple[Tensor, Tensor]:
+    """(N,) entries that begin with the kept rows, and (1,) their number."""
+    rows = Rows(*boxes.shape, *boxes.stride())
+    ranked = rank(scores)
+    order, runs = (ranked, one_run(rows.boxes)) if labels is None else group_by_class(ranked, labels)
+    table = memory.empty(FIELDS * rows.boxes, torch.float64)
+    areas = memory.empty(rows.boxes, torch.float64)
+    _tabulate_in_order(plan_table(rows.boxes), boxes, rows, order, table, areas)
+    keep = suppress(table.view(FIELDS, rows.boxes), areas, runs, threshold, _is_beaten_by_iou, context=None)
+    total = memory.empty(1, torch.int64)
+    _move_kept_forward(SERIAL, order, keep, rows.boxes, Scratch(rows.boxes, torch.bool), ranked, total)
+    return ranked, total
+
+
+@kernel
+def _tabulate_in_order(share: Share, boxes: Buffer, rows: Rows, order: Buffer, table: Buffer, areas: Buffer) -> None:
+    for column in range(share.start, share.stop):
+        describe_box(boxes + order[column] * rows.row_stride, rows, False, table + column)
+        areas[column] = 4 * table[_HALF_X * rows.boxes + column] * table[_HALF_Y * rows.boxes + column]
+
+
+@kernel
+def _move_kept_forward(
+    share: Share, order: Buffer, keep: Buffer, count: int, by_row: Buffer, ranked: Buffer, total: Buffer
+) -> None:
+    """`keep` has a flag for each row in `order`, which may be `ranked` itself."""
+    for column in range(count):
+        by_row[order[column]] = keep[column]
+    kept = 0
+    for place in range(count):
+        if by_row[ranked[place]]:
+            ranked[kept] = ranked[place]
+            kept += 1
+    total[0] = kept
 
 
 @inline
@@ -104,9 +130,7 @@ def _shared_length(half: Vector, other_half: Vector, offset: Vector) -> Vector:
     return high - low
 
 
-def suppress(
-    table: Tensor, areas: Tensor, class_sizes: Tensor, threshold: float, is_beaten: IsBeaten, context: Any
-) -> Tensor:
+def suppress(table: Tensor, areas: Tensor, runs: Runs, threshold: float, is_beaten: IsBeaten, context: Any) -> Tensor:
     """Greedy suppression, as (N,) flags of the boxes that are kept.
 
     Args:
@@ -117,7 +141,7 @@ def suppress(
             may not exceed the true one of the table's boxes.
     """
     fields, count = table.shape
-    longest = int(class_sizes.max()) if count else 0
+    longest = runs.longest
 
     search = Search(
         tree=scratch_for_tree(longest),
@@ -127,10 +151,9 @@ def suppress(
         stack=Scratch(longest + 1, torch.int64),  # type: ignore[arg-type]
     )
     boxes = Table(table, fields, count)  # type: ignore[arg-type]
-    bounds = torch.nn.functional.pad(class_sizes.cumsum(0), (1, 0))
     keep = memory.empty(count, torch.bool)
-    plan = plan_scans(len(class_sizes), count, settings.current_platform())
-    _suppress(plan, boxes, areas, bounds, float(threshold), is_beaten, context, keep, search)
+    plan = plan_scans(runs.classes, count, settings.current_platform())
+    _suppress(plan, boxes, areas, runs.bounds, float(threshold), is_beaten, context, keep, search)
     return keep
 
 

@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-from driveops.core import memory, settings
+from driveops.core import memory, replay, settings
 from driveops.core.plan import SERIAL, streaming_plan
 from driveops.cpu import layout
 from driveops.cpu.kernel import Share, inline, kernel
 from driveops.cpu.rows import copy_row
 from driveops.cpu.vector import Buffer, clear, prefetch
 from driveops.ops._shared.voxel_grid.cpu import dynamic_voxelize
-from driveops.ops._shared.voxel_grid.grid import check_voxel_memory
+from driveops.ops._shared.voxel_grid.grid import NATIVE, Convention, check_voxel_memory
 
 _FREE = 2**31 - 1  # A slot of the hash table that holds no voxel. It is above every voxel's number.
 _SLOTS_PER_VOXEL = 4  # At least, so that few probes collide.
@@ -25,25 +25,39 @@ _HASH_MIX = 0x2545F4914F6CDD1D
 
 
 def hard_voxelize(
-    points: Tensor, voxel_size: list[float], point_range: list[float], max_points: int, max_voxels: int
+    points: Tensor,
+    voxel_size: list[float],
+    point_range: list[float],
+    max_points: int,
+    max_voxels: int,
+    convention: Convention = NATIVE,
+    room: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
+    """Given a contiguous `room` of (max_voxels, max_points, F), the voxels are its first rows."""
+    places, cells = _find_voxels(points, voxel_size, point_range, max_voxels, convention)
+    voxels, counts = replay.run(_fill_voxels, (points, places, len(cells), max_points, room))
+    return voxels, cells, counts
+
+
+def _fill_voxels(
+    points: Tensor, places: Tensor, total: int, max_points: int, room: Tensor | None
+) -> tuple[Tensor, Tensor]:
     count, features = points.shape
-    places, cells = _find_voxels(points, voxel_size, point_range, max_voxels)
-    total = len(cells)
     check_voxel_memory(total, max_points, points)
     counts = memory.empty(total + 1, torch.int32).zero_()
     _assign_rows(SERIAL, count, max_points, total, counts, places)
-    voxels = layout.zero(memory.empty(total * max_points * features, points.dtype)).view(total, max_points, features)
+    voxels = memory.empty(total * max_points * features, points.dtype) if room is None else room[:total]
+    voxels = layout.zero(voxels).view(total, max_points, features)
     plan = streaming_plan("point", count, features + _OVERHEAD_PER_POINT, settings.current_platform())
     _copy_out(plan, points.contiguous(), features, places, voxels)
-    return voxels, cells, counts[:total].clone()
+    return voxels, counts[:total].clone()
 
 
 def voxel_means(
     points: Tensor, voxel_size: list[float], point_range: list[float], max_points: int, max_voxels: int
 ) -> tuple[Tensor, ...]:
     count, features = points.shape
-    point_voxels, cells = _find_voxels(points, voxel_size, point_range, max_voxels)
+    point_voxels, cells = _find_voxels(points, voxel_size, point_range, max_voxels, NATIVE)
     total = len(cells)
     sums = memory.empty(total * features, torch.float64)
     counts = memory.empty(total, torch.int32)
@@ -54,12 +68,20 @@ def voxel_means(
 
 
 def _find_voxels(
-    points: Tensor, voxel_size: list[float], point_range: list[float], max_voxels: int
+    points: Tensor, voxel_size: list[float], point_range: list[float], max_voxels: int, convention: Convention
 ) -> tuple[Tensor, Tensor]:
     """Each point's voxel, which is V or more if it has none; and the (V, 3) cells."""
+    point_voxels, cells, found = replay.run(_number_points, (points, voxel_size, point_range, max_voxels, *convention))
+    return point_voxels, cells[: found.tolist()[0]].clone()
+
+
+def _number_points(
+    points: Tensor, voxel_size: list[float], point_range: list[float], max_voxels: int, *convention: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """As `_find_voxels`, with spare rows after the cells; and (1,) the number of voxels."""
     count = len(points)
     point_cells = memory.empty(3 * count, torch.int32)
-    dynamic_voxelize(point_cells, points, voxel_size, point_range)
+    dynamic_voxelize(point_cells, points, voxel_size, point_range, Convention(*convention))
     capacity = min(count, max_voxels)
     slot_bits = max(1, (_SLOTS_PER_VOXEL * capacity).bit_length())
     slots = memory.empty(1 << slot_bits, torch.int32).fill_(_FREE)
@@ -67,8 +89,7 @@ def _find_voxels(
     point_voxels = memory.empty(count, torch.int64)
     found = memory.empty(1, torch.int64)
     _number_voxels(SERIAL, point_cells, count, capacity, slots, slot_bits, voxel_cells, point_voxels, found)
-    total = int(found)
-    return point_voxels, voxel_cells[: 3 * total].view(total, 3).clone()
+    return point_voxels, voxel_cells.view(capacity + 1, 3), found
 
 
 @inline

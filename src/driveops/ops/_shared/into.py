@@ -1,0 +1,84 @@
+"""Letting an operator's CPU kernel write into tensors that the caller already has."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from driveops.core import backends, memory
+from driveops.core.operator import Operator
+from driveops.core.torch_private import any_requires_grad, nothing_intercepts
+
+_BYTES_AT_A_TIME = 1 << 22  # Of the search for anything but zeros, which can then stop early.
+
+
+def is_plain_cpu_call(*arguments: Any) -> bool:
+    """Whether CPU kernels serve, with no compiler, mode or transform to see the call. The first is a tensor."""
+    is_on_cpu = isinstance(arguments[0], Tensor) and arguments[0].is_cpu
+    return is_on_cpu and nothing_intercepts(arguments) and backends.choose(arguments) == "cpu"
+
+
+def call_into(operator: Operator, arguments: tuple[Any, ...], outputs: Sequence[Tensor], adds: bool = False) -> bool:
+    """Runs the kernel on `outputs` if that is as good as copying its results there. Otherwise it writes nothing.
+
+    Args:
+        outputs: One for each result. It may have another shape if both are contiguous, which the caller must check.
+        adds: Whether the results are to be added instead. The outputs must then have their shapes, and hold only zeros.
+
+    Returns:
+        Whether it ran.
+    """
+    everything = (*arguments, *outputs)
+    if not is_plain_cpu_call(*everything) or (torch.is_grad_enabled() and any_requires_grad(*everything)):
+        return False
+    kernel = operator.kernel("cpu")
+    if kernel is None or torch.is_autocast_enabled("cpu"):
+        return False
+    inferred = operator.infer(*arguments)
+    results = [inferred] if isinstance(inferred, Tensor) else inferred
+    if not can_overwrite(outputs, [each.dtype for each in results], arguments):
+        return False
+    for output, result in zip(outputs, results, strict=True):
+        fits = output.shape == result.shape if adds else output.numel() == result.numel()
+        if not (fits and result.is_contiguous()):
+            return False
+    if adds and not all(map(_holds_zeros, outputs)):
+        return False
+    if operator.validate is not None:
+        operator.validate(*arguments)
+    targets = [output.detach().view(result.shape) for output, result in zip(outputs, results, strict=True)]
+    for target in targets:
+        memory.prefer_huge_pages(target)
+    kernel(targets[0] if isinstance(inferred, Tensor) else type(inferred)(targets), *arguments)
+    for output in outputs:
+        torch.autograd.graph.increment_version(output)
+    return True
+
+
+def can_overwrite(outputs: Sequence[Any], dtypes: Sequence[torch.dtype], arguments: tuple[Any, ...]) -> bool:
+    """Whether a CPU kernel that reads the arguments may take these as its flat outputs. It checks no sizes."""
+    for output, dtype in zip(outputs, dtypes, strict=True):
+        if not (isinstance(output, Tensor) and output.is_cpu and output.dtype is dtype and output.is_contiguous()):
+            return False
+        if output.requires_grad and torch.is_grad_enabled():
+            return False
+        if output.is_inference() and not torch.is_inference_mode_enabled():
+            return False
+    return not _share_memory(outputs, arguments)
+
+
+def _share_memory(outputs: Sequence[Tensor], arguments: tuple[Any, ...]) -> bool:
+    """Whether an output lies in the storage of an argument, or over another output."""
+    written = [(each.data_ptr(), each.nbytes) for each in outputs]
+    storages = [each.untyped_storage() for each in arguments if isinstance(each, Tensor)]
+    read = [(each.data_ptr(), each.nbytes()) for each in storages]
+    pairs = itertools.chain(itertools.combinations(written, 2), itertools.product(written, read))
+    return any(start < other + other_size and other < start + size for (start, size), (other, other_size) in pairs)
+
+
+def _holds_zeros(tensor: Tensor) -> bool:
+    """By the largest byte, which torch finds as fast as it can read. So −0 does not count."""
+    parts = tensor.detach().view(-1).view(torch.uint8).split(_BYTES_AT_A_TIME)
+    return tensor.numel() == 0 or not any(part.max() for part in parts)
