@@ -114,3 +114,26 @@ def test_a_real_scan_has_the_cpus_voxels(real_data, device):
         expected = driveops.dynamic_scatter(points, cells, "max")
     assert expected.inverse.add(1).bincount()[1:].max() > 128  # Some voxel holds a whole chunk.
     assert_equal(driveops.dynamic_scatter(points.to(device), cells.to(device), "max"), expected)
+
+
+def test_one_vector_checks_its_index_as_it_goes():
+    src = torch.arange(21.0, requires_grad=True)
+    index = torch.arange(21) % 4 - 1
+    sums = driveops.scatter_add(src, index, 4)
+    assert sums.tolist() == [45, 50, 55, 0]
+    assert torch.autograd.grad(sums, src, torch.arange(1.0, 5))[0].tolist() == (index + 1).tolist()
+    for place, stray in ((3, 4), (20, -2)):
+        with pytest.raises(ValueError, match=f"index must be from 0 to 3.*got {stray}"):
+            driveops.scatter_add(src, index.index_fill(0, torch.tensor(place), stray), 4)
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean"])
+def test_few_rows_among_many_groups(reduce):
+    src = torch.randn(9, 20)
+    index = torch.tensor([999, 5, -1, 5, 0, 999, 70, 5, -1])
+    kept = index >= 0
+    expected = torch.zeros(1000, 20).scatter_reduce_(
+        0, index[kept, None].expand(-1, 20), src[kept], reduce, include_self=False
+    )
+    torch.testing.assert_close(driveops.scatter_reduce(src, index, 1000, reduce), expected)
+    assert index[2] == -1
