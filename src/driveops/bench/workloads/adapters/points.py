@@ -24,19 +24,19 @@ def _indices(like: Tensor, *shape: int) -> Tensor:
     return empty(like, shape, torch.int32)
 
 
-def _clouds() -> tuple[Tensor, Tensor]:
-    return search(2, 16_384, 2048)
+def _clouds(queries: int = 1024) -> tuple[Tensor, Tensor]:
+    return search(2, 16_384, queries)
 
 
-def _stacks() -> tuple[Tensor, ...]:
-    points, queries = _clouds()
+def _stacks(count: int = 1024) -> tuple[Tensor, ...]:
+    points, queries = _clouds(count)
     counts = [torch.tensor([each.shape[1]] * 2).int() for each in (points, queries)]
     return points.flatten(0, 1), queries.flatten(0, 1), *counts
 
 
-def _batches() -> tuple[Tensor, ...]:
+def _batches(count: int = 1024) -> tuple[Tensor, ...]:
     """torch_cluster's form, and then the native one."""
-    points, queries, counts, query_counts = _stacks()
+    points, queries, counts, query_counts = _stacks(count)
     numbers = [torch.repeat_interleave(each.long()) for each in (counts, query_counts)]
     return points, queries, *numbers, points, queries, counts, query_counts
 
@@ -196,8 +196,8 @@ def _planes_row(name: str, case: str, make: Any, adapter: Function, native: Func
     return row(name, case, make, adapter, native, checked=False, trains=True, **options)
 
 
-_SEARCH = "2 × 2048 in 16,384"
-_THREE = "2 × 16,384 in 2048"
+_SEARCH = "2 × 1024 in 16,384"
+_THREE = "2 × 16,384 in 1024"
 _GROUPS = "4 × 1024 × 32 × 128"
 _UPSAMPLING = "2 × 16,384 × 256"
 
@@ -205,11 +205,13 @@ WORKLOADS = [
     _sampling_row("mmcv.furthest_point_sampling", _mmcv_sample),
     _sampling_row("mx_driving.furthest_point_sampling", lambda points: mx.furthest_point_sampling(points, _SAMPLES)),
     _sampling_row("pointnet2.furthest_point_sampling", lambda xyz: pointnet2.furthest_point_sampling(xyz, _SAMPLES)),
-    _index_row("pcdet.stack_farthest_point_sampling", "2 × 16,384 → 2048", _stacks, _stack_sample, _sample_stacks),
+    _index_row(
+        "pcdet.stack_farthest_point_sampling", "2 × 16,384 → 2048", lambda: _stacks(2048), _stack_sample, _sample_stacks
+    ),
     _index_row(
         "torch_cluster.fps",
         "2 × 16,384 → 2048",
-        _batches,
+        lambda: _batches(2048),
         lambda points, queries, batch, _: sampling.fps(points, batch, 1 / 8, random_start=False),
         _sample_stacks,
     ),
