@@ -121,7 +121,8 @@ def _native_grids(features: Tensor, points: Tensor, boxes: Tensor) -> Tensor:
 
 def _row(name: str, case: str, make: Any, adapter: Function, native: Function, **options: Any) -> Workload:
     """Margins and floors move the libraries' results."""
-    return row(name, case, make, adapter, native, **({"checked": False, "coordinates": (0, 1, 2)} | options))
+    options.setdefault("checked", False)
+    return row(name, case, make, adapter, native, coordinates=(0, 1, 2), **options)
 
 
 def _nms_row(name: str, adapter: Function, columns: Any = slice(None)) -> Workload:

@@ -5,6 +5,8 @@ sources or targets, those rows each take an equal run of consecutive links. A li
 range is dropped. `order` and `starts` may hold the links sorted by target, from LIST_LINKS, which spares sorting again.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -15,7 +17,7 @@ from driveops.core.operator import Operator
 from driveops.ops._shared.links import plan, reference
 
 
-def infer_sums(
+def check_sums(
     features: Tensor,
     weights: Tensor | None,
     sources: Tensor | None,
@@ -23,7 +25,7 @@ def infer_sums(
     order: Tensor | None,
     starts: Tensor | None,
     size: int,
-) -> Tensor:
+) -> None:
     checks.rank("features", features, 2, "(R, C)")
     checks.dtype("features", features, checks.FLOATS)
     checks.same_device(
@@ -46,7 +48,11 @@ def infer_sums(
             checks.dtype(name, tensor, dtypes)
             checks.shape(name, tensor, (length,), "(E,)")
     checks.fits_memory("the result", size * features.shape[1] * features.element_size())
-    return features.new_empty((size, features.shape[1]))
+
+
+def _infer(features: Tensor, *rest: Any) -> Tensor:
+    check_sums(features, *rest)
+    return features.new_empty((rest[-1], features.shape[1]))
 
 
 def _infer_lists(targets: Tensor, size: int) -> list[Tensor]:
@@ -61,7 +67,7 @@ SUM_LINKS = Operator(
     "sum_links(Tensor features, Tensor? weights, Tensor? sources, Tensor? targets, Tensor? order, Tensor? starts, "
     "SymInt size) -> Tensor",
     backends=Backends(__package__, cpu="cpu", gpu="gpu", onnx="onnx"),
-    infer=infer_sums,
+    infer=_infer,
     reference=reference.sum_links,
     plan=plan.sum_links,
 )

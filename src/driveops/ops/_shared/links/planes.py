@@ -13,7 +13,7 @@ from driveops.core.backends import Backends, is_on_gpu
 from driveops.core.gradient import define_backward
 from driveops.core.operator import Operator
 from driveops.ops._shared.links import reference
-from driveops.ops._shared.links.op import SUM_LINKS, infer_sums
+from driveops.ops._shared.links.op import SUM_LINKS, check_sums
 
 
 def has_plane_kernels(tensor: Tensor) -> bool:
@@ -32,12 +32,12 @@ def _as_planes(rows: Tensor, images: int, area: int) -> Tensor:
     return rows.view(images, area, rows.shape[1]).mT
 
 
-def _infer(*arguments: Any) -> Tensor:
-    *links, images, area = arguments
+def _infer(features: Tensor, *rest: Any) -> Tensor:
+    *links, images, area = rest
     checks.size("images", images)
     checks.size("area", area)
-    rows = infer_sums(*links, images * area)  # type: ignore[call-arg]
-    return rows.new_empty((images, rows.shape[1], area))
+    check_sums(features, *links, images * area)  # type: ignore[call-arg]
+    return features.new_empty((images, features.shape[1], area))
 
 
 def _reference(*arguments: Any) -> Tensor:

@@ -63,7 +63,8 @@ def _cell(grid: Grid, convention: Convention, axis: int, position: Vector) -> tu
     """The cell, still as a float, and whether it is in the grid. NaN and infinities are not."""
     offset = position - grid.low[axis]
     if convention.by_reciprocal:
-        cell = floor(offset * (np.float32(1) / np.float32(grid.voxel[axis])))
+        reciprocal = np.float32(1) / np.float32(grid.voxel[axis])
+        cell = floor(offset * reciprocal)  # type: ignore[operator]
     else:
         cell = floor(offset / grid.voxel[axis])
     return cell, (cell >= 0) & (cell < grid.cells[axis])
