@@ -163,31 +163,6 @@ def multiply(
             _micro_kernel(left, block, current, to_prefetch, into, block, depth, mode)
 
 
-@helper
-def multiply_listed(
-    left: Matrix,
-    left_rows: Buffer,
-    panels: Buffer,
-    sums: Matrix,
-    sum_rows: Buffer,
-    count: int,
-    depth: int,
-    columns: int,
-) -> None:
-    """Adds the product of each listed row of `left` to its listed row of `sums`. Those are distinct."""
-    width = panel_width(panels)
-    operand = Left(left.data, row_stride=left.pitch, depth_stride=1)
-    for panel in range((columns + width - 1) // width):
-        current = panels + panel * depth * width
-        into = Matrix(sums.data + panel * width, sums.pitch)
-        no_prefetch = Matrix(current, pitch=0)
-        for first in range(0, count, ROWS):
-            block = _block(first, count)
-            sources = _listed(left_rows, block)
-            targets = _listed(sum_rows, block)
-            _micro_kernel(operand, sources, current, no_prefetch, into, targets, depth, CONTINUE)
-
-
 @inline
 def _block(first: int, rows: int) -> _Rows:
     """Rows past the end repeat the last one: they compute, and store, the same values again."""
@@ -200,11 +175,6 @@ def _block(first: int, rows: int) -> _Rows:
         min(first + 4, last),
         min(first + 5, last),
     )
-
-
-@inline
-def _listed(rows: Buffer, at: _Rows) -> _Rows:
-    return rows[at[0]], rows[at[1]], rows[at[2]], rows[at[3]], rows[at[4]], rows[at[5]]
 
 
 @inline
