@@ -1,10 +1,11 @@
 """The matrix product that kernels run on a tile while it is still in the cache.
 
-The right-hand matrix is stored as panels: strips a few vectors wide, one depth step after another. The micro-kernel
-keeps ROWS × one panel of sums in registers, so each step loads one panel row and ROWS scalars.
+The right-hand matrix is stored as panels: strips a few vectors wide, one depth step after another, or it is read
+where it lies. The micro-kernel keeps ROWS × one panel of sums in registers, so each step loads one panel row and ROWS
+scalars. A last panel that is at most half full costs half.
 
 Every sum runs through the depth in order, one fused multiply-add a step. The result therefore has the same bits
-however rows, columns and (with CONTINUE) depth are cut into tiles.
+however rows, columns and (with CONTINUE) depth are cut into tiles, and (but for ADD) whether it is packed or not.
 """
 
 from typing import Any, NamedTuple
@@ -20,10 +21,11 @@ from driveops.cpu.kernel import Scratch, Share, helper, inline, kernel
 from driveops.cpu.vector import (
     Buffer,
     Vector,
+    first_half,
     fma,
     lanes,
     load,
-    load_panel,
+    load_like,
     load_strided,
     panel_width,
     prefetch,
@@ -36,6 +38,7 @@ _Rows = tuple[int, int, int, int, int, int]  # One integer for each of the micro
 _Panels = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
 
 _PACKING_COST = 4  # Of a strided read, in elements streamed.
+_STEPS_IN_PLACE = 128  # So many rows of a panel stay in the L1 cache, which is slow to fetch rows that lie apart.
 
 # What a product does with the values that are in the target.
 OVERWRITE = 0
@@ -58,6 +61,14 @@ class Matrix(NamedTuple):
     pitch: int
 
 
+class _Upcoming(NamedTuple):
+    """Where a panel's worth of memory is prefetched while each panel is multiplied."""
+
+    first: Buffer
+    stride: int
+    last: Buffer
+
+
 @cached
 def scratch_matrix(rows: int, columns: int, dtype: torch.dtype) -> Matrix:
     """A tile for each core, whose rows have room for a last panel that overhangs.
@@ -69,6 +80,15 @@ def scratch_matrix(rows: int, columns: int, dtype: torch.dtype) -> Matrix:
         lines += 1
     pitch = lines * FLOATS_PER_LINE
     return Matrix(Scratch(rows * pitch, dtype), pitch)
+
+
+def can_read_in_place(matrices: Tensor) -> bool:
+    """Whether `multiply_in_place` may read (…, columns) rows: they are dense, and storage goes on past the last one."""
+    if matrices.stride(-1) != 1 or matrices.dtype is not compute_dtype(matrices.dtype):
+        return False
+    last = sum((size - 1) * stride for size, stride in zip(matrices.shape, matrices.stride(), strict=True))
+    needed = int(matrices.storage_offset()) + last + target.current().panel_width(matrices.dtype)
+    return needed * matrices.itemsize <= matrices.untyped_storage().nbytes()
 
 
 def pack_panels(matrices: Tensor) -> Tensor:
@@ -142,25 +162,74 @@ def pack_row(row: Buffer, step: int, depth: int, columns: int, packed: Buffer) -
             store(packed, (panel * depth + step) * width + lane, load(row, column, columns - column))
 
 
-@helper
+@inline
 def multiply(
     left: Left, panels: Buffer, panel_stride: int, sums: Matrix, rows: int, depth: int, columns: int, mode: int
 ) -> None:
-    """The (rows, depth) × (depth, columns) product. Each row of `sums` needs room for whole panels."""
+    """The (rows, depth) × (depth, columns) product. Each row of `sums` needs room for whole panels.
+
+    Its last panel fetches what is likely to follow: the next steps of panels that are deeper, or else the next panel.
+    """
     width = panel_width(panels)
+    if depth * width < panel_stride:
+        following = panels + depth * width
+    else:
+        following = panels + (columns + width - 1) // width * panel_stride
+    upcoming = _Upcoming(panels + panel_stride, panel_stride, following)
+    _multiply(left, Matrix(panels, width), panel_stride, upcoming, sums, rows, depth, columns, mode)
+
+
+@inline
+def multiply_in_place(left: Left, right: Matrix, sums: Matrix, rows: int, depth: int, columns: int, mode: int) -> None:
+    """`multiply`, by a (depth, columns) matrix that is not packed. Meanwhile the rows below it are fetched.
+
+    Its last panel is read whole, so `can_read_in_place` must hold. It is quickest when its rows start on cache lines,
+    an odd number of them apart.
+    """
+    width = panel_width(right.data)
+    for first in range(0, max(depth, 1), _STEPS_IN_PLACE):
+        steps = min(_STEPS_IN_PLACE, depth - first)
+        part = Left(left.data + first * left.depth_stride, left.row_stride, left.depth_stride)
+        panel = Matrix(right.data + first * right.pitch, right.pitch)
+        below = panel.data + steps * right.pitch
+        upcoming = _Upcoming(below, steps * width, below + (columns - 1) // width * steps * width)
+        part_mode = CONTINUE if first and mode == OVERWRITE else mode
+        _multiply(part, panel, width, upcoming, sums, rows, steps, columns, part_mode)
+
+
+@helper
+def _multiply(
+    left: Left,
+    right: Matrix,
+    panel_stride: int,
+    upcoming: _Upcoming,
+    sums: Matrix,
+    rows: int,
+    depth: int,
+    columns: int,
+    mode: int,
+) -> None:
+    """`right` is the first panel, and the others follow `panel_stride` apart."""
+    width = panel_width(right.data)
     # Panels come from beyond the L2 cache, so the blocks of rows each fetch a part of the next one as they go.
     prefetch_step = (width * ROWS + rows - 1) // max(rows, ROWS)
     for panel in range((columns + width - 1) // width):
-        current = panels + panel * panel_stride
+        current = Matrix(right.data + panel * panel_stride, right.pitch)
+        into = Matrix(sums.data + panel * width, sums.pitch)
+        remaining = columns - panel * width
+        fetched = upcoming.first + panel * upcoming.stride if remaining > width else upcoming.last
         for row in range(0, rows, ROWS):
             block = _block(row, rows)
-            into = Matrix(sums.data + panel * width, sums.pitch)
-            to_prefetch = Matrix(current + (panel_stride + (row // ROWS) * depth * prefetch_step), prefetch_step)
+            to_prefetch = Matrix(fetched + (row // ROWS) * depth * prefetch_step, prefetch_step)
             # CONTINUE reads this block's sums at once, too soon for a prefetch to help; it fetches the next block's.
             rows_ahead = ROWS if mode == CONTINUE else 0
             for below in range(ROWS):
                 prefetch(into.data, (row + below + rows_ahead) * sums.pitch)
-            _micro_kernel(left, block, current, to_prefetch, into, block, depth, mode)
+            zeros = zero_panel(sums.data)
+            if remaining <= width // 2:
+                _micro_kernel(left, block, current, to_prefetch, into, block, depth, mode, first_half(zeros))
+            else:
+                _micro_kernel(left, block, current, to_prefetch, into, block, depth, mode, zeros)
 
 
 @inline
@@ -183,14 +252,14 @@ def _starts(rows: _Rows, pitch: int) -> _Rows:
 
 
 @inline
-def _load_panels(data: Buffer, starts: _Rows) -> _Panels:
+def _load_panels(data: Buffer, starts: _Rows, like: Vector) -> _Panels:
     return (
-        load_panel(data, starts[0]),
-        load_panel(data, starts[1]),
-        load_panel(data, starts[2]),
-        load_panel(data, starts[3]),
-        load_panel(data, starts[4]),
-        load_panel(data, starts[5]),
+        load_like(data, starts[0], like),
+        load_like(data, starts[1], like),
+        load_like(data, starts[2], like),
+        load_like(data, starts[3], like),
+        load_like(data, starts[4], like),
+        load_like(data, starts[5], like),
     )
 
 
@@ -198,14 +267,15 @@ def _load_panels(data: Buffer, starts: _Rows) -> _Panels:
 def _micro_kernel(
     left: Left,
     left_rows: _Rows,
-    panel: Buffer,
+    panel: Matrix,
     to_prefetch: Matrix,
     sums: Matrix,
     sum_rows: _Rows,
     depth: int,
     mode: int,
+    zeros: Vector,
 ) -> None:
-    """Multiplies ROWS rows of `left` by one (depth, panel width) panel, into ROWS rows of `sums`.
+    """Multiplies ROWS rows of `left` by one panel, as far across as `zeros` is wide, into ROWS rows of `sums`.
 
     The rows are written out one by one, so that their totals stay in registers. Each step prefetches the start of one
     row of `to_prefetch`.
@@ -220,13 +290,13 @@ def _micro_kernel(
     sum_starts = _starts(sum_rows, sums.pitch)
 
     if mode == CONTINUE:
-        total0, total1, total2, total3, total4, total5 = _load_panels(sums.data, sum_starts)
+        total0, total1, total2, total3, total4, total5 = _load_panels(sums.data, sum_starts, zeros)
     else:
-        total0 = total1 = total2 = total3 = total4 = total5 = zero_panel(sums.data)
+        total0 = total1 = total2 = total3 = total4 = total5 = zeros
 
     at = 0
     for step in range(depth):
-        right = load_panel(panel, step * panel_width(panel))
+        right = load_like(panel.data, step * panel.pitch, zeros)
         prefetch(to_prefetch.data, step * to_prefetch.pitch)
         total0 = fma(right, left0[at], total0)
         total1 = fma(right, left1[at], total1)
@@ -237,12 +307,12 @@ def _micro_kernel(
         at += left.depth_stride
 
     if mode == ADD:
-        total0 = total0 + load_panel(sums.data, sum_starts[0])
-        total1 = total1 + load_panel(sums.data, sum_starts[1])
-        total2 = total2 + load_panel(sums.data, sum_starts[2])
-        total3 = total3 + load_panel(sums.data, sum_starts[3])
-        total4 = total4 + load_panel(sums.data, sum_starts[4])
-        total5 = total5 + load_panel(sums.data, sum_starts[5])
+        total0 = total0 + load_like(sums.data, sum_starts[0], zeros)
+        total1 = total1 + load_like(sums.data, sum_starts[1], zeros)
+        total2 = total2 + load_like(sums.data, sum_starts[2], zeros)
+        total3 = total3 + load_like(sums.data, sum_starts[3], zeros)
+        total4 = total4 + load_like(sums.data, sum_starts[4], zeros)
+        total5 = total5 + load_like(sums.data, sum_starts[5], zeros)
     store(sums.data, sum_starts[0], total0)
     store(sums.data, sum_starts[1], total1)
     store(sums.data, sum_starts[2], total2)
