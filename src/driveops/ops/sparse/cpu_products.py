@@ -5,8 +5,6 @@ the panels of `cpu.matmul` while that many columns are left, and then two vector
 no padding. Every sum runs through the depth in order, so neither its strip nor the rows beside it change its bits.
 """
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
@@ -18,12 +16,11 @@ from driveops.cpu.matmul import Left, Matrix
 from driveops.cpu.vector import (
     Buffer,
     Vector,
-    deinterleave,
     fma,
     interleave,
     lanes,
     load,
-    load_panel,
+    load_like,
     load_strided,
     panel_width,
     splat,
@@ -117,37 +114,19 @@ def add_block(left: Left, rows: Buffer, strips: Buffer, sums: Matrix, sum_rows: 
     first = 0
     while sums.pitch - first >= panel_width(strips):
         strip = Matrix(strips + first * depth, panel_width(strips))
-        _add_strip(_load_panel, zero_panel(strips), left, rows, strip, sums, first, sum_rows, depth)
+        _add_strip(zero_panel(strips), left, rows, strip, sums, first, sum_rows, depth)
         first += strip.pitch
     if panel_width(strips) > 2 * lanes(strips) and sums.pitch - first >= 2 * lanes(strips):
         strip = Matrix(strips + first * depth, 2 * lanes(strips))
-        _add_strip(_load_two, interleave(zero, zero), left, rows, strip, sums, first, sum_rows, depth)
+        _add_strip(interleave(zero, zero), left, rows, strip, sums, first, sum_rows, depth)
         first += strip.pitch
     if first < sums.pitch:
         strip = Matrix(strips + first * depth, lanes(strips))
-        _add_strip(_load_one, zero, left, rows, strip, sums, first, sum_rows, depth)
-
-
-@inline
-def _load_one(buffer: Buffer, index: int) -> Vector:
-    return load(buffer, index)
-
-
-@inline
-def _load_two(buffer: Buffer, index: int) -> Vector:
-    """As one wide vector. The two shuffles cancel, and the compiler drops them."""
-    even, odd = deinterleave(load(buffer, index), load(buffer, index + lanes(buffer)))
-    return interleave(even, odd)
-
-
-@inline
-def _load_panel(buffer: Buffer, index: int) -> Vector:
-    return load_panel(buffer, index)
+        _add_strip(zero, left, rows, strip, sums, first, sum_rows, depth)
 
 
 @inline
 def _add_strip(
-    load_row: Callable[[Buffer, int], Vector],
     zero: Vector,
     left: Left,
     rows: Buffer,
@@ -157,9 +136,10 @@ def _add_strip(
     sum_rows: Buffer,
     depth: int,
 ) -> None:
-    """The rows are written out one by one, so that their totals stay in registers.
+    """Adds to the `sums` from `column` on. The strip is as wide as `zero`.
 
-    `sums` is read last, so that no multiplication waits for it to reach the L1 cache.
+    The rows are written out one by one, so that their totals stay in registers. `sums` is read last, so that no
+    multiplication waits for it to reach the L1 cache.
     """
     starts = starts_of(rows, left.row_stride)
     left0 = left.data + starts[0]
@@ -171,7 +151,7 @@ def _add_strip(
     total0 = total1 = total2 = total3 = total4 = total5 = zero
     at = 0
     for step in range(depth):
-        right = load_row(strip.data, step * strip.pitch)
+        right = load_like(strip.data, step * strip.pitch, zero)
         total0 = fma(right, left0[at], total0)
         total1 = fma(right, left1[at], total1)
         total2 = fma(right, left2[at], total2)
@@ -182,12 +162,12 @@ def _add_strip(
 
     into = sums.data + column
     starts = starts_of(sum_rows, sums.pitch)
-    total0 += load_row(into, starts[0])
-    total1 += load_row(into, starts[1])
-    total2 += load_row(into, starts[2])
-    total3 += load_row(into, starts[3])
-    total4 += load_row(into, starts[4])
-    total5 += load_row(into, starts[5])
+    total0 += load_like(into, starts[0], zero)
+    total1 += load_like(into, starts[1], zero)
+    total2 += load_like(into, starts[2], zero)
+    total3 += load_like(into, starts[3], zero)
+    total4 += load_like(into, starts[4], zero)
+    total5 += load_like(into, starts[5], zero)
     store(into, starts[0], total0)
     store(into, starts[1], total1)
     store(into, starts[2], total2)
