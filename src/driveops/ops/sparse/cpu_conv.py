@@ -142,10 +142,10 @@ def _convolve(
             in_output = first_site * sizes.outputs
             for tap in range(tap_count):
                 pairs = pairs_of(lists, tap)
-                if pairs.count:
+                if pairs.length:
                     _fill_last_block(pairs, pairs_of(lists, min(tap + 1, tap_count - 1)))
                 matrix = strips + (first_tap + tap) * sizes.channels * sums.pitch
-                for first in range(0, pairs.count, BLOCK):
+                for first in range(0, pairs.length, BLOCK):
                     _prefetch_block(features, pairs.rows + (first + _AHEAD), sizes.channels)
                     for _ in range(_LINES_PER_BLOCK):
                         prefetch(table, in_table)
@@ -177,9 +177,9 @@ def _prefetch_step(elements: int, turns: int) -> int:
 def _fill_last_block(pairs: Pairs, following: Pairs) -> None:
     """Repeats the last pair to the end of its block. After that go the next list's first rows, to be fetched early."""
     for extra in range(BLOCK - 1):
-        pairs.rows[pairs.count + extra] = pairs.rows[pairs.count - 1]
-        pairs.sites[pairs.count + extra] = pairs.sites[pairs.count - 1]
-    stop = (pairs.count + BLOCK - 1) // BLOCK * BLOCK
+        pairs.rows[pairs.length + extra] = pairs.rows[pairs.length - 1]
+        pairs.sites[pairs.length + extra] = pairs.sites[pairs.length - 1]
+    stop = (pairs.length + BLOCK - 1) // BLOCK * BLOCK
     for extra in range(_AHEAD):
         pairs.rows[stop + extra] = following.rows[extra]
 
@@ -251,11 +251,11 @@ def _add_pairs(sizes: Sizes, features: Buffer, grad: Buffer, pairs: Pairs, sums:
     outputs = sizes.outputs
     gathered = operands.features
     transposed = Left(gathered.data, row_stride=1, depth_stride=gathered.pitch)
-    for first in range(0, pairs.count, _PAIRS_PER_PRODUCT):
-        depth = min(_PAIRS_PER_PRODUCT, pairs.count - first)  # The product sums over the pairs.
+    for first in range(0, pairs.length, _PAIRS_PER_PRODUCT):
+        depth = min(_PAIRS_PER_PRODUCT, pairs.length - first)  # The product sums over the pairs.
         for step in range(depth):
             pair = first + step
-            ahead = min(pair + _AHEAD, pairs.count - 1)
+            ahead = min(pair + _AHEAD, pairs.length - 1)
             prefetch_row(features + pairs.rows[ahead] * channels, channels)
             copy_row(features + pairs.rows[pair] * channels, gathered.data + step * gathered.pitch, channels)
             put_row(grad + pairs.sites[pair] * outputs, outputs, step, depth, sums.pitch, operands.grad)

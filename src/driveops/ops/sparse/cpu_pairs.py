@@ -20,7 +20,7 @@ _LOW_HALF = 2**_HALF_WORD - 1
 class Pairs(NamedTuple):
     rows: Buffer
     sites: Buffer  # Counted from the tile's first.
-    count: int
+    length: int
 
 
 class PairLists(NamedTuple):
@@ -81,5 +81,6 @@ def _flag_missing(table: Buffer, pitch: int, site_count: int, end: int, words: B
     """Sets bit 32 + site of a tap's word if its entry is negative. Loading fills those bits with an entry's sign."""
     flags = splat_index(table, 0)
     for site in range(site_count):
-        flags = flags | (load(table, site * pitch, end - site * pitch) & (1 << (_HALF_WORD + site)))
+        own_bit = splat_index(table, 1 << (_HALF_WORD + site))
+        flags = flags | (load(table, site * pitch, end - site * pitch) & own_bit)
     store(words, 0, flags)
