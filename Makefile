@@ -5,7 +5,7 @@ PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 # pip compiles no bytecode here, which saves minutes, so Python must be free to keep what it compiles on import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo generated test lint test-cpu test-gpu test-gpu-all test-family test-compat test-checkouts test-slow test-shapes test-bounds test-huge bench
+.PHONY: demo generated test lint test-cpu test-gpu test-gpu-all test-family test-compat test-checkouts test-slow test-shapes test-bounds test-huge test-arm bench
 
 demo: .venv/has-package
 	$(BIN)/driveops demo $(FRAME)
@@ -65,6 +65,11 @@ test-bounds: .venv/has-dev
 test-huge: .venv/has-dev
 	$(BIN)/python -m pytest -q tests/huge
 
+# `driveops check` and the kernel tests on aarch64, in qemu's user mode. It needs Debian's qemu-user and mmdebstrap.
+test-arm: .venv-arm/python
+	.venv-arm/python -m driveops check --dtype f32
+	.venv-arm/python -m pytest -q tests/ops/test_kernels.py tests/cpu --ignore tests/cpu/test_targets.py -k "$(ONLY)"
+
 bench: .venv-peers/has-peers
 	.venv-peers/bin/driveops bench $(ARGS)
 
@@ -106,3 +111,19 @@ bench: .venv-peers/has-peers
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/python -m pip install -e '.[peers]'
 	touch $@
+
+# Debian's Python for aarch64 with its wheels, and a script that runs it. That is also its `sys.executable`.
+# pip would choose torch's dependencies by this machine's processor, so they are listed.
+ARM := $(CURDIR)/.venv-arm
+ARM_PIP := $(PYTHON) -m pip install -q --no-compile --only-binary :all: --python-version 3.11 --target $(ARM)/site \
+	--platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 --platform manylinux2014_aarch64
+.venv-arm/python:
+	rm -rf $(ARM)
+	mkdir $(ARM)
+	mmdebstrap --quiet --variant=extract --arch=arm64 --include=python3,libstdc++6,libgomp1 bookworm $(ARM)/root
+	$(ARM_PIP) --no-deps torch==2.10.0
+	$(ARM_PIP) filelock fsspec jinja2 networkx setuptools sympy typing-extensions \
+		numba matplotlib pillow rich typer hypothesis pytest scipy shapely
+	printf '%s\n' '#!/bin/sh' 'export PYTHONHOME=$(ARM)/root/usr PYTHONPATH=$(ARM)/site:$(CURDIR)/src:$$PYTHONPATH' \
+		'exec qemu-aarch64 -cpu "$${ARM_CPU:-neoverse-n1}" -L $(ARM)/root -0 $(ARM)/python $(ARM)/root/usr/bin/python3.11 "$$@"' > $@
+	chmod +x $@

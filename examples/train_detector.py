@@ -1,12 +1,14 @@
 """Trains a small sparse-voxel car detector on simulated streets, scores it on unseen ones, and draws its detections.
 
     python examples/train_detector.py
+    python examples/train_detector.py --export detector.onnx
     torchrun --nproc-per-node 2 examples/train_detector.py
 
 It is a small CenterPoint: a sparse network predicts a heat map of the cars' centres, and a box at each cell.
 """
 
 import argparse
+import importlib.util
 import itertools
 import math
 import os
@@ -97,12 +99,30 @@ def train(model, steps, streets, rank, ranks):
         schedule.step()
 
 
-@torch.no_grad()
-def detect(model, frame):
-    found = driveops.decode_heatmap(*model([frame.points]), POINT_RANGE, count=50)
-    boxes, scores = found.boxes[0] / torch.tensor([1, 1, 1, 1, 1, 1, 2]), found.scores[0].sigmoid()
-    kept = driveops.nms_bev(boxes, scores, iou_threshold=0.05)
-    return boxes[kept], scores[kept]
+class PointsToBoxes(nn.Module):
+    """The whole detector, from one (N, 4) scan to its boxes and their scores."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, points):
+        found = driveops.decode_heatmap(*self.model([points]), POINT_RANGE, count=50)
+        boxes = found.boxes[0] / points.new_tensor([1, 1, 1, 1, 1, 1, 2])
+        scores = found.scores[0].sigmoid()
+        kept = driveops.nms_bev(boxes, scores, iou_threshold=0.05)
+        return boxes[kept], scores[kept]
+
+
+def export(detector, points, path):
+    """For any number of points: to ONNX, or as a package of AOTInductor."""
+    sizes = ({0: torch.export.Dim("points", min=0)},)
+    if path.suffix == ".onnx":
+        names = ["boxes", "scores"]
+        torch.onnx.export(detector, (points,), dynamic_shapes=sizes, output_names=names, verbose=False).save(path)
+    else:
+        program = torch.export.export(detector, (points,), dynamic_shapes=sizes)
+        torch._inductor.aoti_compile_and_package(program, package_path=str(path))
 
 
 def average_precision(frames, detections):
@@ -149,9 +169,15 @@ def main():
     parser.add_argument("--steps", type=int, default=1200)
     parser.add_argument("--streets", type=int, default=150, help="how many to simulate for training")
     parser.add_argument("--output", type=Path, default=Path("driveops-detections.png"))
+    parser.add_argument("--export", type=Path, help="also write the whole detector to this .onnx or .pt2 file")
     options = parser.parse_args()
-    if options.output.exists() or not options.output.parent.is_dir():
-        parser.error(f"--output must be a new file in a folder that exists, got {options.output}")
+    for flag, path in (("--output", options.output), ("--export", options.export)):
+        if path and (path.exists() or not path.parent.is_dir()):
+            parser.error(f"{flag} must be a new file in a folder that exists, got {path}")
+    if options.export and options.export.suffix not in (".onnx", ".pt2"):
+        parser.error(f"--export must end in .onnx or .pt2, got {options.export}")
+    if options.export and options.export.suffix == ".onnx" and not importlib.util.find_spec("onnxscript"):
+        parser.error("--export to ONNX needs onnxscript")
 
     rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     torch.manual_seed(0)
@@ -164,10 +190,14 @@ def main():
         distributed.destroy_process_group()
     if rank == 0:
         frames = [street(FIRST_UNSEEN_SEED + number) for number in track(range(UNSEEN_STREETS), "Scoring")]
-        detections = [detect(model, frame) for frame in frames]
+        detector = PointsToBoxes(model).eval().requires_grad_(False)
+        detections = [detector(frame.points) for frame in frames]
         result = f"BEV average precision at IoU 0.5: {average_precision(frames, detections):.3f}"
         draw(frames[:3], detections[:3], result, options.output)
         print(f"{result}\nWrote {options.output}")
+        if options.export:
+            export(detector, frames[0].points, options.export)
+            print(f"Wrote {options.export}")
 
 
 if __name__ == "__main__":

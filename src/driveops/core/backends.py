@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from driveops.core import first_use, settings
+from driveops.core.exporting import is_exporting_onnx
 
 DESCRIPTIONS = {"cpu": "Numba kernel", "gpu": "Triton kernel", "reference": "plain PyTorch"}
 _OLDEST_GPU = (7, 0)  # V100. Triton has never built for an earlier one.
@@ -56,7 +57,9 @@ def is_on_gpu(tensor: Tensor) -> bool:
 
     Dynamo cannot read the settings that `choose` follows, so a compiled function goes by the device alone.
     """
-    return tensor.is_cuda if torch.compiler.is_compiling() else choose((tensor,)) == "gpu"
+    if torch.compiler.is_compiling():
+        return tensor.is_cuda and not is_exporting_onnx()
+    return choose((tensor,)) == "gpu"
 
 
 @functools.cache

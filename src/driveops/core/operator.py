@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from driveops.core import batching, guard, jit, memory, settings, symbols, torch_private
+from driveops.core import batching, exporting, guard, jit, memory, settings, symbols, torch_private
 from driveops.core.backends import ONLY_THE_REFERENCE, Backends, choose
 from driveops.core.plan import Plan
 from driveops.core.schema import parse
@@ -132,7 +132,7 @@ class Operator:
             LIBRARY.impl(self.name, self._run_with_autograd, "Autograd", with_keyset=True)
         else:
             LIBRARY.impl(self.name, torch.library.fallthrough_kernel, "Autograd")
-        torch.library.register_fake(self.overload, self.fake, lib=LIBRARY)
+        torch.library.register_fake(self.overload, self._fake_unless_refused, lib=LIBRARY)
         torch.library.register_vmap(self.overload, functools.partial(batching.run_each_sample, self), lib=LIBRARY)
         if autocast is not None:
             for key in _AUTOCAST_KEYS:
@@ -140,24 +140,36 @@ class Operator:
         OPERATORS[self.name] = self
 
     def _dispatch(self, arguments: tuple[Any, ...]) -> Any:
-        is_traced = torch.jit.is_tracing()
-        if (is_traced or torch.compiler.is_exporting()) and torch.onnx.is_in_onnx_export():
+        if exporting.is_exporting_onnx() and not self._has_users_translation():
             return self._export(arguments)
-        if is_traced:
+        if torch.jit.is_tracing():
             return jit.call_traced(self.schema, arguments)
         if self.symbolic is not None and any(_has_symbol(arguments[at]) for at in self._constants):
             return self.symbolic.call(*arguments)
         return self.overload(*arguments)
 
+    def _has_users_translation(self) -> bool:
+        return self.overload in (exporting.export_option("custom_translation_table") or ())
+
     def _export(self, arguments: tuple[Any, ...]) -> Any:
-        function = self.kernel("onnx")
-        if function is None:
-            raise NotImplementedError(f"the driveops operator {self.name} cannot be exported to ONNX")
+        function = self._onnx_function()
         if torch.jit.is_tracing():
-            raise NotImplementedError(f"the driveops operator {self.name} is exported to ONNX only with dynamo=True")
+            raise NotImplementedError(f"{exporting.public_name(self.name)} is exported to ONNX only with dynamo=True")
         expected = self.infer(*arguments)
         result = function(*arguments)
-        return result.to(expected.dtype) if isinstance(result, Tensor) else result
+        return result.to(expected.dtype) if isinstance(expected, Tensor) else result
+
+    def _onnx_function(self) -> Callable[..., Any]:
+        function = self.kernel("onnx")
+        if function is None:
+            raise NotImplementedError(f"{exporting.public_name(self.name)} cannot be exported to ONNX")
+        return function
+
+    def _fake_unless_refused(self, *arguments: Any) -> Any:
+        """After a refusal the exporter tries Dynamo. That must fail too, or the user would not get the first error."""
+        if exporting.is_exporting_onnx() and not self._has_users_translation():
+            self._onnx_function()
+        return self.fake(*arguments)
 
     @never_traced
     def _run_dispatched(self, *arguments: Any) -> Any:

@@ -48,7 +48,7 @@ def _check(boxes: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold: 
 
 _NMS = DataDependentOperator(
     "nms_bev(Tensor boxes, Tensor scores, Tensor? labels, float iou_threshold) -> Tensor",
-    backends=Backends(__package__, cpu="cpu_nms", gpu="gpu_nms"),
+    backends=Backends(__package__, cpu="cpu_nms", gpu="gpu_nms", onnx="onnx"),
     check=_check,
     allocate=lambda total, boxes, *_: boxes.new_empty(total, dtype=torch.int64),
     reference=reference.nms_bev,

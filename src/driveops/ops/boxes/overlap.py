@@ -72,7 +72,7 @@ def _autocast(_: torch.dtype, a: Tensor, b: Tensor, measure: str) -> tuple[Any, 
 
 _PAIRWISE = Operator(
     "box_overlap(Tensor a, Tensor b, str measure) -> Tensor",
-    backends=Backends(__package__, cpu="cpu", gpu="gpu_overlap"),
+    backends=Backends(__package__, cpu="cpu", gpu="gpu_overlap", onnx="onnx"),
     infer=_infer_pairwise,
     reference=reference.box_overlap,
     plan=plan.box_overlap,
@@ -81,7 +81,7 @@ _PAIRWISE = Operator(
 define_backward(_PAIRWISE, "a", "b", backends=Backends(__package__, cpu="cpu", gpu="gpu_gradient"))
 _ALIGNED = Operator(
     "aligned_box_overlap(Tensor a, Tensor b, str measure) -> Tensor",
-    backends=Backends(__package__, cpu="cpu", gpu="gpu_overlap"),
+    backends=Backends(__package__, cpu="cpu", gpu="gpu_overlap", onnx="onnx"),
     infer=_infer_aligned,
     reference=reference.aligned_box_overlap,
     plan=plan.aligned_box_overlap,

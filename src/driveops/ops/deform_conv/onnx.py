@@ -1,9 +1,9 @@
-import inspect
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from driveops.core.exporting import export_option
 from driveops.ops.deform_conv import geometry, reference
 
 _FIRST_OPSET = 19  # That has DeformConv.
@@ -12,7 +12,8 @@ _FIRST_OPSET = 19  # That has DeformConv.
 def deform_conv2d(
     input: Tensor, offset: Tensor, weight: Tensor, bias: Tensor | None, mask: Tensor | None, *window: Any
 ) -> Tensor:
-    if _requested_opset() < _FIRST_OPSET:
+    # The exporter checks no node against the opset. Its default has DeformConv.
+    if (export_option("opset_version") or _FIRST_OPSET) < _FIRST_OPSET:
         return reference.deform_conv2d(input, offset, weight, bias, mask, *window)
     sizes = geometry.of_convolution(input, offset, weight, bias, mask, *window)
     stride, (top, bottom, left, right), dilation = window
@@ -31,12 +32,3 @@ def deform_conv2d(
 def deform_conv2d_fused(*arguments: Any) -> Tensor:
     *convolution, residual, relu = arguments
     return reference.epilogue(deform_conv2d(*convolution), residual, relu)
-
-
-def _requested_opset() -> int:
-    """The exporter tells an operator nothing of it, and checks no node against it. So this reads the user's call."""
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_code is not inspect.unwrap(torch.onnx.export).__code__:
-        frame = frame.f_back
-    requested = None if frame is None else frame.f_locals["opset_version"]
-    return requested or _FIRST_OPSET  # torch's default has DeformConv.

@@ -80,7 +80,7 @@ def _infer(heatmap: Tensor, codes: Tensor, bounds: list[float], count: int, kern
 _DECODE = Operator(
     "decode_heatmap(Tensor heatmap, Tensor codes, float[] bounds, int count, int kernel_size) "
     "-> (Tensor, Tensor, Tensor)",
-    backends=Backends(__package__, cpu="cpu_decoding", gpu="gpu_decoding"),
+    backends=Backends(__package__, cpu="cpu_decoding", gpu="gpu_decoding", onnx="onnx"),
     infer=_infer,
     reference=reference.decode_heatmap,
     plan=plan.decode_heatmap,

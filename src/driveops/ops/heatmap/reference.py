@@ -71,16 +71,29 @@ def draw_heatmap(
 def decode_heatmap(
     heatmap: Tensor, codes: Tensor, bounds: list[float], count: int, kernel_size: int
 ) -> tuple[Tensor, ...]:
+    ranks, order = peak_ranks(heatmap, count, kernel_size).sort(descending=True, stable=True)
+    return boxes_at_peaks(heatmap, codes, bounds, ranks[:, :count], order[:, :count])
+
+
+def peak_ranks(heatmap: Tensor, count: int, kernel_size: int) -> Tensor:
+    """(B, classes·Y·X + count): the value of each peak, and −∞ elsewhere."""
     height, width = heatmap.shape[2:]
-    heatmap = heatmap.to(compute_dtype(heatmap.dtype))
-    ranks = heatmap.where(~heatmap.isnan(), torch.inf)
+    ranks = heatmap.to(compute_dtype(heatmap.dtype)).where(~heatmap.isnan(), torch.inf)
     if ranks.numel():
         reach = (min(kernel_size // 2, height), min(kernel_size // 2, width))
         nearby = functional.max_pool2d(ranks, [2 * each + 1 for each in reach], stride=1, padding=reach)
         ranks = ranks.where(ranks == nearby, -torch.inf)
-    ranks, order = functional.pad(ranks.flatten(1), (0, count), value=-torch.inf).sort(descending=True, stable=True)
-    is_peak = ranks[:, :count] > -torch.inf
-    places = order[:, :count].where(is_peak, 0)
+    return functional.pad(ranks.flatten(1), (0, count), value=-torch.inf)
+
+
+def boxes_at_peaks(
+    heatmap: Tensor, codes: Tensor, bounds: list[float], ranks: Tensor, places: Tensor
+) -> tuple[Tensor, ...]:
+    """From the (B, count) best of `peak_ranks`, and their places."""
+    height, width = heatmap.shape[2:]
+    heatmap = heatmap.to(compute_dtype(heatmap.dtype))
+    is_peak = ranks > -torch.inf
+    places = places.where(is_peak, 0)
 
     area = max(1, height * width)
     cells = places % area

@@ -81,7 +81,7 @@ def _allocate_lists(total: int, cells: Tensor) -> tuple[Tensor, ...]:
 
 _GROUP = DataDependentOperator(
     "group_cells(Tensor cells) -> (Tensor, Tensor)",
-    backends=Backends(__package__, cpu="cpu_cells", gpu="gpu_cells"),
+    backends=Backends(__package__, cpu="cpu_cells", gpu="gpu_cells", onnx="onnx"),
     check=check_cells,
     allocate=_allocate_groups,
     reference=reference.group_cells,

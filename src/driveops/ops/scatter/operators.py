@@ -110,7 +110,7 @@ def _without_gradient_of_winners(operator: Operator) -> None:
     operator.set_gradient(save_sparingly, backward_if_any, operator.backward)
 
 
-_BACKENDS = Backends(__package__, cpu="cpu", gpu="gpu")
+_BACKENDS = Backends(__package__, cpu="cpu", gpu="gpu", onnx="onnx")
 
 # The second output holds the place along `dim` of each extreme if it `finds_winners`, and is otherwise empty.
 # With `from_limit` an extreme starts at the dtype's finite limit and at the place after the last, and only what beats

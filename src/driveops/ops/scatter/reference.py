@@ -34,7 +34,7 @@ def list_cells(cells: Tensor) -> tuple[Tensor, ...]:
 def reduce_along_axis(
     src: Tensor, groups: Tensor, form: str, dim: int, size: int, reduce: str, finds_winners: bool, from_limit: bool
 ) -> tuple[Tensor, Tensor]:
-    index = _with_spare_group(src, groups, form, dim, size)
+    index = with_spare_group(src, groups, form, dim, size)
     no_winners = index.new_empty(0)
     if reduce in EXTREMES:
         winners = _find_winners(src.detach(), index, dim, size, reduce, from_limit)
@@ -56,7 +56,7 @@ def reduce_along_axis(
 
 
 def scatter_softmax(src: Tensor, index: Tensor, dim: int, size: int) -> Tensor:
-    index = _with_spare_group(src, index, "index", dim, size).expand_as(src)
+    index = with_spare_group(src, index, "index", dim, size).expand_as(src)
     is_kept = index < size
     values = src.to(compute_dtype(src.dtype)).where(is_kept, 0)
     largest = _scatter(values.detach(), index, dim, size, "amax", start=-math.inf)
@@ -64,7 +64,7 @@ def scatter_softmax(src: Tensor, index: Tensor, dim: int, size: int) -> Tensor:
     return (powers / _sum(powers, index, dim, size).gather(dim, index)).where(is_kept, 0)
 
 
-def _with_spare_group(src: Tensor, groups: Tensor, form: str, dim: int, size: int) -> Tensor:
+def with_spare_group(src: Tensor, groups: Tensor, form: str, dim: int, size: int) -> Tensor:
     """An int64 index with the rank of `src`, in which all that is to be skipped goes to one more group, `size`."""
     index = index_of_starts(groups, src.shape[dim]) if form == "starts" else groups.long()
     return aligned(index.where((index >= 0) & (index < size), size), src.dim(), dim)

@@ -105,7 +105,7 @@ def _autocast(dtype: torch.dtype, *arguments: Any) -> tuple[Any, ...]:
 
 CONVOLUTION = Operator(
     "sparse_conv(Tensor features, Tensor weight, Tensor? bias, Tensor table) -> Tensor",
-    backends=Backends(__package__, cpu="cpu", gpu="gpu"),
+    backends=Backends(__package__, cpu="cpu", gpu="gpu", onnx="onnx"),
     infer=_infer_convolution,
     reference=reference.sparse_conv,
     plan=plan.sparse_conv,
@@ -125,6 +125,7 @@ define_backward(ORDERED_CONVOLUTION, "features", "weight", "bias")
 FUSED_CONVOLUTION = Operator(
     "sparse_fused_conv(Tensor features, Tensor weight, Tensor? bias, Tensor table, "
     "Tensor? order, Tensor? residual, bool relu) -> Tensor",
+    backends=Backends(__package__, onnx="onnx"),
     infer=_infer_fused,
     reference=reference.sparse_fused_conv,
     autocast=_autocast,

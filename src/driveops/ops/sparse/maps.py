@@ -73,7 +73,7 @@ def _infer_transposed(table: Tensor, rows: int) -> Tensor:
 
 OUTPUT_CELLS = DataDependentOperator(
     f"sparse_output_cells(Tensor cells, SymInt[] sizes, {_WINDOW}) -> Tensor",
-    backends=Backends(__package__, cpu="cpu_maps", gpu="gpu_maps"),
+    backends=Backends(__package__, cpu="cpu_maps", gpu="gpu_maps", onnx="onnx"),
     check=_check_output_cells,
     allocate=lambda total, cells, *_: cells.new_empty((total, 4)),
     reference=reference.sparse_output_cells,
@@ -81,7 +81,7 @@ OUTPUT_CELLS = DataDependentOperator(
 )
 NEIGHBOURS = Operator(
     f"sparse_neighbours(Tensor cells, Tensor out_cells, SymInt[] sizes, {_WINDOW}) -> Tensor",
-    backends=Backends(__package__, cpu="cpu_maps", gpu="gpu_maps"),
+    backends=Backends(__package__, cpu="cpu_maps", gpu="gpu_maps", onnx="onnx"),
     infer=_infer_neighbours,
     reference=reference.sparse_neighbours,
     differentiable=False,
@@ -90,7 +90,7 @@ NEIGHBOURS = Operator(
 # Of (N, D) cells that may repeat: the (M, D) distinct ones, sorted, and as (N,) int64 which of those each row has.
 DISTINCT_CELLS = DataDependentOperator(
     "sparse_distinct_cells(Tensor cells, SymInt[] sizes) -> (Tensor, Tensor)",
-    backends=Backends(__package__, cpu="cpu_maps"),
+    backends=Backends(__package__, cpu="cpu_maps", onnx="onnx"),
     check=check_any_cells,
     allocate=_allocate_distinct,
     reference=reference.sparse_distinct_cells,
@@ -98,7 +98,7 @@ DISTINCT_CELLS = DataDependentOperator(
 )
 TRANSPOSE = Operator(
     "sparse_transpose(Tensor table, SymInt rows) -> Tensor",
-    backends=Backends(__package__, cpu="cpu_maps", gpu="gpu_maps"),
+    backends=Backends(__package__, cpu="cpu_maps", gpu="gpu_maps", onnx="onnx"),
     infer=_infer_transposed,
     reference=reference.sparse_transpose,
     differentiable=False,

@@ -242,7 +242,7 @@ def _infer_pooling(features: Tensor, table: Tensor) -> Tensor:
 
 POOLING = Operator(
     "sparse_max_pool(Tensor features, Tensor table) -> Tensor",
-    backends=Backends(__package__, cpu="cpu", gpu="gpu_pool"),
+    backends=Backends(__package__, cpu="cpu", gpu="gpu_pool", onnx="onnx"),
     infer=_infer_pooling,
     reference=reference.sparse_max_pool,
     plan=plan.sparse_max_pool,

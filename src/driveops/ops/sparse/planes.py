@@ -44,7 +44,7 @@ def _infer(features: Tensor, table: Tensor) -> Tensor:
 # An int32 tensor of shape `sizes`, with the row that has each cell or −1. Of repeated cells, the last counts.
 ROW_GRID = Operator(
     "sparse_row_grid(Tensor cells, SymInt[] sizes) -> Tensor",
-    backends=Backends(__package__, cpu="cpu_planes", gpu="gpu_planes"),
+    backends=Backends(__package__, cpu="cpu_planes", gpu="gpu_planes", onnx="onnx"),
     infer=_infer_row_grid,
     reference=reference.sparse_row_grid,
     validate=_validate_row_grid,
@@ -52,7 +52,7 @@ ROW_GRID = Operator(
 )
 PLANES = Operator(
     "sparse_planes(Tensor features, Tensor table) -> Tensor",
-    backends=Backends(__package__, cpu="cpu_planes", gpu="gpu_planes"),
+    backends=Backends(__package__, cpu="cpu_planes", gpu="gpu_planes", onnx="onnx"),
     infer=_infer,
     reference=reference.sparse_planes,
     plan=plan.sparse_planes,

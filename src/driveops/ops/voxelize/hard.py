@@ -124,7 +124,7 @@ def _declare(name: str, allocate: Callable[..., tuple[Tensor, ...]]) -> DataDepe
     operator = DataDependentOperator(
         f"{name}(Tensor points, float[] voxel_size, float[] point_range, int max_points, int max_voxels) "
         "-> (Tensor, Tensor, Tensor)",
-        backends=Backends(__package__, cpu="cpu_hard", gpu="gpu_hard"),
+        backends=Backends(__package__, cpu="cpu_hard", gpu="gpu_hard", onnx="onnx"),
         check=_check,
         allocate=allocate,
         reference=getattr(reference, name),

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from driveops.core import checks
+from driveops.core.exporting import is_exporting_onnx
 from driveops.core.tensors import widest_dtype
 
 MEASURES = ("area", "iou", "iou_3d")
@@ -54,7 +55,8 @@ def describe(boxes: Tensor, dtype: torch.dtype, solid: bool) -> Box:
     x, y, z, dx, dy, dz, yaw = torch.where(is_valid[..., None], boxes, 1).unbind(-1)
     # In f64, so that every device rounds to the same f32.
     angle = yaw.to(widest_dtype(boxes.device))
-    radius = torch.where(is_valid, torch.hypot(dx, dy).detach() / 2, -torch.inf)
+    diagonal = (dx * dx + dy * dy).sqrt() if is_exporting_onnx() else torch.hypot(dx, dy)  # ONNX has no hypot.
+    radius = torch.where(is_valid, diagonal.detach() / 2, -torch.inf)
     return Box(x, y, z, dx / 2, dy / 2, dz / 2, angle.cos().to(dtype), angle.sin().to(dtype), radius)
 
 

@@ -46,7 +46,7 @@ def _infer_numbers(cells: Tensor, sizes: list[int]) -> Tensor:
 
 NUMBER_CELLS = Operator(
     "number_cells(Tensor cells, SymInt[] sizes) -> Tensor",
-    backends=Backends(__package__, gpu="gpu"),
+    backends=Backends(__package__, gpu="gpu", onnx="onnx"),
     infer=_infer_numbers,
     reference=reference.number_cells,
     differentiable=False,

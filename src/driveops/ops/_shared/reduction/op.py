@@ -56,7 +56,7 @@ def _validate(src: Tensor, index: Tensor, size: int, *_: Any) -> None:
 
 REDUCE = Operator(
     "scatter_reduce(Tensor src, Tensor index, SymInt size, str reduce) -> Tensor",
-    backends=Backends(__package__, cpu="cpu", gpu="gpu"),
+    backends=Backends(__package__, cpu="cpu", gpu="gpu", onnx="onnx"),
     infer=_infer,
     reference=reference.scatter_reduce,
     plan=plan.scatter_reduce,

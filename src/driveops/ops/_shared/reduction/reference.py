@@ -13,7 +13,7 @@ def scatter_reduce(src: Tensor, index: Tensor, size: int, reduce: str) -> Tensor
         winners = scatter_argmax(src, index, size)
         padded = torch.cat((values, values.new_zeros((1, *src.shape[1:]))))
         return padded.gather(0, torch.where(winners < 0, len(src), winners))
-    group = _with_spare_group(index, size)
+    group = with_spare_group(index, size)
     sums = values.new_zeros((size + 1, *src.shape[1:])).index_add(0, group, values)[:size]
     if reduce == "sum":
         return sums
@@ -24,7 +24,7 @@ def scatter_reduce(src: Tensor, index: Tensor, size: int, reduce: str) -> Tensor
 def scatter_argmax(src: Tensor, index: Tensor, size: int) -> Tensor:
     values = src.detach().to(compute_dtype(src.dtype))
     shape = (size + 1, *src.shape[1:])
-    group = _along_rows(_with_spare_group(index, size), src)
+    group = _along_rows(with_spare_group(index, size), src)
     rows = torch.arange(len(src), device=src.device)
     best = values.new_full(shape, -math.inf).scatter_reduce(0, group, values, "amax")
     wins = (values == best.gather(0, group)) | values.isnan()
@@ -46,7 +46,7 @@ def number_cells(cells: Tensor, sizes: list[int]) -> Tensor:
     return keys
 
 
-def _with_spare_group(index: Tensor, size: int) -> Tensor:
+def with_spare_group(index: Tensor, size: int) -> Tensor:
     """The index, with every row that is to be skipped sent to one more group, which the caller cuts off."""
     return torch.where((index >= 0) & (index < size), index.long(), size)
 
