@@ -22,12 +22,8 @@ def export_option(name: str) -> Any:
 
 def public_name(operator: str) -> str:
     """That of the function which the user's model called. An adapter may call the operator directly."""
-    exported = vars(sys.modules["driveops"])
-    names = [
-        frame.f_code.co_name
-        for frame in _callers()
-        if getattr(exported.get(frame.f_code.co_name), "__code__", None) is frame.f_code
-    ]
+    ours = [frame for frame in _callers() if frame.f_globals.get("__name__", "").startswith("driveops.ops.")]
+    names = [frame.f_code.co_name for frame in ours if frame.f_code.co_name in sys.modules["driveops"].__all__]
     return f"driveops.{names[-1]}" if names else f"torch.ops.driveops.{operator}"
 
 

@@ -152,23 +152,21 @@ class Operator:
         return self.overload in (exporting.export_option("custom_translation_table") or ())
 
     def _export(self, arguments: tuple[Any, ...]) -> Any:
-        function = self._onnx_function()
+        function = self.kernel("onnx")
+        if function is None:
+            raise NotImplementedError(f"{exporting.public_name(self.name)} cannot be exported to ONNX")
         if torch.jit.is_tracing():
             raise NotImplementedError(f"{exporting.public_name(self.name)} is exported to ONNX only with dynamo=True")
         expected = self.infer(*arguments)
         result = function(*arguments)
         return result.to(expected.dtype) if isinstance(expected, Tensor) else result
 
-    def _onnx_function(self) -> Callable[..., Any]:
-        function = self.kernel("onnx")
-        if function is None:
-            raise NotImplementedError(f"{exporting.public_name(self.name)} cannot be exported to ONNX")
-        return function
-
     def _fake_unless_refused(self, *arguments: Any) -> Any:
-        """After a refusal the exporter tries Dynamo. That must fail too, or the user would not get the first error."""
+        """After an error the ONNX exporter tries Dynamo. That must fail too, or the user would not get the first."""
         if exporting.is_exporting_onnx() and not self._has_users_translation():
-            self._onnx_function()
+            raise NotImplementedError(
+                f"torch.ops.driveops.{self.name} has no ONNX form. Export the module itself, not a program made from it"
+            )
         return self.fake(*arguments)
 
     @never_traced

@@ -97,7 +97,7 @@ def boxes_at_peaks(
 
     area = max(1, height * width)
     cells = places % area
-    chosen = functional.pad(codes.flatten(2), (0, 1)).mT.take_along_dim(cells[..., None], dim=1)
+    chosen = functional.pad(codes.flatten(2), (0, 1)).mT.gather(1, cells[..., None].expand(-1, -1, codes.shape[1]))
     scores = functional.pad(heatmap.flatten(1), (0, 1)).gather(1, places)
     boxes = _decode(chosen.to(compute_dtype(codes.dtype)), cells, bounds, width, height)
     return boxes.where(is_peak[..., None], 0), scores.where(is_peak, -torch.inf), (places // area).where(is_peak, -1)

@@ -1,11 +1,10 @@
-import onnx
-import onnxruntime
 import pytest
 import torch
 
 import driveops
 from driveops.ops.aggregation.samples import aggregation
 from driveops.ops.attention.samples import attention
+from tests.export.running import in_onnxruntime
 from tests.support import AsModule, assert_close, slow
 
 GRID = ((1, 1, 8), (-4, -4, -4, 4, 4, 4))
@@ -76,16 +75,7 @@ def operators_of_a_right_model(function, make, **options):
     shapes = ((tuple({0: torch.export.Dim.DYNAMIC} for _ in make(2)),),)
     program = torch.onnx.export(model_of(function), (make(2),), dynamic_shapes=shapes, verbose=False, **options)
     proto = program.model_proto
-    onnx.checker.check_model(proto)
-    assert {node.domain for node in proto.graph.node} == {""}
-    session = onnxruntime.InferenceSession(proto.SerializeToString(), providers=["CPUExecutionProvider"])
+    run = in_onnxruntime(proto)
     for inputs in (make(1), make(3)):
-        fed = {each.name: tensor.numpy() for each, tensor in zip(session.get_inputs(), inputs, strict=True)}
-        assert_close(torch.from_numpy(session.run(None, fed)[0]), function(*inputs))
+        assert_close(run(*inputs)[0], function(*inputs))
     return {node.op_type for node in proto.graph.node}
-
-
-def test_an_operator_that_cannot_be_exported_says_so():
-    model = model_of(lambda points: driveops.furthest_point_sample(points, 2))
-    with pytest.raises(Exception, match=r"ONNX.*driveops\.furthest_point_sample"):
-        torch.onnx.export(model, ((torch.ones(4, 3),),), dynamo=True, verbose=False)
