@@ -6,6 +6,9 @@ scalars. A last panel that is at most half full costs half.
 
 Every sum runs through the depth in order, one fused multiply-add a step. The result therefore has the same bits
 however rows, columns and (with CONTINUE) depth are cut into tiles, and (but for ADD) whether it is packed or not.
+
+Sums are of the compute dtype, and both factors of `factor_dtype`. bf16 factors are taken two steps at a time, so those
+lie side by side, and every cut in the depth is even.
 """
 
 from typing import Any, NamedTuple
@@ -22,14 +25,17 @@ from driveops.cpu.vector import (
     Buffer,
     Vector,
     first_half,
-    fma,
     lanes,
     load,
     load_like,
+    load_steps,
     load_strided,
+    multiply_steps,
     panel_width,
     prefetch,
+    steps_at_once,
     store,
+    store_step,
     zero_panel,
 )
 
@@ -47,7 +53,10 @@ ADD = 2  # Its sums start from zero, and are added to them at the end.
 
 
 class Left(NamedTuple):
-    """The left-hand matrix: element (row, step) is ``data[row·row_stride + step·depth_stride]``."""
+    """The left-hand matrix: element (row, step) is ``data[row·row_stride + step·depth_stride]``.
+
+    Of steps that are taken together, that holds for the first, and the other follows it.
+    """
 
     data: Buffer
     row_stride: int
@@ -67,6 +76,19 @@ class _Upcoming(NamedTuple):
     first: Buffer
     stride: int
     last: Buffer
+
+
+def factor_dtype(left: Tensor, right: Tensor, depth: int = 0) -> torch.dtype:
+    """What their product multiplies. Give the `depth` unless both are written by `store_step`, which pads it."""
+    if left.dtype is right.dtype is torch.bfloat16 and depth % 2 == 0 and target.current().multiplies_bf16:
+        return torch.bfloat16
+    return compute_dtype(left.dtype)
+
+
+@inline
+def whole_steps(factors: Buffer, depth: int) -> int:
+    """The depth, rounded up to the steps that are taken together."""
+    return depth + depth % steps_at_once(factors)
 
 
 @cached
@@ -91,13 +113,12 @@ def can_read_in_place(matrices: Tensor) -> bool:
     return needed * matrices.itemsize <= matrices.untyped_storage().nbytes()
 
 
-def pack_panels(matrices: Tensor) -> Tensor:
+def pack_panels(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     """Packs (batch, batch, taps, depth, columns) as (batches, taps, panels, depth, panel width).
 
     With one batch axis fewer, the taps are joined to the depth: (batch, panels, taps·depth, panel width). The last
     panel is filled out with copies of the last column, whose products go to a tile's padding.
     """
-    dtype = compute_dtype(matrices.dtype)
     sizes = tuple(matrices.shape)
     strides = matrices.stride()
     taps_join_depth = len(sizes) == 4
@@ -133,10 +154,11 @@ def _pack(
     else:
         rows_per_tap = panels * depth
         rows_per_panel = depth
-    unit = share.start
-    while unit < share.stop:  # Once for each panel that the share has rows of.
+    unit = whole_steps(packed, share.start)  # One core writes the steps that lie side by side.
+    last_unit = whole_steps(packed, share.stop)
+    while unit < last_unit:  # Once for each panel that the share has rows of.
         batch_and_panel, first = divmod(unit, depth)
-        stop = min(depth, first + share.stop - unit)
+        stop = min(depth, first + last_unit - unit)
         batch, panel = divmod(batch_and_panel, panels)
         outer, inner = divmod(batch, inner_batches)
         matrix = matrices + (outer * outer_stride + inner * inner_stride)
@@ -148,7 +170,7 @@ def _pack(
                 for tap in range(taps):
                     index = tap * tap_stride + step * depth_stride + column * column_stride
                     values = load_strided(matrix, index, column_stride, columns - column)
-                    store(into, (tap * rows_per_tap + step) * width + lane, values)
+                    store_step(into, tap * rows_per_tap + step, width, lane, values)
         unit += stop - first
 
 
@@ -159,7 +181,19 @@ def pack_row(row: Buffer, step: int, depth: int, columns: int, packed: Buffer) -
     for panel in range((columns + width - 1) // width):
         for lane in range(0, width, lanes(packed)):
             column = panel * width + lane
-            store(packed, (panel * depth + step) * width + lane, load(row, column, columns - column))
+            store_step(packed, panel * depth + step, width, lane, load(row, column, columns - column))
+
+
+@inline
+def put_step(row: Buffer, step: int, rows: int, left: Matrix) -> None:
+    """Writes one step of a left-hand matrix that is stored transposed, for `transposed` to describe."""
+    for first in range(0, rows, lanes(left.data)):
+        store_step(left.data, step, left.pitch, first, load(row, first, rows - first))
+
+
+@inline
+def transposed(left: Matrix) -> Left:
+    return Left(left.data, row_stride=steps_at_once(left.data), depth_stride=left.pitch)
 
 
 @inline
@@ -295,16 +329,16 @@ def _micro_kernel(
         total0 = total1 = total2 = total3 = total4 = total5 = zeros
 
     at = 0
-    for step in range(depth):
-        right = load_like(panel.data, step * panel.pitch, zeros)
+    for step in range(0, depth, steps_at_once(panel.data)):
+        right = load_steps(panel.data, step * panel.pitch, zeros)
         prefetch(to_prefetch.data, step * to_prefetch.pitch)
-        total0 = fma(right, left0[at], total0)
-        total1 = fma(right, left1[at], total1)
-        total2 = fma(right, left2[at], total2)
-        total3 = fma(right, left3[at], total3)
-        total4 = fma(right, left4[at], total4)
-        total5 = fma(right, left5[at], total5)
-        at += left.depth_stride
+        total0 = multiply_steps(right, left0, at, total0)
+        total1 = multiply_steps(right, left1, at, total1)
+        total2 = multiply_steps(right, left2, at, total2)
+        total3 = multiply_steps(right, left3, at, total3)
+        total4 = multiply_steps(right, left4, at, total4)
+        total5 = multiply_steps(right, left5, at, total5)
+        at += steps_at_once(panel.data) * left.depth_stride
 
     if mode == ADD:
         total0 = total0 + load_like(sums.data, sum_starts[0], zeros)

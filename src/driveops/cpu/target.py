@@ -24,6 +24,11 @@ class Target(NamedTuple):
     def is_x86(self) -> bool:
         return self.triple.startswith("x86")
 
+    @property
+    def multiplies_bf16(self) -> bool:
+        """Whether bf16 dot products are worth using. They have been measured only on AMD, which alone has SSE4a."""
+        return self.has("avx512bf16") and self.has("sse4a") and self.vector_bytes == 64
+
     def lanes(self, dtype: torch.dtype) -> int:
         return self.vector_bytes // (8 if dtype is torch.float64 else 4)
 

@@ -71,10 +71,6 @@ def load_triples(buffer: Buffer, index: int, stride: int) -> tuple[Vector, Vecto
     """The first, second and third elements of rows that are `stride` apart. It also reads each row's fourth."""
 
 
-def load_panel(buffer: Buffer, index: int) -> Vector:
-    """The panel at `index`, as one wide vector."""
-
-
 def load_like(buffer: Buffer, index: int, like: Vector) -> Vector:
     """As many elements from `index` on as `like` has lanes."""
 
@@ -109,6 +105,25 @@ def truncate(value: float) -> int:
 
 def fma(a: Vector, b: Vector | float, c: Vector) -> Vector:
     """a·b + c, rounded once where the machine can."""
+
+
+def steps_at_once(factors: Buffer) -> int:
+    """How many steps of a matrix product's depth one instruction takes: 2 of bf16, and otherwise 1; a constant.
+
+    Such steps lie side by side in memory, element by element. Only `matmul.factor_dtype` may choose bf16.
+    """
+
+
+def store_step(factors: Buffer, step: int, pitch: int, column: int, vector: Vector) -> None:
+    """Writes part of a row of a (depth, pitch) matrix. Of steps that lie side by side, the first clears the second."""
+
+
+def load_steps(factors: Buffer, index: int, like: Vector) -> Vector:
+    """`steps_at_once` rows of as many columns as `like` has lanes, for `multiply_steps` alone."""
+
+
+def multiply_steps(right: Vector, left: Buffer, index: int, total: Vector) -> Vector:
+    """`total` + each of the rows in `right` times its own element of `left`, from `index` on."""
 
 
 def floor(value: Value) -> Value:

@@ -1,4 +1,4 @@
-"""The primitives that read and write buffers. Every access goes through `_Memory.address`."""
+"""The primitives that read and write buffers. Every access goes through `Memory.address`."""
 
 import operator
 from typing import Any
@@ -11,10 +11,10 @@ from driveops.cpu import target, vector
 from driveops.cpu.compiler.conversions import narrow, widen
 from driveops.cpu.compiler.types import I8, I32, I64, BufferType, Emitter, VectorType, primitive, suffix
 
-_ANY_ALIGNMENT = I32(1)
+ANY_ALIGNMENT = I32(1)
 
 
-class _Memory:
+class Memory:
     """A buffer value, at the place where code is being emitted."""
 
     def __init__(self, emit: Emitter, kind: BufferType, value: Any) -> None:
@@ -52,7 +52,7 @@ class _Memory:
             pointer = self.address(index, count, lanes)
             flags = _first_lanes(self.emit, count, lanes)
             name = f"llvm.masked.load.{suffix(stored)}.p0"
-            return self.emit.intrinsic(name, stored, pointer, _ANY_ALIGNMENT, flags, stored(None))
+            return self.emit.intrinsic(name, stored, pointer, ANY_ALIGNMENT, flags, stored(None))
 
         if target.current().has("avx512bw"):
             return masked()
@@ -68,7 +68,7 @@ class _Memory:
             pointer = self.address(index, count, lanes)
             flags = _first_lanes(self.emit, count, lanes)
             name = f"llvm.masked.store.{suffix(stored.type)}.p0"
-            self.emit.intrinsic(name, ir.VoidType(), stored, pointer, _ANY_ALIGNMENT, flags)
+            self.emit.intrinsic(name, ir.VoidType(), stored, pointer, ANY_ALIGNMENT, flags)
             return
         # One plain store for each set bit of the count, largest first.
         builder = self.builder
@@ -108,7 +108,7 @@ def _at_least_zero(builder: Any, count: Any) -> Any:
 def _advance(buffer: BufferType, _: Any) -> Any:
     def code(emit: Emitter, value: Any, elements: Any) -> Any:
         builder = emit.builder
-        memory = _Memory(emit, buffer, value)
+        memory = Memory(emit, buffer, value)
         data = builder.bitcast(memory.unchecked_address(elements), memory.data.type)
         fields = (data, builder.sub(memory.lowest, elements), builder.sub(memory.end, elements))
         return cgutils.pack_struct(builder, fields)
@@ -118,13 +118,13 @@ def _advance(buffer: BufferType, _: Any) -> Any:
 
 @primitive(operator.getitem, (BufferType, types.Integer))
 def _get(buffer: BufferType, _: Any) -> Any:
-    return buffer.computed, lambda emit, value, index: widen(emit, buffer, _Memory(emit, buffer, value).read(index))
+    return buffer.computed, lambda emit, value, index: widen(emit, buffer, Memory(emit, buffer, value).read(index))
 
 
 @primitive(operator.setitem, (BufferType, types.Integer, types.Number))
 def _set(buffer: BufferType, _: Any, number: Any) -> Any:
     def code(emit: Emitter, value: Any, index: Any, item: Any) -> None:
-        _Memory(emit, buffer, value).write(index, narrow(emit, buffer, emit.cast(item, number, buffer.computed)))
+        Memory(emit, buffer, value).write(index, narrow(emit, buffer, emit.cast(item, number, buffer.computed)))
 
     return types.none, code
 
@@ -133,7 +133,7 @@ def _set(buffer: BufferType, _: Any, number: Any) -> Any:
 def _load(buffer: BufferType, _index: Any, _count: Any = None, fill_type: Any = None) -> Any:
     def code(emit: Emitter, value: Any, index: Any, count: Any = None, fill: Any = None) -> Any:
         builder = emit.builder
-        memory = _Memory(emit, buffer, value)
+        memory = Memory(emit, buffer, value)
         lanes = buffer.lanes
 
         def whole() -> Any:
@@ -154,7 +154,7 @@ def _load(buffer: BufferType, _index: Any, _count: Any = None, fill_type: Any = 
 def _store(buffer: BufferType, _index: Any, kind: VectorType, _count: Any = None) -> Any:
     def code(emit: Emitter, value: Any, index: Any, contents: Any, count: Any = None) -> None:
         builder = emit.builder
-        memory = _Memory(emit, buffer, value)
+        memory = Memory(emit, buffer, value)
         stored = narrow(emit, buffer, contents)
         if count is None:
             memory.write(index, stored, kind.lanes)
@@ -168,18 +168,10 @@ def _store(buffer: BufferType, _index: Any, kind: VectorType, _count: Any = None
     return types.none, code
 
 
-@primitive(vector.load_panel)
-def _load_panel(buffer: BufferType, _: Any) -> Any:
-    def code(emit: Emitter, value: Any, index: Any) -> Any:
-        return widen(emit, buffer, _Memory(emit, buffer, value).read(index, buffer.panel.lanes))
-
-    return buffer.panel, code
-
-
 @primitive(vector.load_like)
 def _load_like(buffer: BufferType, _: Any, like: VectorType) -> Any:
     def code(emit: Emitter, value: Any, index: Any, _: Any) -> Any:
-        return widen(emit, buffer, _Memory(emit, buffer, value).read(index, like.lanes))
+        return widen(emit, buffer, Memory(emit, buffer, value).read(index, like.lanes))
 
     return VectorType(buffer.computed, like.lanes), code
 
@@ -188,7 +180,7 @@ def _load_like(buffer: BufferType, _: Any, like: VectorType) -> Any:
 def _load_strided(buffer: BufferType, *_: Any) -> Any:
     def code(emit: Emitter, value: Any, index: Any, stride: Any, count: Any) -> Any:
         builder = emit.builder
-        memory = _Memory(emit, buffer, value)
+        memory = Memory(emit, buffer, value)
 
         def gather(positions: list[Any]) -> Any:
             gathered = ir.VectorType(buffer.stored, buffer.lanes)(ir.Undefined)
@@ -215,7 +207,7 @@ def _load_triples(buffer: BufferType, *_: Any) -> Any:
 
     def code(emit: Emitter, value: Any, index: Any, stride: Any) -> Any:
         builder = emit.builder
-        memory = _Memory(emit, buffer, value)
+        memory = Memory(emit, buffer, value)
         rows = [memory.read(builder.add(index, builder.mul(I64(lane), stride)), 4) for lane in range(lanes)]
         rows = [widen(emit, buffer, row) for row in rows]
         if lanes < 4:  # The transposition takes four rows.
@@ -233,18 +225,13 @@ def _first_three_columns(emit: Emitter, rows: list[Any]) -> tuple[Any, Any, Any]
     group, and all the 4 × 4 squares that this makes are transposed at once.
     """
 
-    def concatenate(vectors: list[Any]) -> Any:
-        while len(vectors) > 1:
-            vectors = [emit.join(*pair) for pair in zip(vectors[::2], vectors[1::2], strict=True)]
-        return vectors[0]
-
     def shuffle_groups(first: Any, second: Any, picks: tuple[int, ...]) -> Any:
         """In each group, picks 0 to 3 are from `first` and 4 to 7 from `second`."""
         lanes = first.type.count
         offsets = [pick if pick < 4 else lanes + pick - 4 for pick in picks]
         return emit.shuffle(first, second, [group + offset for group in range(0, lanes, 4) for offset in offsets])
 
-    row0, row1, row2, row3 = (concatenate(rows[first::4]) for first in range(4))
+    row0, row1, row2, row3 = (emit.join(*rows[first::4]) for first in range(4))
     xy01 = shuffle_groups(row0, row1, (0, 4, 1, 5))  # x0 x1 y0 y1
     xy23 = shuffle_groups(row2, row3, (0, 4, 1, 5))
     zw01 = shuffle_groups(row0, row1, (2, 6, 3, 7))  # z0 z1 w0 w1
@@ -260,8 +247,8 @@ def _transpose_block(source: BufferType, _source_stride: Any, into: BufferType, 
     def code(emit: Emitter, source_value: Any, source_stride: Any, into_value: Any, into_stride: Any) -> None:
         builder = emit.builder
         side = source.lanes
-        reader = _Memory(emit, source, source_value)
-        writer = _Memory(emit, into, into_value)
+        reader = Memory(emit, source, source_value)
+        writer = Memory(emit, into, into_value)
         rows = [widen(emit, source, reader.read(builder.mul(I64(row), source_stride), side)) for row in range(side)]
         # Swap the off-diagonal halves of ever smaller squares. `n & half` tells whether row or lane n is in its
         # square's second half, and a shuffle numbers the lower row's lanes from `side` on.
@@ -285,7 +272,7 @@ def _transpose_block(source: BufferType, _source_stride: Any, into: BufferType, 
 def _clear(buffer: BufferType, _: Any) -> Any:
     def code(emit: Emitter, value: Any, count: Any) -> None:
         count = _at_least_zero(emit.builder, count)
-        start = _Memory(emit, buffer, value).address(I64(0), count)
+        start = Memory(emit, buffer, value).address(I64(0), count)
         cgutils.memset(emit.builder, start, emit.builder.mul(count, I64(buffer.dtype.itemsize)), 0)
 
     return types.none, code
@@ -294,7 +281,7 @@ def _clear(buffer: BufferType, _: Any) -> Any:
 @primitive(vector.prefetch)
 def _prefetch(buffer: BufferType, _: Any) -> Any:
     def code(emit: Emitter, value: Any, index: Any) -> None:
-        pointer = emit.builder.bitcast(_Memory(emit, buffer, value).unchecked_address(index), I8.as_pointer())
+        pointer = emit.builder.bitcast(Memory(emit, buffer, value).unchecked_address(index), I8.as_pointer())
         for_reading = I32(0)
         into_every_cache = I32(3)
         of_data = I32(1)

@@ -13,7 +13,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import register_jitable
 
-from driveops.cpu.compiler import access, arithmetic, exponentials  # noqa: F401 (they register the primitives)
+from driveops.cpu.compiler import access, arithmetic, exponentials, products  # noqa: F401 (they register primitives)
 from driveops.cpu.compiler.types import F64, I8, I64, BufferType
 from driveops.cpu.declarations import HELPERS, Scratch, Share
 

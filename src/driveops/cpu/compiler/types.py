@@ -97,8 +97,12 @@ class Emitter:
         order = list(lanes)
         return self.builder.shuffle_vector(first, second, ir.VectorType(I32, len(order))(order))
 
-    def join(self, first: Any, second: Any) -> Any:
-        """The two vectors laid end to end."""
+    def join(self, *vectors: Any) -> Any:
+        """The vectors, a power of two of them, laid end to end."""
+        if len(vectors) == 1:
+            return vectors[0]
+        first = self.join(*vectors[: len(vectors) // 2])
+        second = self.join(*vectors[len(vectors) // 2 :])
         return self.shuffle(first, second, range(2 * first.type.count))
 
     def choose(self, condition: Any, usually: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:

@@ -50,9 +50,10 @@ def _convolve(
         samples = sums = matmul.scratch_matrix(tile, sizes.channels, dtype)  # Each use becomes a buffer of its own.
         cpu_depthwise.convolve(plan, sizes, plan.pixels_per_unit, sampler, by_tap, bias, epilogue, samples, sums)
         return
-    filters = make_filters(sizes, weight)
+    factors = matmul.factor_dtype(input, weight, depth=sizes.channels // sizes.groups)
+    filters = make_filters(sizes, weight, factors)
     # A tile of the residual is transposed into the columns, once they are spent.
-    columns = matmul.scratch_matrix(tile, max(plan.run, group_outputs if epilogue.has_residual else 0), dtype)
+    columns = matmul.scratch_matrix(tile, max(plan.run, group_outputs if epilogue.has_residual else 0), factors)
     sums = matmul.scratch_matrix(tile, group_outputs, dtype)
     cpu_forward.convolve(plan, sizes, plan.pixels_per_unit, plan.run, sampler, filters, bias, epilogue, columns, sums)
 
@@ -72,14 +73,17 @@ def deform_conv2d_backward(gradients: list[Tensor], grad: Tensor, *rest: Any) ->
             gradient.zero_()
         return
     sampler = make_sampler(input, offset, mask)
-    if grad_weight is not None:
-        weight_gradient = cpu_depthwise.weight_gradient if sizes.is_depthwise else cpu_weight_gradient.weight_gradient
-        weight_gradient(plan.weight_gradient, sizes, sampler, grad_rows, grad_weight)
+    if grad_weight is not None and sizes.is_depthwise:
+        cpu_depthwise.weight_gradient(plan.weight_gradient, sizes, sampler, grad_rows, grad_weight)
+    elif grad_weight is not None:
+        factors = matmul.factor_dtype(input, grad)
+        cpu_weight_gradient.weight_gradient(plan.weight_gradient, sizes, sampler, grad_rows, grad_weight, factors)
     if any(each is not grad_weight for each in need_samples):
         if sizes.is_depthwise:
             source = cpu_depthwise.sample_gradients(grad_rows, weight)
         else:
-            source = cpu_sample_gradients.of_convolution(plan.input_gradient, sizes, grad_rows, weight)
+            factors = matmul.factor_dtype(grad, weight, depth=sizes.out_channels // sizes.groups)
+            source = cpu_sample_gradients.of_convolution(plan.input_gradient, sizes, grad_rows, weight, factors)
         input_gradients(plan.input_gradient, sizes, sampler, source, grad_input, grad_offset, grad_mask)
 
 

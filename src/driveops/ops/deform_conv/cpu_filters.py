@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from driveops.cpu import matmul
@@ -18,11 +19,11 @@ class Filters(NamedTuple):
     pitch: int  # Of the rows in place, or _PACKED.
 
 
-def make_filters(sizes: Geometry, weight: Tensor) -> Filters:
+def make_filters(sizes: Geometry, weight: Tensor, dtype: torch.dtype) -> Filters:
     if _lies_by_tap(weight) and matmul.can_read_in_place(weight.permute(2, 3, 1, 0)):
         return Filters(weight, weight.stride(1))  # type: ignore[arg-type]
     by_group = weight.reshape(sizes.groups, sizes.out_channels // sizes.groups, weight.shape[1], sizes.taps)
-    panels = matmul.pack_panels(by_group.permute(0, 3, 2, 1))  # (groups, K, C/groups, Cout/groups)
+    panels = matmul.pack_panels(by_group.permute(0, 3, 2, 1), dtype)  # (groups, K, C/groups, Cout/groups)
     return Filters(panels, _PACKED)  # type: ignore[arg-type]
 
 

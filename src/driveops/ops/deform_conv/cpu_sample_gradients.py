@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from driveops.cpu.kernel import helper
@@ -41,13 +42,15 @@ class Product(NamedTuple):
     gathered: Matrix  # Room for a tile of rows of `grad`.
 
 
-def of_convolution(plan: RegionPlan, sizes: Geometry, grad_rows: Tensor, weight: Tensor) -> SampleGradients:
+def of_convolution(
+    plan: RegionPlan, sizes: Geometry, grad_rows: Tensor, weight: Tensor, factors: torch.dtype
+) -> SampleGradients:
     group_outputs = sizes.out_channels // sizes.groups
     segment = sizes.segment
     group_segments = sizes.channels // sizes.groups // segment
     by_segment = weight.reshape(sizes.groups, group_outputs, group_segments, segment, sizes.taps)
-    panels = pack_panels(by_segment.permute(0, 2, 4, 1, 3))  # (groups, segments, K, Cout/groups, segment)
-    gathered = scratch_matrix(plan.tile, group_outputs, grad_rows.dtype)
+    panels = pack_panels(by_segment.permute(0, 2, 4, 1, 3), factors)  # (groups, segments, K, Cout/groups, segment)
+    gathered = scratch_matrix(plan.tile, group_outputs, factors)
     return SampleGradients(_multiply_by_weights, Product(grad_rows, panels, segment, gathered))  # type: ignore[arg-type]
 
 

@@ -4,13 +4,28 @@ The pixels are cut into chunks and those into blocks by the shapes alone. A core
 the order of every sum is the same for any number of cores.
 """
 
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
 from torch import Tensor
 
 from driveops.core import memory, settings
 from driveops.core.plan import Plan, ceil_div, round_up, streaming_plan
 from driveops.cpu import layout, target
-from driveops.cpu.kernel import Scratch, Share, kernel
-from driveops.cpu.matmul import ADD, OVERWRITE, Left, Matrix, multiply, pack_row, scratch_matrix
+from driveops.cpu.kernel import Scratch, Share, helper, kernel
+from driveops.cpu.matmul import (
+    ADD,
+    OVERWRITE,
+    Left,
+    Matrix,
+    multiply,
+    pack_row,
+    put_step,
+    scratch_matrix,
+    transposed,
+    whole_steps,
+)
 from driveops.cpu.rows import add_row, copy_row
 from driveops.cpu.vector import Buffer, panel_width
 from driveops.ops.deform_conv.cpu_sampling import Sampler, group_span, sample_columns
@@ -21,17 +36,30 @@ _BLOCK = 192  # Pixels in one matrix product.
 _CHANNELS_AT_A_TIME = 16
 
 
-def weight_gradient(plan: Plan, sizes: Geometry, sampler: Sampler, grad_rows: Tensor, grad_weight: Tensor) -> None:
+class Samples(NamedTuple):
+    """Room for a (pixels, weight rows) block of samples, and the helper that makes it a product's left-hand matrix."""
+
+    columns: Matrix
+    paired: Matrix
+    as_left: Callable[..., Left]
+
+
+def weight_gradient(
+    plan: Plan, sizes: Geometry, sampler: Sampler, grad_rows: Tensor, grad_weight: Tensor, factors: torch.dtype
+) -> None:
     dtype = grad_rows.dtype
     chunks = weight_chunks(sizes)
     group_channels = sizes.channels // sizes.groups
     group_outputs = sizes.out_channels // sizes.groups
     pitch = round_up(group_outputs, target.current().panel_width(dtype))
     partial = Matrix(memory.empty(chunks * sizes.taps * sizes.channels * pitch, dtype), pitch)
-    block = min(_BLOCK, sizes.batch * sizes.pixels)
+    block = min(_BLOCK, round_up(sizes.batch * sizes.pixels, 2))
     columns = scratch_matrix(block, plan.tile, dtype)
-    panels = Scratch(block * pitch, dtype)
-    _sum_chunks(plan, sizes, chunks, sampler, grad_rows, partial, columns, panels)
+    if factors is dtype:
+        samples = Samples(columns, scratch_matrix(0, 0, dtype), _as_they_lie)
+    else:
+        samples = Samples(columns, scratch_matrix(block, plan.tile, factors), _in_pairs)
+    _sum_chunks(plan, sizes, chunks, sampler, grad_rows, partial, samples, Scratch(block * pitch, factors))
 
     channel_blocks = sizes.groups * ceil_div(group_channels, _CHANNELS_AT_A_TIME)
     work_per_block = 2 * chunks * grad_weight.numel() // channel_blocks
@@ -49,7 +77,7 @@ def _sum_chunks(
     sampler: Sampler,
     grad: Buffer,
     partial: Matrix,
-    columns: Matrix,
+    samples: Samples,
     panels: Buffer,
 ) -> None:
     """Multiplies each chunk's transposed column matrix by the incoming gradient, (N·Ho·Wo, Cout), a block at a time.
@@ -68,17 +96,30 @@ def _sum_chunks(
         chunk_stop = pixels * (chunk + 1) // chunks
         for first in range(chunk_start, chunk_stop, _BLOCK):
             count = min(_BLOCK, chunk_stop - first)
+            steps = whole_steps(panels, count)
             mode = OVERWRITE if first == chunk_start else ADD
             for step in range(count):
                 grad_row = grad + ((first + step) * sizes.out_channels + group * group_outputs)
-                pack_row(grad_row, step, count, group_outputs, panels)
+                pack_row(grad_row, step, steps, group_outputs, panels)
             for start in range(first_row, stop_row, share.tile):
                 end = min(start + share.tile, stop_row)
-                sample_columns(sizes, sampler, first, count, group_span(sizes, group), start, end, columns)
+                sample_columns(sizes, sampler, first, count, group_span(sizes, group), start, end, samples.columns)
                 sums = Matrix(partial.data + (matrix * depth + start) * partial.pitch, partial.pitch)
-                transposed = Left(columns.data, row_stride=1, depth_stride=columns.pitch)
-                multiply(transposed, panels, count * panel_width(panels), sums, end - start, count, group_outputs, mode)
+                left = samples.as_left(samples.columns, samples.paired, count, end - start)
+                multiply(left, panels, steps * panel_width(panels), sums, end - start, steps, group_outputs, mode)
         unit += stop_row - first_row
+
+
+@helper
+def _as_they_lie(columns: Matrix, paired: Matrix, count: int, width: int) -> Left:
+    return transposed(columns)
+
+
+@helper
+def _in_pairs(columns: Matrix, paired: Matrix, count: int, width: int) -> Left:
+    for step in range(count):
+        put_step(columns.data + step * columns.pitch, step, width, paired)
+    return transposed(paired)
 
 
 @kernel

@@ -16,8 +16,8 @@ from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout, reduce
 from driveops.cpu.bilinear import zero_row
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
-from driveops.cpu.matmul import Left, Matrix, scratch_matrix
-from driveops.cpu.rows import copy_row, fill_row, prefetch_row
+from driveops.cpu.matmul import Left, Matrix, factor_dtype, put_step, scratch_matrix, transposed, whole_steps
+from driveops.cpu.rows import fill_row, prefetch_row
 from driveops.cpu.vector import Buffer, lanes, load, prefetch, store, where
 from driveops.ops.sparse import plan as cpu_plan
 from driveops.ops.sparse.cpu_pairs import TAPS_AT_A_TIME, PairLists, Pairs, list_pairs, pairs_of, scratch_for_pairs
@@ -67,8 +67,9 @@ def convolve(
     sizes = _measure(features, weight, table)
     dtype = compute_dtype(features.dtype)
     plan = cpu_plan.sparse_conv(settings.current_platform(), features, weight, bias, table)
-    features = layout.dense(features, dtype)
-    strips = cut_into_strips(weight, dtype)
+    factors = factor_dtype(features, weight, depth=sizes.channels)
+    features = layout.dense(features, factors)
+    strips = cut_into_strips(weight, factors)
     bias = zero_row(sizes.outputs, dtype) if bias is None else layout.dense(bias, dtype)
     addend: Any = output if residual is None else residual.contiguous()
     epilogue = Epilogue(addend, residual is not None, floor=0.0 if relu else -math.inf)
@@ -83,18 +84,20 @@ def weight_gradient(grad_weight: Tensor, features: Tensor, grad: Tensor, table: 
     if grad_weight.numel() == 0:
         return
     sizes = _measure(features, grad_weight, table)
-    dtype = grad.dtype
+    dtype = compute_dtype(grad.dtype)
+    factors = factor_dtype(features, grad)
     plan, chunks = cpu_plan.weight_gradient(settings.current_platform(), grad_weight, table)
     pitch = padded(sizes.outputs, dtype)
     chunk_size = sizes.taps * sizes.channels * pitch
     partial = Matrix(memory.empty(chunks * chunk_size, dtype), pitch)
     lists = scratch_for_pairs(_SITES_PER_RUN)
     operands = Operands(
-        scratch_matrix(_PAIRS_PER_PRODUCT, sizes.channels, dtype),
-        Scratch(_PAIRS_PER_PRODUCT * pitch, dtype),  # type: ignore[arg-type]
+        scratch_matrix(_PAIRS_PER_PRODUCT, sizes.channels, factors),
+        Scratch(_PAIRS_PER_PRODUCT * pitch, factors),  # type: ignore[arg-type]
         Scratch(sizes.channels + BLOCK, torch.int32),  # type: ignore[arg-type]
     )
-    _sum_chunks(plan, sizes, chunks, layout.dense(features, dtype), table.contiguous(), grad, partial, lists, operands)
+    features = layout.dense(features, factors)
+    _sum_chunks(plan, sizes, chunks, features, table.contiguous(), grad, partial, lists, operands)
     totals = reduce.sum_middle_axis(partial.data, 1, chunks, chunk_size)
     grad_weight.copy_(totals.view(sizes.taps, sizes.channels, pitch)[..., : sizes.outputs])
 
@@ -249,16 +252,15 @@ def _add_pairs(sizes: Sizes, features: Buffer, grad: Buffer, pairs: Pairs, sums:
     """Adds featuresᵀ × grad over some pairs to (C, Cout) `sums`."""
     channels = sizes.channels
     outputs = sizes.outputs
-    gathered = operands.features
-    transposed = Left(gathered.data, row_stride=1, depth_stride=gathered.pitch)
     for first in range(0, pairs.length, _PAIRS_PER_PRODUCT):
-        depth = min(_PAIRS_PER_PRODUCT, pairs.length - first)  # The product sums over the pairs.
-        for step in range(depth):
+        count = min(_PAIRS_PER_PRODUCT, pairs.length - first)
+        depth = whole_steps(operands.grad, count)  # The product sums over the pairs.
+        for step in range(count):
             pair = first + step
             ahead = min(pair + _AHEAD, pairs.length - 1)
             prefetch_row(features + pairs.rows[ahead] * channels, channels)
-            copy_row(features + pairs.rows[pair] * channels, gathered.data + step * gathered.pitch, channels)
+            put_step(features + pairs.rows[pair] * channels, step, channels, operands.features)
             put_row(grad + pairs.sites[pair] * outputs, outputs, step, depth, sums.pitch, operands.grad)
         for channel in range(0, channels, BLOCK):
             block = operands.channels + channel
-            add_block(transposed, block, operands.grad, sums, block, depth)
+            add_block(transposed(operands.features), block, operands.grad, sums, block, depth)

@@ -10,21 +10,25 @@ from torch import Tensor
 
 from driveops.core import memory, settings
 from driveops.core.plan import cached, round_up, streaming_plan
+from driveops.core.tensors import compute_dtype
 from driveops.cpu import target
 from driveops.cpu.kernel import Share, inline, kernel
 from driveops.cpu.matmul import Left, Matrix
 from driveops.cpu.vector import (
     Buffer,
     Vector,
-    fma,
     interleave,
     lanes,
     load,
     load_like,
+    load_steps,
     load_strided,
+    multiply_steps,
     panel_width,
     splat,
+    steps_at_once,
     store,
+    store_step,
     zero_panel,
 )
 
@@ -43,7 +47,8 @@ def padded(columns: int, dtype: torch.dtype) -> int:
 def cut_into_strips(weight: Tensor, dtype: torch.dtype) -> Tensor:
     """Each of (K, C, Cout) matrices as one (C, width) strip after another."""
     taps, channels, outputs = weight.shape
-    if weight.dtype is dtype and outputs in _strip_widths(dtype) and weight.is_contiguous():
+    is_plain = weight.dtype is dtype is compute_dtype(dtype)  # The rows of bf16 factors are interleaved.
+    if is_plain and outputs in _strip_widths(dtype) and weight.is_contiguous():
         return weight
     columns = padded(outputs, dtype)
     strips = memory.empty(taps * channels * columns, dtype)
@@ -84,7 +89,7 @@ def _cut(
                         values = load(weight, at, outputs - column)
                     else:
                         values = load_strided(weight, at, column_stride, outputs - column)
-                    store(strip, channel * width + lane, values)
+                    store_step(strip, channel, width, lane, values)
             first += width
 
 
@@ -95,7 +100,7 @@ def put_row(row: Buffer, length: int, step: int, depth: int, columns: int, strip
     while first < columns:
         width = _strip_width(strips, columns - first)
         for lane in range(0, width, lanes(strips)):
-            store(strips, first * depth + step * width + lane, load(row, first + lane, length - first - lane))
+            store_step(strips + first * depth, step, width, lane, load(row, first + lane, length - first - lane))
         first += width
 
 
@@ -150,15 +155,15 @@ def _add_strip(
     left5 = left.data + starts[5]
     total0 = total1 = total2 = total3 = total4 = total5 = zero
     at = 0
-    for step in range(depth):
-        right = load_like(strip.data, step * strip.pitch, zero)
-        total0 = fma(right, left0[at], total0)
-        total1 = fma(right, left1[at], total1)
-        total2 = fma(right, left2[at], total2)
-        total3 = fma(right, left3[at], total3)
-        total4 = fma(right, left4[at], total4)
-        total5 = fma(right, left5[at], total5)
-        at += left.depth_stride
+    for step in range(0, depth, steps_at_once(strip.data)):
+        right = load_steps(strip.data, step * strip.pitch, zero)
+        total0 = multiply_steps(right, left0, at, total0)
+        total1 = multiply_steps(right, left1, at, total1)
+        total2 = multiply_steps(right, left2, at, total2)
+        total3 = multiply_steps(right, left3, at, total3)
+        total4 = multiply_steps(right, left4, at, total4)
+        total5 = multiply_steps(right, left5, at, total5)
+        at += steps_at_once(strip.data) * left.depth_stride
 
     into = sums.data + column
     starts = starts_of(sum_rows, sums.pitch)
