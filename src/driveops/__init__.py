@@ -82,7 +82,7 @@ from driveops.ops.sparse import (
 )
 from driveops.ops.voxelize import VoxelMeans, Voxels, dynamic_voxelize, hard_voxelize, voxel_grid_size, voxel_means
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BevGroups",

@@ -1,4 +1,4 @@
-"""frame.json: a scan, its cameras and its boxes. docs/command-line.md has the format."""
+"""frame.json: a scan, its cameras and its boxes. docs/files.md has the format."""
 
 import json
 import os
