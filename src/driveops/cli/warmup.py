@@ -71,7 +71,8 @@ def _tune_for_gpu(names: set[str] | None, dtypes: Sequence[Dtype], device: torch
     from driveops.bench import passes, runner, workloads
     from driveops.bench.samples import seeded
 
-    operators = [each for each in workloads.all_workloads() if not each.is_model]
+    natives = [each for each in workloads.all_workloads() if not each.case.startswith(("adapter", "tiny"))]
+    operators = [each for each in natives if not each.is_model]
     chosen = [each for each in operators if names is None or each.operator.removesuffix("_") in names]
     with console.progress(len(dtypes) * len(chosen)) as begin:
         for each, workload in itertools.product(dtypes, chosen):

@@ -110,7 +110,7 @@ def fma(a: Vector, b: Vector | float, c: Vector) -> Vector:
 def steps_at_once(factors: Buffer) -> int:
     """How many steps of a matrix product's depth one instruction takes: 2 of bf16, and otherwise 1; a constant.
 
-    Such steps lie side by side in memory, element by element. Only `matmul.factor_dtype` may choose bf16.
+    Such steps lie side by side in memory, element by element. Only `packing.factor_dtype` may choose bf16.
     """
 
 

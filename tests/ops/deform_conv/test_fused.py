@@ -8,7 +8,7 @@ import pytest
 import torch
 import torchvision
 
-from driveops.cpu import matmul
+from driveops.cpu import matmul, packing
 from driveops.ops.deform_conv import samples
 from driveops.ops.deform_conv.fused import deform_conv2d_fused, packed_weight
 from driveops.ops.deform_conv.samples import channels_last, convolution
@@ -78,7 +78,7 @@ def test_tiles_that_straddle_images_give_the_same_bits_on_any_threads(layout):
 def test_a_packed_weight_is_read_in_place_for_the_same_bits(case, monkeypatch):
     arguments = samples.DEFORM_CONV2D.cases[case]()
     plain = deform_conv2d_fused(**arguments)
-    monkeypatch.delattr(matmul, "pack_panels")
+    monkeypatch.delattr(packing, "pack_panels")
     assert_equal(deform_conv2d_fused(**arguments | {"weight": packed_weight(arguments["weight"])}), plain)
 
 

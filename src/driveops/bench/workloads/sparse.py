@@ -18,7 +18,7 @@ from driveops.ops.sparse.window import Triple
 from driveops.ops.voxelize.hard import hard_voxelize
 
 GRID = (1440, 1440, 41)
-_COARSE_GRID = (180, 180, 2)  # Where CenterPoint's encoder ends.
+COARSE_GRID = (180, 180, 2)  # Where CenterPoint's encoder ends.
 # There its backward pass fails, and on several threads its sums are wrong.
 _SPCONV_ON_A_CPU = {"trains": False, "cpu_f32_only": True, "uses_torch": False, "checked": False}
 
@@ -61,29 +61,29 @@ def _add_with_torch_sparse(features: Tensor, cells: Tensor, other_features: Tens
 
 def _operands() -> tuple[Any, ...]:
     """The second has the first's cells, mirrored along z."""
-    mirrored = _cells().clone()
+    mirrored = scan_cells().clone()
     mirrored[:, 3] = GRID[2] - 1 - mirrored[:, 3]
-    return torch.randn(len(mirrored), 32), _cells(), torch.randn(len(mirrored), 32), mirrored
+    return torch.randn(len(mirrored), 32), scan_cells(), torch.randn(len(mirrored), 32), mirrored
 
 
 def sparse_to_bev(features: Tensor, cells: Tensor) -> Tensor:
-    return whole_grids.sparse_to_bev(SparseTensor(features, cells, _COARSE_GRID))
+    return whole_grids.sparse_to_bev(SparseTensor(features, cells, COARSE_GRID))
 
 
 def _fill_and_permute(features: Tensor, cells: Tensor) -> Tensor:
     """What detectors do with spconv's `dense`."""
-    grid = features.new_zeros((1, *_COARSE_GRID, features.shape[1]))
+    grid = features.new_zeros((1, *COARSE_GRID, features.shape[1]))
     grid[cells.long().unbind(1)] = features
     return grid.permute(0, 4, 3, 2, 1).contiguous().flatten(1, 2)
 
 
-def _coarse_sites() -> tuple[Any, ...]:
-    cells = (_cells() // torch.tensor([1, 8, 8, 21], dtype=torch.int32)).unique(dim=0)
+def coarse_sites() -> tuple[Any, ...]:
+    cells = (scan_cells() // torch.tensor([1, 8, 8, 21], dtype=torch.int32)).unique(dim=0)
     return torch.randn(len(cells), 128), cells
 
 
 @functools.cache
-def _cells() -> Tensor:
+def scan_cells() -> Tensor:
     """The first 74,000 of BEVFusion's voxels of ten sweeps, in the order in which they came."""
     return hard_voxelize([scene.sweeps()], *scene.NUSCENES_GRID, max_points=1, max_voxels=74_000).cells
 
@@ -103,13 +103,13 @@ def _spconv(layer_name: str, *window: int) -> Peer:
 
 @functools.wraps(submanifold_conv3d)
 def _with_map_at_hand(features: Tensor, cells: Tensor, weight: Tensor) -> Tensor:
-    """As in the later layers of a stage. The `cells` are those of `_cells`."""
+    """As in the later layers of a stage. The `cells` are those of `scan_cells`."""
     return op.submanifold_conv3d(_lasting_tensor(cells.device).with_features(features), weight).features
 
 
 @functools.cache
 def _lasting_tensor(device: torch.device) -> SparseTensor:
-    return SparseTensor(torch.zeros(len(_cells()), 1), _cells(), GRID).to(device)
+    return SparseTensor(torch.zeros(len(scan_cells()), 1), scan_cells(), GRID).to(device)
 
 
 def _flops(features: Tensor, cells: Tensor, weight: Tensor) -> int:
@@ -123,8 +123,8 @@ def _workload(
     function: Function, channels: int, outputs: int, *peers: Peer, kernel: int = 3, headline: bool = False
 ) -> Workload:
     def make() -> tuple[Any, ...]:
-        features = torch.randn(len(_cells()), channels)
-        return features, _cells(), torch.randn(kernel, kernel, kernel, channels, outputs) / channels
+        features = torch.randn(len(scan_cells()), channels)
+        return features, scan_cells(), torch.randn(kernel, kernel, kernel, channels, outputs) / channels
 
     flops = _flops if function is submanifold_conv3d else None
     case = f"74k sites, {channels}→{outputs}"
@@ -253,6 +253,6 @@ WORKLOADS = [
     _workload(sparse_conv_transpose3d, 32, 32, _spconv("SparseConvTranspose3d", 2), kernel=2),
     _workload(sparse_avg_pool3d, 32, 32, by_reference(sparse_avg_pool3d)),
     Workload(sparse_add, "2 × 74k sites, 32 channels", _operands, (plain("torch.sparse", _add_with_torch_sparse),)),
-    Workload(sparse_to_bev, "180×180×2, 128 channels", _coarse_sites, (plain("plain PyTorch", _fill_and_permute),)),
+    Workload(sparse_to_bev, "180×180×2, 128 channels", coarse_sites, (plain("plain PyTorch", _fill_and_permute),)),
     Workload(centerpoint_encoder, "ten sweeps, 21 layers", encoder_arguments, ENCODER_PEERS, layers=len(ENCODER)),
 ]

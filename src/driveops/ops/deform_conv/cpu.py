@@ -7,7 +7,7 @@ from torch import Tensor
 from driveops.core import settings
 from driveops.core.gradient import unpack
 from driveops.core.tensors import compute_dtype
-from driveops.cpu import layout, matmul, reduce
+from driveops.cpu import layout, matmul, packing, reduce
 from driveops.cpu.bilinear import zero_row
 from driveops.ops.deform_conv import cpu_depthwise, cpu_forward, cpu_sample_gradients, cpu_weight_gradient, geometry
 from driveops.ops.deform_conv.cpu_filters import make_filters
@@ -50,7 +50,7 @@ def _convolve(
         samples = sums = matmul.scratch_matrix(tile, sizes.channels, dtype)  # Each use becomes a buffer of its own.
         cpu_depthwise.convolve(plan, sizes, plan.pixels_per_unit, sampler, by_tap, bias, epilogue, samples, sums)
         return
-    factors = matmul.factor_dtype(input, weight, depth=sizes.channels // sizes.groups)
+    factors = packing.factor_dtype(input, weight, depth=sizes.channels // sizes.groups)
     filters = make_filters(sizes, weight, factors)
     # A tile of the residual is transposed into the columns, once they are spent.
     columns = matmul.scratch_matrix(tile, max(plan.run, group_outputs if epilogue.has_residual else 0), factors)
@@ -76,13 +76,13 @@ def deform_conv2d_backward(gradients: list[Tensor], grad: Tensor, *rest: Any) ->
     if grad_weight is not None and sizes.is_depthwise:
         cpu_depthwise.weight_gradient(plan.weight_gradient, sizes, sampler, grad_rows, grad_weight)
     elif grad_weight is not None:
-        factors = matmul.factor_dtype(input, grad)
+        factors = packing.factor_dtype(input, grad)
         cpu_weight_gradient.weight_gradient(plan.weight_gradient, sizes, sampler, grad_rows, grad_weight, factors)
     if any(each is not grad_weight for each in need_samples):
         if sizes.is_depthwise:
             source = cpu_depthwise.sample_gradients(grad_rows, weight)
         else:
-            factors = matmul.factor_dtype(grad, weight, depth=sizes.out_channels // sizes.groups)
+            factors = packing.factor_dtype(grad, weight, depth=sizes.out_channels // sizes.groups)
             source = cpu_sample_gradients.of_convolution(plan.input_gradient, sizes, grad_rows, weight, factors)
         input_gradients(plan.input_gradient, sizes, sampler, source, grad_input, grad_offset, grad_mask)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from driveops.cpu import matmul
+from driveops.cpu import matmul, packing
 from driveops.cpu.kernel import inline
 from driveops.cpu.matmul import CONTINUE, Left, Matrix, multiply, multiply_in_place
 from driveops.cpu.vector import Buffer, panel_width
@@ -23,7 +23,7 @@ def make_filters(sizes: Geometry, weight: Tensor, dtype: torch.dtype) -> Filters
     if _lies_by_tap(weight) and matmul.can_read_in_place(weight.permute(2, 3, 1, 0)):
         return Filters(weight, weight.stride(1))  # type: ignore[arg-type]
     by_group = weight.reshape(sizes.groups, sizes.out_channels // sizes.groups, weight.shape[1], sizes.taps)
-    panels = matmul.pack_panels(by_group.permute(0, 3, 2, 1), dtype)  # (groups, K, C/groups, Cout/groups)
+    panels = packing.pack_panels(by_group.permute(0, 3, 2, 1), dtype)  # (groups, K, C/groups, Cout/groups)
     return Filters(panels, _PACKED)  # type: ignore[arg-type]
 
 

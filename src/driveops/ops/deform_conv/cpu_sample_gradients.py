@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from driveops.cpu.kernel import helper
-from driveops.cpu.matmul import OVERWRITE, Left, Matrix, multiply, pack_panels, scratch_matrix
+from driveops.cpu.matmul import OVERWRITE, Left, Matrix, multiply, scratch_matrix
+from driveops.cpu.packing import pack_panels
 from driveops.cpu.rows import copy_row
 from driveops.cpu.vector import Buffer, panel_width
 from driveops.ops.deform_conv.geometry import Geometry

@@ -14,18 +14,8 @@ from driveops.core import memory, settings
 from driveops.core.plan import Plan, ceil_div, round_up, streaming_plan
 from driveops.cpu import layout, target
 from driveops.cpu.kernel import Scratch, Share, helper, kernel
-from driveops.cpu.matmul import (
-    ADD,
-    OVERWRITE,
-    Left,
-    Matrix,
-    multiply,
-    pack_row,
-    put_step,
-    scratch_matrix,
-    transposed,
-    whole_steps,
-)
+from driveops.cpu.matmul import ADD, OVERWRITE, Left, Matrix, multiply, scratch_matrix
+from driveops.cpu.packing import pack_row, put_step, transposed, whole_steps
 from driveops.cpu.rows import add_row, copy_row
 from driveops.cpu.vector import Buffer, panel_width
 from driveops.ops.deform_conv.cpu_sampling import Sampler, group_span, sample_columns

@@ -6,7 +6,7 @@ from torch import Tensor
 from driveops.core import memory, settings
 from driveops.core.gradient import unpack
 from driveops.core.tensors import compute_dtype
-from driveops.cpu import layout, matmul, reduce
+from driveops.cpu import layout, packing, reduce
 from driveops.cpu.kernel import Scratch
 from driveops.ops.sparse import cpu_conv, cpu_pool
 from driveops.ops.sparse import plan as cpu_plan
@@ -38,7 +38,7 @@ def sparse_conv_backward(
     needed: list[bool],
 ) -> None:
     grad_features, grad_weight, grad_bias = unpack(gradients, needed)
-    grad = layout.dense(grad, matmul.factor_dtype(grad, weight))
+    grad = layout.dense(grad, packing.factor_dtype(grad, weight))
     if grad_bias is not None:
         sites, outputs = grad.shape
         grad_bias.copy_(reduce.sum_middle_axis(grad, 1, sites, outputs))

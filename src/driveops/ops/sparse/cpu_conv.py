@@ -16,7 +16,8 @@ from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout, reduce
 from driveops.cpu.bilinear import zero_row
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
-from driveops.cpu.matmul import Left, Matrix, factor_dtype, put_step, scratch_matrix, transposed, whole_steps
+from driveops.cpu.matmul import Left, Matrix, scratch_matrix
+from driveops.cpu.packing import factor_dtype, put_step, transposed, whole_steps
 from driveops.cpu.rows import fill_row, prefetch_row
 from driveops.cpu.vector import Buffer, lanes, load, prefetch, store, where
 from driveops.ops.sparse import plan as cpu_plan

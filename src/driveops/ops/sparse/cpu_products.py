@@ -14,6 +14,7 @@ from driveops.core.tensors import compute_dtype
 from driveops.cpu import target
 from driveops.cpu.kernel import Share, inline, kernel
 from driveops.cpu.matmul import Left, Matrix
+from driveops.cpu.packing import PACKING_COST
 from driveops.cpu.vector import (
     Buffer,
     Vector,
@@ -31,8 +32,6 @@ from driveops.cpu.vector import (
     store_step,
     zero_panel,
 )
-
-_PACKING_COST = 4  # Of a strided read, in elements streamed.
 
 BLOCK = 6  # Rows that are multiplied together.
 Starts = tuple[int, int, int, int, int, int]  # Where each of them starts.
@@ -52,7 +51,7 @@ def cut_into_strips(weight: Tensor, dtype: torch.dtype) -> Tensor:
         return weight
     columns = padded(outputs, dtype)
     strips = memory.empty(taps * channels * columns, dtype)
-    plan = streaming_plan("tap", taps, _PACKING_COST * channels * columns, settings.current_platform())
+    plan = streaming_plan("tap", taps, PACKING_COST * channels * columns, settings.current_platform())
     _cut(plan, weight, weight.stride(), channels, outputs, columns, strips)
     return strips
 

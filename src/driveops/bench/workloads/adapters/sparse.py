@@ -11,7 +11,7 @@ from torch import Tensor
 
 from driveops.bench.workload import Function, Workload, plain
 from driveops.bench.workloads import sparse as native
-from driveops.bench.workloads.sparse import _COARSE_GRID, GRID, _cells, _coarse_sites
+from driveops.bench.workloads.sparse import COARSE_GRID, GRID, coarse_sites, scan_cells
 from driveops.compat.mmcv import sparse_maps as mmcv_maps
 from driveops.compat.mx_driving import sparse as mx_driving
 from driveops.compat.shared import sparse as shared
@@ -74,21 +74,21 @@ def mx_driving_sparse_conv3d(features: Tensor, cells: Tensor, weight: Tensor) ->
 
 
 def spconv_dense(features: Tensor, cells: Tensor) -> Tensor:
-    return SparseConvTensor(features, cells, _COARSE_GRID, 1).dense()
+    return SparseConvTensor(features, cells, COARSE_GRID, 1).dense()
 
 
 def mmcv_dense(features: Tensor, cells: Tensor) -> Tensor:
     """mx_driving's is the same function."""
-    return mx_driving.SparseConvTensor(features, cells, _COARSE_GRID, 1).dense()
+    return mx_driving.SparseConvTensor(features, cells, COARSE_GRID, 1).dense()
 
 
 def _native_dense(features: Tensor, cells: Tensor) -> Tensor:
-    return SparseTensor(features, cells, _COARSE_GRID).dense()
+    return SparseTensor(features, cells, COARSE_GRID).dense()
 
 
 def _fill_and_permute(features: Tensor, cells: Tensor) -> Tensor:
     """What the libraries themselves do."""
-    grid = features.new_zeros((1, *_COARSE_GRID, features.shape[1]))
+    grid = features.new_zeros((1, *COARSE_GRID, features.shape[1]))
     grid[cells.long().unbind(1)] = features
     return grid.movedim(4, 1).contiguous()
 
@@ -96,16 +96,16 @@ def _fill_and_permute(features: Tensor, cells: Tensor) -> Tensor:
 def _layer_workload(function: Function, native_function: Function, has_outputs_first: bool = False) -> Workload:
     def make() -> tuple[Any, ...]:
         shape = (_CHANNELS, *_KERNEL, _CHANNELS) if has_outputs_first else (*_KERNEL, _CHANNELS, _CHANNELS)
-        return torch.randn(len(_cells()), _CHANNELS), _cells(), torch.randn(shape) / _CHANNELS
+        return torch.randn(len(scan_cells()), _CHANNELS), scan_cells(), torch.randn(shape) / _CHANNELS
 
     def call_natively(features: Tensor, cells: Tensor, weight: Tensor) -> Tensor:
         return native_function(features, cells, weight.movedim(0, 4).contiguous() if has_outputs_first else weight)
 
-    peers = (plain("native call", call_natively, yardstick=True),)
-    return Workload(function, f"74k sites, {_CHANNELS}→{_CHANNELS}", make, peers)
+    peers = (plain("native", call_natively, yardstick=True),)
+    return Workload(function, f"adapter, 74k sites, {_CHANNELS}→{_CHANNELS}", make, peers)
 
 
-_DENSE_PEERS = (plain("native call", _native_dense, yardstick=True), plain("plain PyTorch", _fill_and_permute))
+_DENSE_PEERS = (plain("native", _native_dense, yardstick=True), plain("plain PyTorch", _fill_and_permute))
 
 WORKLOADS = [
     _layer_workload(spconv_submanifold_conv3d, native.submanifold_conv3d, has_outputs_first=True),
@@ -114,6 +114,6 @@ WORKLOADS = [
     _layer_workload(mmcv_sparse_conv3d, native.sparse_conv3d),
     _layer_workload(mx_driving_submanifold_conv3d, native.submanifold_conv3d),
     _layer_workload(mx_driving_sparse_conv3d, native.sparse_conv3d),
-    Workload(spconv_dense, "180×180×2, 128 channels", _coarse_sites, _DENSE_PEERS),
-    Workload(mmcv_dense, "180×180×2, 128 channels", _coarse_sites, _DENSE_PEERS),
+    Workload(spconv_dense, "adapter, 180×180×2, 128 channels", coarse_sites, _DENSE_PEERS),
+    Workload(mmcv_dense, "adapter, 180×180×2, 128 channels", coarse_sites, _DENSE_PEERS),
 ]
