@@ -48,7 +48,7 @@ def _mend_bf16(interpreter):
     import triton.language as tl
 
     builder = interpreter.InterpreterBuilder
-    convert, dot = interpreter._convert_float, builder.create_dot
+    convert = interpreter._convert_float
 
     def exact_convert(values, source, wanted, rounding):
         if (source, wanted) == (tl.float32, tl.bfloat16):
@@ -57,8 +57,10 @@ def _mend_bf16(interpreter):
             return values.astype(np.uint32) << 16
         return convert(values, source, wanted, rounding)
 
-    def widened_dot(self, a, b, *rest):
-        return dot(self, self.cast_impl(a, tl.float32), self.cast_impl(b, tl.float32), *rest)
+    def widened_dot(self, a, b, total, *_):
+        """In f64, since some BLAS kernels round a row by where it stands, which matrix units do not."""
+        left, right = (self.cast_impl(each, tl.float32).data.astype(np.float64) for each in (a, b))
+        return interpreter.TensorHandle((left @ right + total.data).astype(total.data.dtype), total.dtype.scalar)
 
     interpreter._convert_float, builder.create_dot = exact_convert, widened_dot
 

@@ -40,7 +40,9 @@ def test_after_warmup_nothing_is_tried_or_timed(guarded, device, monkeypatch, ca
 
     monkeypatch.setattr(proving, "_RUNS", 1)
     arguments = SUBMANIFOLD_CONV3D.small(3) | {"bias": None}
-    real = next(each for each in workloads.all_workloads() if each.operator == "submanifold_conv3d")
+    real = next(
+        each for each in workloads.all_workloads() if each.operator == "submanifold_conv3d" and "train" in each.passes
+    )
     tensors = (arguments["features"], arguments["cells"], arguments["weight"])
 
     def submanifold_conv3d(features, cells, weight):

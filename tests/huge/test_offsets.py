@@ -5,32 +5,8 @@ import torch
 
 import driveops
 from driveops.ops.boxes.samples import boxes
+from tests.huge.ends import LIMIT, check, huge
 from tests.support import assert_close, assert_equal
-
-LIMIT = 2**31
-
-
-def huge(*shape, end=1, dtype=torch.float16):
-    """Zeros, with noise in the last `end` slices."""
-    tensor = torch.zeros(shape, dtype=dtype)
-    assert tensor[:-end].numel() >= LIMIT
-    tensor[-end:].normal_()
-    return tensor
-
-
-def check(function, arguments, batched, end=1):
-    """The arguments at the positions `batched` share their first axis with the result. The first gets a gradient."""
-
-    def run(arguments):
-        first = arguments[0].detach().requires_grad_()
-        output = function(first, *arguments[1:])
-        (gradient,) = torch.autograd.grad(output, first, output.detach()) if output.requires_grad else (output,)
-        return output.detach()[-end:].clone(), gradient[-end:].clone()
-
-    with driveops.backend("reference"):
-        expected = run([each[-end:].clone() if place in batched else each for place, each in enumerate(arguments)])
-    assert expected[1].count_nonzero()
-    assert_close(run(arguments), expected, tolerance=2**-8)  # The output's rounding comes back as its gradient.
 
 
 def test_add_relu():
@@ -144,3 +120,106 @@ def test_roi_point_pool3d():
 
     arguments = (torch.randn(2049, 2000, 125), torch.randn(2049, 2000, 3) * 3, torch.ones(2049, 8, 7) * 3)
     check(pool, [arguments[0].half(), arguments[1].half(), arguments[2]], (0, 1, 2))
+
+
+def test_grouped_sample():
+    arguments = (huge(2049, 128, 128, 64), torch.randn(2049, 4, 4, 4, 9, 2), torch.rand(2049, 4, 4, 4, 9), 3, 32)
+    check(driveops.grouped_sample, arguments, (0, 1, 2))
+
+
+@pytest.mark.parametrize("reduce", ["sum", "max"])
+@pytest.mark.parametrize("shape", [(2049, 1024, 1024), (2049, 2**18, 4)], ids=["wide", "narrow"])
+def test_scatter_reduce(shape, reduce):
+    index = torch.arange(shape[1]) // 64
+    check(lambda src: driveops.scatter_reduce(src, index, None, reduce, dim=1), (huge(*shape),), (0,))
+
+
+def test_segment_reduce():
+    starts = torch.arange(0, 1025, 64)
+    check(lambda src: driveops.segment_reduce(src, starts, "mean", dim=1), (huge(2049, 1024, 1024),), (0,))
+
+
+def test_vector_pool():
+    def pool(features, points, queries):
+        return driveops.vector_pool(points, features, queries, 0.3, 2).features
+
+    check(pool, (huge(2049, 256, 4096), torch.rand(2049, 256, 3), torch.rand(2049, 2, 3)), (0, 1, 2))
+
+
+def test_voxel_query():
+    table = torch.full((2049, 64, 128, 128), -1, dtype=torch.int32)
+    table[-1, -1, -1, -1] = 1
+    cell = torch.tensor([[2048, 63, 127, 126]])
+    assert driveops.voxel_query(torch.zeros(2, 3), torch.zeros(1, 3), cell, table, 1, 1.0, 2).tolist() == [[1, -1]]
+
+
+def test_cylinder_query():
+    points = torch.zeros(2049, 1024, 1024, dtype=torch.float16)  # The columns after the third are skipped.
+    points[-1, :, :3].normal_()
+    queries, rotations = torch.zeros(2049, 1, 3).half(), torch.eye(3).half().expand(2049, 1, 3, 3)
+    check(driveops.cylinder_query, (points, queries, rotations, 0.5, (-1, 1), 8), (0, 1, 2))
+
+
+def test_sparse_to_bev():
+    x = driveops.SparseTensor(torch.randn(1, 1024).half(), torch.tensor([[2048, 1024, 0]]), (2049, 1025, 1))
+    assert_equal(driveops.sparse_to_bev(x)[..., -1, -1], x.features)
+    assert_equal(torch.ops.driveops.sparse_planes(x.features, last_of(2049 * 1025))[..., -1], x.features)
+
+
+def last_of(cells):
+    table = torch.full((1, cells), -1, dtype=torch.int32)
+    table[0, -1] = 0
+    return table
+
+
+def test_voxel_means():
+    points = huge(LIMIT // 1024 + 2, 1024, end=2)
+    points[-2:, :3] = 1.5
+    means = driveops.voxel_means(points, (1, 1, 1), (1, 1, 1, 2, 2, 2)).features
+    assert_close(means, points[-2:].double().mean(dim=0, keepdim=True).to(means.dtype))
+
+
+def test_heatmap_targets():
+    solids = torch.tensor([9.5, 9.5, 0, 1, 1, 1, 0]).repeat(2049, 1, 1)
+
+    def heatmap(solids, labels):
+        return driveops.heatmap_targets(solids.detach(), labels, 4, (512, 512), (0, 0, 0, 10, 10, 1)).heatmap
+
+    check(heatmap, (solids, torch.full((2049, 1), 3)), (0, 1))
+
+
+def test_decode_heatmap():
+    def decode(heatmap, codes):
+        return driveops.decode_heatmap(heatmap, codes, (0, 0, 0, 10, 10, 1), 5).boxes
+
+    check(decode, (huge(2049, 256, 64, 64), torch.randn(2049, 8, 64, 64).half()), (0, 1))
+
+
+@pytest.mark.parametrize("kind", ["gaussian", "sigmoid"])
+def test_focal_losses(kind):
+    def gradient(logits):
+        logits = logits.detach().requires_grad_()
+        if kind == "sigmoid":
+            loss = driveops.sigmoid_focal_loss(logits, torch.full((len(logits),), 5), reduction="sum")
+        else:
+            loss = driveops.gaussian_focal_loss(logits, torch.full_like(logits, 0.5), reduction="sum")
+        return torch.autograd.grad(loss, logits)[0]
+
+    check(gradient, (huge(LIMIT // 1024 + 1, 1024),), (0,))
+
+
+def test_roi_align_rotated():
+    outlines = torch.tensor([30.0, 30, 20, 10, 0.4]).repeat(2049, 1, 1)
+    check(driveops.roi_align_rotated, (huge(2049, 256, 64, 64), outlines, 3), (0, 1))
+
+
+def test_quadrilateral_iou():
+    outlines = (torch.tensor([[0.0, 0], [4, 0], [4, 4], [0, 4]]) + 900 * torch.rand(46_400, 1, 2)).half()
+    check(driveops.quadrilateral_iou, (outlines + 1, outlines), (0,), end=50)
+
+
+@pytest.mark.parametrize("side", [1, 3])
+def test_an_optimized_convolution(side):
+    layer = torch.nn.Sequential(torch.nn.Conv2d(64, 16, side), torch.nn.ReLU()).eval().requires_grad_(False)
+    image = huge(2049, 128, 128, 64, dtype=torch.float32).permute(0, 3, 1, 2)
+    assert_close(driveops.optimize_for_inference(layer)(image)[-1:], layer(image[-1:]))

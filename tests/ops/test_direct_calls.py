@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import driveops
-from driveops.bench.other_calls import other_calls
+from driveops.bench.other_calls import operator_of, other_calls
 from driveops.bench.samples import seeded
 from driveops.core.operator import OPERATORS
 from tests.ops.record import all_records, as_list, each_record
@@ -82,13 +82,13 @@ OTHER_CALLS = seeded(other_calls)
 
 @pytest.mark.parametrize("name", OTHER_CALLS)
 def test_spoilt_arguments_of_the_others(name):
-    assert_refused_or_as_the_reference(OPERATORS[name].overload, OTHER_CALLS[name])
+    assert_refused_or_as_the_reference(operator_of(name).overload, OTHER_CALLS[name])
 
 
 def test_the_records_reach_every_operator():
     reached = {each.__name__ for record in all_records() for each, _ in record.operator_calls(record.small(2))}
     others = {name for name in OPERATORS if f"{name}.default" not in reached and not name.endswith("_symbolic")}
-    assert others == OTHER_CALLS.keys()
+    assert others == {operator_of(label).name for label in OTHER_CALLS}
 
 
 CELLS, WINDOW = torch.tensor([[0, 1, 1, 1]]).int(), ([3] * 3, [1] * 3, [1] * 3, [1] * 3)

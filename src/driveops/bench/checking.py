@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from driveops.bench.other_calls import operator_of
 from driveops.bench.samples import each_call
 from driveops.core import comparison, settings
-from driveops.core.operator import OPERATORS
 from driveops.ops._shared.samples import Arguments, Samples
 
 
@@ -29,9 +29,9 @@ def check(samples: Samples, dtype: torch.dtype, device: torch.device) -> Outcome
     return Outcome(worst)
 
 
-def check_call(name: str, values: list[Any], device: torch.device) -> Outcome:
+def check_call(label: str, values: list[Any], device: torch.device) -> Outcome:
     """As `check`, for one call of an operator with no samples."""
-    operator = OPERATORS[name]
+    operator = operator_of(label)
 
     def call(**arguments: Any) -> Any:
         copies = [each.clone() if isinstance(each, Tensor) else each for each in arguments.values()]

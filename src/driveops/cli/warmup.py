@@ -9,7 +9,6 @@ import typer
 from driveops.cli import console
 from driveops.cli.console import Dtype
 from driveops.core import backends, cache
-from driveops.core.operator import OPERATORS
 
 
 def warmup(
@@ -56,14 +55,14 @@ def _compile_for_cpu(chosen: list[Any], dtypes: Sequence[Dtype]) -> None:
 
 def _compile_the_others() -> None:
     """The kernels that only adapters and old programs reach, in one dtype each."""
-    from driveops.bench.other_calls import other_calls
+    from driveops.bench.other_calls import operator_of, other_calls
     from driveops.bench.samples import seeded
 
     calls = seeded(other_calls)
     with console.progress(len(calls)) as begin:
         for name, arguments in calls.items():
             begin(name)
-            OPERATORS[name].call(*arguments)
+            operator_of(name).call(*arguments)
 
 
 def _tune_for_gpu(names: set[str] | None, dtypes: Sequence[Dtype], device: torch.device) -> None:

@@ -12,7 +12,7 @@ from driveops.compat.subclasses import forward_owner, full_name
 _STATISTICS = ("running_mean", "running_var")
 _MARK = "folded"  # The buffer by which an optimized model's state dict is known.
 _NORMS = (
-    "torch.nn.modules.batchnorm._BatchNorm",
+    full_name(forward_owner(nn.BatchNorm2d)),  # It serves every number of axes.
     "torch.nn.modules.batchnorm.SyncBatchNorm",
     "torchvision.ops.misc.FrozenBatchNorm2d",
     "mmdet.models.layers.brick_wrappers.FrozenBatchNorm2d",

@@ -117,5 +117,8 @@ class _Tracer(fx.Tracer):
             self.flow.lenders.add(self._originals[owner])
 
     def _maker_of_one(self, value: Any) -> Step | None:
-        is_features = isinstance(value, fx.Proxy) and value.node.target is getattr
-        return self._makers[value.node] if isinstance(value, fx.Proxy) and not is_features else None
+        if not isinstance(value, fx.Proxy):
+            return None
+        node = value.node
+        is_features = node.target is getattr
+        return None if is_features else self._makers[node]

@@ -96,6 +96,7 @@ NMS_BEV = Samples(
     small=lambda size: detections(5 * size, classes=2),
     cases={
         "by class": lambda: detections(75, classes=3),
+        "few": lambda: detections(9, classes=2),
         "five columns": lambda: detections(40, flat=True),
         "axis-aligned": lambda: detections(40) | {"rotated": False},
     },
