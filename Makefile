@@ -27,11 +27,11 @@ lint: .venv/has-dev
 test-cpu: .venv/has-spconv
 	$(PYTEST)
 
-# On a GPU if there is one, else in Triton's interpreter. Every kernel is also built for sm_90, and a share for six others.
+# On a GPU if there is one, else in Triton's interpreter. Every kernel is also built for sm_90, and a share for two others.
 test-gpu: .venv/has-dev
 	$(PYTEST) --gpu
 
-# What that leaves out: every kernel built for all seven GPUs in each dtype, and the trials in the other dtypes.
+# What that leaves out: every kernel built for all seven GPUs in each dtype, and the slow tests.
 test-gpu-all: .venv/has-dev
 	$(PYTEST) --gpu --slow -m slow
 
@@ -49,11 +49,11 @@ test-compat: .venv-compat/has-mmdet3d
 test-checkouts: .venv-compat/has-checkout-needs
 	.venv-compat/bin/python -m pytest -q -W ignore tests/compat/checkouts -k "$(ONLY)"
 
-# Further combinations of compilers, opsets and spellings, which CI has no time for.
+# What CI has no time for: the tests marked slow, and the rest of those marked sampled.
 test-slow: .venv/has-dev
 	$(PYTEST) --slow -m slow
 
-# Every CPU kernel in each of the four vector shapes. `make test` deals the families out among them.
+# Every CPU kernel in each of the four vector shapes. `make test` runs three operators in each.
 test-shapes: .venv/has-dev
 	$(PYTEST) tests/cpu/test_targets.py --all-shapes
 

@@ -1,6 +1,8 @@
+import collections
 import contextlib
 import dataclasses
 import os
+import zlib
 from pathlib import Path
 
 # Idle OpenMP threads spin by default, and starve the other test workers.
@@ -59,8 +61,25 @@ def family_of(item):
     return item.path.parent.name if item.path.parents[1] == Path(__file__).parent / "ops" else None
 
 
+def mark_unsampled_as_slow(config, items):
+    """A test that is marked `sampled` keeps every third record, or case. Its name decides with which it starts."""
+    places = collections.defaultdict(dict)
+    for item in items:
+        marker = item.get_closest_marker("sampled")
+        if marker is None or (marker.kwargs.get("gpu_only") and not config.getoption("--gpu")):
+            continue
+        record = item.callspec.params.get("record")
+        seen = places[item.originalname]
+        place = seen.setdefault(record.name if record else item.name, len(seen))
+        if (place + zlib.crc32(item.originalname.encode())) % 3:
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_collection_modifyitems(config, items):
     """With --gpu, only the tests that take a device run, and those that are marked for it."""
+    is_on_a_gpu = config.getoption("--gpu") and torch.cuda.is_available()
+    if not (config.getoption("--family") or is_on_a_gpu):
+        mark_unsampled_as_slow(config, items)
 
     def wanted(item):
         if item.get_closest_marker("slow") and not config.getoption("--slow"):

@@ -32,7 +32,7 @@ def loaded(monkeypatch):
     return found
 
 
-@pytest.mark.parametrize("dtype", [Dtype.f32, Dtype.f16, Dtype.bf16])
+@pytest.mark.parametrize("dtype", [Dtype.f32, Dtype.f16, pytest.param(Dtype.bf16, marks=pytest.mark.slow)])
 def test_it_reaches_every_kernel(dtype, loaded):
     """And each in every variant that larger arguments need, which would otherwise have had to be compiled."""
     warmup(None, [dtype])

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.support import ROOT, run_python
 
 PRIVATE = re.compile(
@@ -40,6 +42,7 @@ def test_no_other_file_uses_it():
     assert [(file.name, found[0]) for file in files if (found := PRIVATE.search(file.read_text()))] == []
 
 
+@pytest.mark.slow
 def test_the_operators_work_without_it():
     files = ("test_kernels", "test_registration", "test_transforms", "test_compilers", "test_state")
     tests = "nothing_to_do or test_autocast or second_derivatives or for_each_sample or default or in_place"

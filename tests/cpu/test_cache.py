@@ -3,6 +3,8 @@
 import importlib.metadata
 import shutil
 
+import pytest
+
 from driveops.cpu import fingerprint, layout
 from tests.support import ROOT, finish, run_python, start_python
 
@@ -46,6 +48,7 @@ def test_an_upgrade_of_a_helper_is_noticed(tmp_path):
     assert run(cache, PYTHONPATH=source) == "[2.0, 0.0] True\n"
 
 
+@pytest.mark.slow
 def test_an_upgrade_of_another_familys_helper_is_noticed(tmp_path):
     program = "import torch, driveops; x = torch.ones(1, 7); print(driveops.roi_point_pool3d(x, x, x, 1)[1].item())"
     source, places = tmp_path / "src", {"DRIVEOPS_CACHE_DIR": tmp_path / "cache", "PYTHONPATH": tmp_path / "src"}
@@ -56,6 +59,7 @@ def test_an_upgrade_of_another_familys_helper_is_noticed(tmp_path):
     assert run_python("-c", program, **places) == "0\n"
 
 
+@pytest.mark.slow
 def test_only_what_a_kernel_reaches_is_in_its_key(tmp_path):
     program = """
 import sys, torch, driveops

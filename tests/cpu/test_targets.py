@@ -1,14 +1,11 @@
 """The kernels as other processors get them, with every access checked."""
 
-import itertools
 import platform
 
 import pytest
 import torch
 
-from driveops.bench.samples import families
 from driveops.cpu import target
-from tests.ops.record import all_records
 from tests.support import ROOT, run_python
 
 BOUNDS = """
@@ -63,13 +60,6 @@ def host_shape():
     return target.current().lanes(torch.float32), target.current().panel_width(torch.float32)
 
 
-def operators_for(shape):
-    """The rest of the suite runs in the host's shape, so the families are dealt out among the other three."""
-    others = [name for name, widths in SHAPES.items() if widths != host_shape()]
-    shape_of = dict(zip(families(), itertools.cycle(others)))
-    return [each.name for each in all_records() if each.name in IN_EVERY_SHAPE or shape_of[each.family] == shape]
-
-
 def test_the_bounds_check_sees_vectors(tmp_path):
     (script := tmp_path / "stray.py").write_text(BOUNDS)
     printed = run_python(script, DRIVEOPS_CHECK_BOUNDS=1, DRIVEOPS_CACHE_DIR=tmp_path)
@@ -82,7 +72,7 @@ def test_vector_shape(shape, request):
     if not request.config.getoption("--all-shapes"):
         if SHAPES[shape] == host_shape():
             pytest.skip("the rest of the suite runs in this shape")
-        selection += f" and ({' or '.join(f'-{name}-' for name in operators_for(shape))})"
+        selection += f" and ({' or '.join(f'-{name}-' for name in IN_EVERY_SHAPE)})"
     processor = X86_PROCESSORS.get(shape, {}) if IS_X86 else {}
     assert run_tests("tests/ops/test_kernels.py", selection, DRIVEOPS_VECTOR_SHAPE=shape, **processor) == SHAPES[shape]
 

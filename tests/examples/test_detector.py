@@ -30,6 +30,7 @@ def test_two_ranks_get_the_gradients_of_the_joined_batch(tmp_path):
         assert_close(torch.load(tmp_path / f"{rank}.pt"), [parameter.grad for parameter in model.parameters()])
 
 
+@pytest.mark.slow
 def test_the_script_runs_under_torchrun(tmp_path):
     printed = run_python(*TORCHRUN, ROOT / "examples/train_detector.py", "--steps", 5, "--streets", 2, cwd=tmp_path)
     assert printed.count("BEV average precision") == 1

@@ -54,6 +54,7 @@ CASES = {
 
 
 @pytest.mark.parametrize(("function", "make", "expected_operator"), CASES.values(), ids=CASES)
+@pytest.mark.sampled
 def test_onnxruntime_agrees_at_another_batch(function, make, expected_operator):
     assert expected_operator in operators_of_a_right_model(function, make)
 

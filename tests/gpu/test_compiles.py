@@ -1,4 +1,4 @@
-"""Every kernel is built for sm_90, and a share of them for the other GPUs. With --slow, all are built for all."""
+"""Every kernel is built for sm_90, and a share of them for two other GPUs. With --slow, all are built for all."""
 
 import importlib
 import json
@@ -14,15 +14,8 @@ from tests.support import ROOT, run_python
 pytestmark = pytest.mark.gpu_only
 
 WITH_PRODUCTS = ("deform_conv", "sparse")  # Their code differs most from one GPU to the next.
-# For each other GPU, a family that stands for the rest.
-SHARES = {
-    "sm_75": "aggregation",
-    "sm_80": "deform_conv",
-    "sm_86": "pooling",
-    "sm_100": "sparse",
-    "sm_120": "attention",
-    "gfx942": "boxes",
-}
+# For an old GPU and for another maker's, a family that stands for the rest.
+SHARES = {"sm_75": "aggregation", "gfx942": "attention"}
 
 
 def build(target, variants, chosen=()):
@@ -56,6 +49,7 @@ def test_every_kernel_for_sm_90():
     assert all(each["wide_loads"] and not each["float_atomics"] for each in forward)
 
 
+@pytest.mark.slow
 def test_tf32_products_for_sm_90():
     products = [each for each in build("sm_90", "tf32", WITH_PRODUCTS) if each["kernel"].endswith("convolve")]
     assert products

@@ -25,6 +25,7 @@ def first_case(record):
 
 
 @each_record
+@pytest.mark.sampled
 def test_wide_offsets(record, device, monkeypatch):
     monkeypatch.setattr("driveops.gpu.kernel.WIDE_FROM", 0)
     arguments = record.place(record.small(3), device)

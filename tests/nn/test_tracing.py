@@ -97,6 +97,7 @@ def assert_as_eager(wrap, make_model, make_inputs):
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.*deprecated")
 @pytest.mark.parametrize("wrap", WAYS.values(), ids=WAYS)
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.sampled
 def test_as_eager_under(name, wrap):
     assert_as_eager(wrap, *MODELS[name])
 

@@ -50,6 +50,7 @@ def test_compiles_once_for_all_sizes(record):
 
 
 @each_record
+@pytest.mark.sampled
 def test_compiles_for_sizes_that_values_decide(record):
     """As after a mask or a voxelization: the compiler has no example of them, and does not know which are equal."""
     other, function = tensors_of(record.small(2)), compiled(record, fullgraph=True)
@@ -81,6 +82,7 @@ def grown(value, step):
 
 @each_record_with(lambda record: record.is_public and numbers_of(record))
 @pytest.mark.parametrize("fullgraph", [slow(False, id="default"), pytest.param(True, id="fullgraph")])
+@pytest.mark.sampled
 def test_numbers_may_change_at_every_call(record, fullgraph):
     function = compiled(record, fullgraph=fullgraph)
     for step in range(6):
@@ -91,6 +93,7 @@ def test_numbers_may_change_at_every_call(record, fullgraph):
 
 
 @each_record
+@pytest.mark.sampled
 def test_exports(record):
     function, tensors = record.of_tensors(record.small(3))
     shapes = {name: [torch.export.Dim.AUTO] * tensor.dim() for name, tensor in tensors.items()}
@@ -105,6 +108,7 @@ def test_exports(record):
 @each_record
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.*deprecated")
 @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no torch.jit.trace")
+@pytest.mark.sampled
 def test_a_jit_trace_follows_the_sizes(record):
     arguments = record.small(3)
     if "size" in arguments:

@@ -13,6 +13,12 @@ each_case = pytest.mark.parametrize(
     ("record", "make"),
     [pytest.param(each, make, id=f"{each.name}-{name}") for each in RECORDS for name, make in each.cases.items()],
 )
+# Most of a test's time is compiling, and the two half types differ only in their loads and stores.
+each_dtype = pytest.mark.parametrize(
+    "dtype",
+    [pytest.param(each, marks=pytest.mark.sampled) if each is torch.bfloat16 else each for each in DTYPES],
+    ids=str,
+)
 
 
 def spare_the_interpreter(record, make, dtype=torch.float32):
@@ -40,7 +46,7 @@ def test_the_declared_kernels_exist(record, device):
 
 
 @each_case
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@each_dtype
 def test_matches_reference(record, make, dtype, device):
     spare_the_interpreter(record, make, dtype)
     assert_matches_reference(record, record.place(make(), device, dtype, mixed=dtype.itemsize == 2))
@@ -85,6 +91,7 @@ def expanded(tensor):
 
 @each_record
 @pytest.mark.parametrize("restride", [reversed_axes, second_axis_last, with_gaps, expanded])
+@pytest.mark.sampled(gpu_only=True)
 def test_any_strides(record, restride, device):
     arguments = record.place(next(iter(record.cases.values()))(), device)
     arguments = {name: restride(value) if torch.is_tensor(value) else value for name, value in arguments.items()}
@@ -120,6 +127,7 @@ def test_same_bits_for_any_thread_count(record):
 
 
 @each_record
+@pytest.mark.sampled(gpu_only=True)
 def test_autocast(record, device):
     """Coordinates must keep all the precision of f32, in training and in evaluation."""
     arguments = record.place(record.small(3), device)

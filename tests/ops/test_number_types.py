@@ -47,6 +47,7 @@ def has_numbers(record):
 
 @pytest.mark.parametrize("spell", [slow(SPELLINGS["numpy numbers"]), np.array, slow(tensor)], ids=list(SPELLINGS)[:3])
 @each_record_with(lambda record: record.is_public and has_numbers(record))
+@pytest.mark.sampled
 def test_operators_under_compile(record, spell):
     torch.compiler.reset()
     arguments, function = record.small(2), torch.compile(lambda **named: record.function(**named), backend="eager")

@@ -91,6 +91,7 @@ for count in (500, 300, 100):
 """
 
 
+@pytest.mark.slow
 def test_kernels_compile_and_load_within_a_compiled_call(tmp_path):
     for _ in ("cold", "warm"):
         run_python("-c", FIRST_CALLS, DRIVEOPS_CACHE_DIR=tmp_path)
