@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from driveops.core import settings
+from driveops.core.constants import constant_floats
 from driveops.core.gradient import unpack
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout
@@ -119,8 +120,7 @@ def deformable_attention_backward(
 
 def _inputs(sizes: Sizes, value: Tensor, table: Sequence[int], locations: Tensor, weights: Tensor) -> Inputs:
     heights, widths = heights_and_widths(table)
-    level_sides = torch.tensor([*heights, *widths], dtype=compute_dtype(value.dtype), device="cpu")
-    sides = level_sides.repeat_interleave(sizes.points)
+    sides = constant_floats([side for side in (*heights, *widths) for _ in range(sizes.points)], value.dtype)
     depth = padded_depth(sizes.channels, value.dtype)
     return Inputs(value.contiguous(), table, place_copies(table, depth), sides, locations, weights, depth)  # type: ignore[arg-type]
 

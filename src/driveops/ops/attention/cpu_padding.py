@@ -5,13 +5,13 @@ dense, its channels are whole vectors, and no corner of a sample is off the map.
 the depth is the head's channels rounded up to whole vectors.
 """
 
-from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 
 from driveops.core import checks
+from driveops.core.constants import Constants
 from driveops.core.plan import round_up
 from driveops.cpu import target
 from driveops.cpu.bilinear import Corners
@@ -73,17 +73,17 @@ def padded_sizes(table: Sequence[int], depth: int) -> list[int]:
     return elements
 
 
-def place_copies(table: Sequence[int], depth: int) -> "array[int]":
+def place_copies(table: Sequence[int], depth: int) -> Constants:
     """(L + 1, PLACE_FIELDS) for copies that follow one another. The last row only says where they stop."""
     _, widths = heights_and_widths(table)
-    places = array("q")
+    places: list[int] = []
     start = 0
     for width, size in zip(widths, padded_sizes(table, depth), strict=True):
         line = _line_pitch(width, depth)
         places.extend((start, start + ROWS_ABOVE * line + SIDE_COLUMNS * depth, line))
         start += size
     places.extend((start, 0, 0))
-    return places
+    return Constants("q", places)
 
 
 @inline

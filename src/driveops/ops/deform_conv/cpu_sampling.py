@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from driveops.core.constants import Constants
+from driveops.core.constants import Constants, constant_floats
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout
 from driveops.cpu.bilinear import Cell, Region, Weights, are_live, blend_row, corner_rows, zero_row
@@ -45,7 +45,7 @@ def make_sampler(input: Tensor, offset: Tensor, mask: Tensor | None) -> Sampler:
 
 
 def _one(dtype: torch.dtype) -> Constants:
-    return Constants("d" if dtype is torch.float64 else "f", [1.0])
+    return constant_floats([1.0], dtype)
 
 
 @inline

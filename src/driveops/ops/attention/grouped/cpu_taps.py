@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from driveops.core.constants import Constants
+from driveops.core.constants import Constants, constant_floats
 from driveops.core.plan import MOST_LANES, round_up
 from driveops.cpu.bilinear import are_live
 from driveops.cpu.kernel import inline
@@ -47,8 +47,7 @@ def _position_tables(
 ) -> tuple[Constants, Constants]:
     positions = tap_positions(kernel_size, dilation, remove_center)
     positions += [(0, 0)] * (round_up(len(positions), MOST_LANES) - len(positions))
-    typecode = "d" if dtype is torch.float64 else "f"
-    return Constants(typecode, [y for y, _ in positions]), Constants(typecode, [x for _, x in positions])
+    return constant_floats([y for y, _ in positions], dtype), constant_floats([x for _, x in positions], dtype)
 
 
 @inline

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from driveops.core import checks, settings
-from driveops.core.constants import Constants
+from driveops.core.constants import constant_floats
 from driveops.core.plan import MOST_LANES, SERIAL, ceil_div
 from driveops.core.tensors import dense_image, is_channels_last
 from driveops.cpu import layout
@@ -86,7 +86,7 @@ def _prepare(
     batch, _, height, width = features.shape
     lattices, images = describe(batch, boxes, images, (rows, columns), samples, any_sides)
     order, starts = sort_by_row(images, batch)
-    lane_numbers = Constants("d" if boxes.dtype is torch.float64 else "f", range(MOST_LANES))
+    lane_numbers = constant_floats(range(MOST_LANES), boxes.dtype)
     checks.fits_memory("a core's copy of features", slab_size(height, width) * boxes.element_size())
     work = Work(
         slab=Scratch(slab_size(height, width), boxes.dtype),
