@@ -3,7 +3,6 @@
 import copy
 
 import torch
-import torchvision
 import transformers
 
 import driveops
@@ -16,7 +15,6 @@ def deformable_detr():
 
 
 MODELS = {
-    "ResNet-50": (torchvision.models.resnet50, (2, 3, 256, 704)),
     "Deformable DETR": (deformable_detr, (1, 3, 384, 512)),
     "RT-DETR": (lambda: transformers.RTDetrModel(transformers.RTDetrConfig()), (1, 3, 384, 512)),
 }
@@ -30,7 +28,7 @@ def infer(model, x):
 def train(model, x):
     output = model(x)
     model.zero_grad()
-    (output if torch.is_tensor(output) else output.last_hidden_state).square().mean().backward()
+    output.last_hidden_state.square().mean().backward()
 
 
 for name, (make, shape) in MODELS.items():
