@@ -80,3 +80,11 @@ def operators_of_a_right_model(function, make, **options):
     for inputs in (make(1), make(3)):
         assert_close(run(*inputs)[0], function(*inputs))
     return {node.op_type for node in proto.graph.node}
+
+
+@pytest.mark.slow
+def test_grouped_sample():
+    def sample(*tensors):
+        return driveops.grouped_sample(*tensors, (2, 1), offset_scale=0.5)
+
+    assert "Floor" in operators_of_a_right_model(sample, images((4, 5, 6), (3, 5, 2, 2, 2), (3, 5, 2, 2)))

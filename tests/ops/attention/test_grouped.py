@@ -119,16 +119,6 @@ def test_autocast_takes_half_coordinates_beside_any_input(input_dtype):
     assert_equal(output, RECORD.function(**arguments | {name: arguments[name].float() for name in RECORD.coordinates}))
 
 
-@pytest.mark.slow
-def test_onnxruntime_agrees():
-    from tests.ops.test_onnx import images, operators_of_a_right_model
-
-    def sample(*tensors):
-        return driveops.grouped_sample(*tensors, (2, 1), offset_scale=0.5)
-
-    assert "Floor" in operators_of_a_right_model(sample, images((4, 5, 6), (3, 5, 2, 2, 2), (3, 5, 2, 2)))
-
-
 class TestModule:
     @pytest.mark.parametrize(
         ("window", "parts"),
