@@ -66,9 +66,11 @@ test-huge: .venv/has-dev
 	$(BIN)/python -m pytest -q tests/huge
 
 # `driveops check` and the kernel tests on aarch64, in qemu's user mode. It needs Debian's qemu-user and mmdebstrap.
+# qemu 7.2 aborts when a forked child starts a thread, so the tests of forking are left out.
 test-arm: .venv-arm/python
 	.venv-arm/python -m driveops check --dtype f32
-	.venv-arm/python -m pytest -q tests/ops/test_kernels.py tests/cpu --ignore tests/cpu/test_targets.py -k "$(ONLY)"
+	.venv-arm/python -m pytest -q tests/ops/test_kernels.py tests/cpu --ignore tests/cpu/test_targets.py \
+		-k "not fork$(if $(ONLY), and ($(ONLY)))"
 
 bench: .venv-peers/has-peers
 	.venv-peers/bin/driveops bench $(ARGS)
@@ -124,6 +126,6 @@ ARM_PIP := $(PYTHON) -m pip install -q --no-compile --only-binary :all: --python
 	$(ARM_PIP) --no-deps torch==2.10.0
 	$(ARM_PIP) filelock fsspec jinja2 networkx setuptools sympy typing-extensions \
 		numba matplotlib pillow rich typer hypothesis pytest scipy shapely
-	printf '%s\n' '#!/bin/sh' 'export PYTHONHOME=$(ARM)/root/usr PYTHONPATH=$(ARM)/site:$(CURDIR)/src:$$PYTHONPATH' \
+	printf '%s\n' '#!/bin/sh' 'export PYTHONHOME=$(ARM)/root/usr PYTHONPATH=$${PYTHONPATH:+$$PYTHONPATH:}$(ARM)/site:$(CURDIR)/src' \
 		'exec qemu-aarch64 -cpu "$${ARM_CPU:-neoverse-n1}" -L $(ARM)/root -0 $(ARM)/python $(ARM)/root/usr/bin/python3.11 "$$@"' > $@
 	chmod +x $@

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import torch
 from driveops.core import settings
 
 ROOT = Path(__file__).parents[1]
+IS_X86 = platform.machine() in ("x86_64", "AMD64")
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 
 # Relative to a tensor's largest value. f32 and f64: sums of up to 10⁴ terms in another order. Half types: both sides

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from driveops.cpu import fingerprint, layout
-from tests.support import ROOT, finish, run_python, start_python
+from tests.support import IS_X86, ROOT, finish, run_python, start_python
 
 PROGRAM = """
 import sys, torch, driveops
@@ -31,7 +31,9 @@ def test_two_processes_compile_at_once_and_a_third_loads(tmp_path):
     assert run(tmp_path) == COMPILED
     assert len(file.read_bytes()) == len(whole)
 
-    assert run(tmp_path, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="") == COMPILED
+    # An emulated processor may itself be generic, with no features.
+    least_feature = "+sse2" if IS_X86 else "+neon"
+    assert run(tmp_path, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES=least_feature) == COMPILED
 
 
 def test_no_folder_can_be_written(tmp_path):

@@ -1,12 +1,10 @@
 """The kernels as other processors get them, with every access checked."""
 
-import platform
-
 import pytest
 import torch
 
 from driveops.cpu import target
-from tests.support import ROOT, run_python
+from tests.support import IS_X86, ROOT, run_python
 
 BOUNDS = """
 import torch
@@ -44,8 +42,6 @@ X86_PROCESSORS = {
 }
 # Between them they shuffle lanes, transpose blocks, and pack and multiply panels, where the shape decides the indices.
 IN_EVERY_SHAPE = ("max_pool2d", "submanifold_conv3d", "deform_unfold")
-
-IS_X86 = platform.machine() in ("x86_64", "AMD64")
 
 
 def run_tests(path, selection, **environment):
