@@ -202,7 +202,7 @@ def test_focal_losses(kind):
         if kind == "sigmoid":
             loss = driveops.sigmoid_focal_loss(logits, torch.full((len(logits),), 5), reduction="sum")
         else:
-            loss = driveops.gaussian_focal_loss(logits, torch.full_like(logits, 0.5), reduction="sum")
+            loss = driveops.gaussian_focal_loss(logits, torch.full(logits.shape, 0.5), reduction="sum")
         return torch.autograd.grad(loss, logits)[0]
 
     check(gradient, (huge(LIMIT // 1024 + 1, 1024),), (0,))
