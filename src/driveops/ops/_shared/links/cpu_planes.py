@@ -5,14 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops.core import settings
+from driveops.core import memory, settings
 from driveops.core.plan import MOST_LANES, ceil_div, streaming_plan
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.layout import transpose
 from driveops.cpu.rows import prefetch_row
-from driveops.cpu.vector import Buffer, clear, lanes, load, store, transpose_block
+from driveops.cpu.vector import Buffer, clear, lanes, load, prefetch, store, transpose_block
 from driveops.ops._shared.links.cpu import (
     Block,
     LinksByTarget,
@@ -24,7 +24,7 @@ from driveops.ops._shared.links.cpu import (
     target_at,
 )
 from driveops.ops._shared.links.cpu_squares import read_square
-from driveops.ops._shared.links.plan import plan_sums, targets_per_tile
+from driveops.ops._shared.links.plan import plan_copies, plan_sums, targets_per_tile
 
 _PIXELS_AHEAD = 64  # How far along a plane its cache lines are prefetched.
 
@@ -45,17 +45,25 @@ def sum_links_into_planes(output: Tensor, features: Tensor, *rest: Any) -> None:
 
 def sum_links_into_planes_backward(gradients: list[Tensor], grad: Tensor, features: Tensor, *rest: Any) -> None:
     *links, images, area, needed = rest
-    width = features.shape[1]
     weights, sources, targets, *_ = links
-    if gradients and weights is None and targets is None and 0 < len(sources) == images * area:
-        _spread_copies(gradients[0], grad.contiguous(), sources)
+    if not gradients:
         return
-    image = grad[..., None]
-    rows = layout.as_rows(image)
-    if rows is image:
-        rows = grad.mT
-    rows = rows.reshape(images * area, width).to(grad.dtype)
-    sum_links_backward(gradients, rows, features, *links, images * area, needed)  # type: ignore[call-arg]
+    if weights is None and targets is None and 0 < len(sources) == images * area:
+        _spread_copies(gradients[0], grad.contiguous(), sources)
+    else:
+        sum_links_backward(gradients, _as_rows(grad), features, *links, images * area, needed)  # type: ignore[call-arg]
+
+
+def _as_rows(planes: Tensor) -> Tensor:
+    """From (images, width, area) to (images · area, width)."""
+    images, width, area = planes.shape
+    if not planes.is_contiguous() or planes.mT.is_contiguous():
+        return planes.mT.flatten(0, 1)
+    rows = memory.empty(planes.numel(), planes.dtype).view(images * area, width)
+    platform = settings.current_platform()
+    tile = 4 * targets_per_tile(width, platform)  # No source rows pass through the cache here.
+    _read_by_tile(plan_copies(images * area, width, platform), planes, width, area, tile, rows)
+    return rows
 
 
 def _spread_copies(grad_features: Tensor, grad: Tensor, sources: Tensor) -> None:
@@ -65,7 +73,8 @@ def _spread_copies(grad_features: Tensor, grad: Tensor, sources: Tensor) -> None
     dtype = compute_dtype(grad.dtype)
     work = MOST_LANES * (rows + 2 * len(sources))
     plan = streaming_plan("block of channels", ceil_div(width, MOST_LANES), work, settings.current_platform())
-    square = spare = Scratch(MOST_LANES**2, dtype)  # Two buffers.
+    square = Scratch(MOST_LANES**2, dtype)
+    spare = Scratch(MOST_LANES**2, dtype)
     totals = Scratch((rows + 1) * MOST_LANES, dtype)
     with layout.filling(grad_features) as into:
         sources = layout.dense(sources, torch.int64)
@@ -128,23 +137,42 @@ def _sum_by_tile(
             copy_links(terms.sources, width, target, target + count, by_target.links, rows)
         else:
             sum_targets(terms, by_target, block, target, target + count, rows)
-        _write_planes(rows, width, count, output + (image * width * area + pixel), area)
+        _transpose_tile(rows, width, count, output + (image * width * area + pixel), area, to_planes=True)
         target += count
 
 
+@kernel
+def _read_by_tile(share: Share, planes: Buffer, width: int, area: int, tile: int, rows: Buffer) -> None:
+    """Fills the share's (images · area, width) rows from (images, width, area) planes."""
+    row = share.start
+    while row < share.stop:
+        image, pixel = divmod(row, area)
+        count = min(share.stop - row, area - pixel, tile - pixel % tile)
+        source = planes + (image * width * area + pixel)
+        _transpose_tile(rows + row * width, width, count, source, area, to_planes=False)
+        row += count
+
+
 @inline
-def _write_planes(rows: Buffer, width: int, count: int, planes: Buffer, area: int) -> None:
-    """Writes (count, width) rows to planes that are `area` apart, a few planes at a time from end to end."""
+def _transpose_tile(rows: Buffer, width: int, count: int, planes: Buffer, area: int, to_planes: bool) -> None:
+    """Copies between (count, width) rows and planes that are `area` apart, a few planes at a time from end to end."""
     side = lanes(rows)
     if count < side or width < side:
-        transpose(rows, width, planes, area, count, width)
+        if to_planes:
+            transpose(rows, width, planes, area, count, width)
+        else:
+            transpose(planes, area, rows, width, width, count)
         return
     ahead = _PIXELS_AHEAD if area > _PIXELS_AHEAD else 2 * width * area  # For short planes, two images on.
     for first_channel in range(0, width, side):
         channel = min(first_channel, width - side)  # The last block steps back over its neighbour.
         for first_pixel in range(0, count, side):
             pixel = min(first_pixel, count - side)
-            into = planes + (channel * area + pixel)
+            in_rows = rows + (pixel * width + channel)
+            in_planes = planes + (channel * area + pixel)
             for plane in range(side):
-                prefetch_row(into + (plane * area + ahead), 1)
-            transpose_block(rows + (pixel * width + channel), width, into, area)
+                prefetch(in_planes, plane * area + ahead)
+            if to_planes:
+                transpose_block(in_rows, width, in_planes, area)
+            else:
+                transpose_block(in_planes, area, in_rows, width)
