@@ -1,5 +1,7 @@
 """Weighted sums of rows in Triton. A link adds one source row, times a weight, to one target row; see `op.py`."""
 
+from typing import Any
+
 import triton.language as tl
 from torch import Tensor
 
@@ -21,6 +23,7 @@ def sum_links(
     order: Tensor | None,
     starts: Tensor | None,
     size: int,
+    area: int | None = None,
 ) -> None:
     plan = gpu_plan.sum_links(platform_of(output.device), features, weights, sources, targets, order, starts, size)
     if targets is None:
@@ -28,7 +31,12 @@ def sum_links(
     elif order is None:
         order, starts = row_lists.sort_by_row(targets, size)
     links = Links(*map(_dense, (weights, sources, targets, order, starts)))
-    reduce_links(plan, features.contiguous(), links, size, "sum", output, winners=None)
+    reduce_links(plan, features.contiguous(), links, size, "sum", output, winners=None, area=area)
+
+
+def sum_links_into_planes(output: Tensor, features: Tensor, *rest: Any) -> None:
+    *links, images, area = rest
+    sum_links(output, features, *links, size=images * area, area=area)  # type: ignore[misc]
 
 
 def sum_links_backward(
@@ -54,6 +62,12 @@ def sum_links_backward(
         source_end = (features.contiguous(), _dense(sources), rows, run_length(links, rows) if sources is None else 1)
         target_end = (grad, _dense(targets), size, run_length(links, size) if targets is None else 1)
         _dot_products(gpu_plan.for_rows(links, width), *source_end, *target_end, width, links, grad_weights)
+
+
+def sum_links_into_planes_backward(gradients: list[Tensor], grad: Tensor, features: Tensor, *rest: Any) -> None:
+    *links, images, area, needed = rest
+    rows = layout.as_rows(grad[..., None])
+    sum_links_backward(gradients, rows, features, *links, images * area, needed)  # type: ignore[call-arg]
 
 
 def list_links(output: list[Tensor], targets: Tensor, size: int) -> None:

@@ -47,6 +47,7 @@ def reduce_links(
     winners: Tensor | None,
     period: int | None = None,
     from_limit: bool = False,
+    area: int | None = None,
 ) -> None:
     """Fills (size, C) `output` from (R, C) `features`. All are contiguous.
 
@@ -56,6 +57,7 @@ def reduce_links(
         winners: (size, C), for the first source row that holds each extreme, or −1. Either output may be None.
         period: The winners are counted modulo this; by default R.
         from_limit: Only what beats the dtype's finite limit can win, and `period` stands for no winner.
+        area: For a sum. If it is given, the output is (size / area, C, area).
     """
     if plan.programs == 0:
         return
@@ -64,15 +66,15 @@ def reduce_links(
     source_run = run_length(count, rows) if links.sources is None else 1
     target_run = run_length(count, size) if links.targets is None else 1
     terms = (features, links.weights, links.sources, links.order, count, rows, source_run, width)
-    rule = {"JOIN": "sum" if mode == "mean" else mode, "LIMIT": torch.finfo(features.dtype).max if from_limit else None}
+    join = "sum" if mode == "mean" else mode
+    rule = {"JOIN": join, "LIMIT": torch.finfo(features.dtype).max if from_limit else None}
     partials = None
     if links.targets is not None:
-        partials = features.new_empty(
-            (ceil_div(count, gpu_plan.CHUNK), width), dtype=_PARTIAL_DTYPES[str(rule["JOIN"])]
-        )
+        partials = features.new_empty((ceil_div(count, gpu_plan.CHUNK), width), dtype=_PARTIAL_DTYPES[join])
         _reduce_chunks(gpu_plan.for_chunks(count, width), *terms, links.targets, size, partials, **rule)
-    results = (size, output, winners, rows if period is None else period)
-    _reduce_targets(plan, *terms, links.starts, target_run, partials, *results, IS_MEAN=mode == "mean", **rule)
+    lists = (links.starts, target_run, partials)
+    results = (size, output, area or 1, winners, rows if period is None else period)
+    _reduce_targets(plan, *terms, *lists, *results, IS_MEAN=mode == "mean", IN_PLANES=area is not None, **rule)
 
 
 @kernel
@@ -129,9 +131,11 @@ def _reduce_targets(
     partials: tl.tensor,
     size: Size,
     output: tl.tensor,
+    area: Size,
     winners: tl.tensor,
     period: Size,
     IS_MEAN: tl.constexpr,
+    IN_PLANES: tl.constexpr,
     JOIN: tl.constexpr,
     LIMIT: tl.constexpr,
     TARGETS: tl.constexpr,
@@ -185,8 +189,32 @@ def _reduce_targets(
             tl.store(output + at, load_f32(features + winner * width + channel, winner >= 0), mask=wanted)
     elif IS_MEAN:
         tl.store(output + at, total / tl.maximum(stop - start, 1).to(tl.float32), mask=wanted)
+    elif IN_PLANES:
+        _store_in_planes(output, total, first_target, channel_block * CHANNELS, size, width, area)
     else:
         tl.store(output + at, total if output.dtype.element_ty == tl.float64 else total.to(tl.float32), mask=wanted)
+
+
+@triton.jit
+def _store_in_planes(
+    planes: tl.tensor,
+    block: tl.tensor,
+    first_target: tl.tensor,
+    first_channel: tl.tensor,
+    size: tl.tensor,
+    width: tl.tensor,
+    area: tl.tensor,
+) -> None:
+    """Writes a (targets, channels) block to (size / area, width, area) planes.
+
+    Triton cannot see which addresses are neighbours, and then gives neighbouring threads the block's last axis. So the
+    targets are made the last.
+    """
+    target = first_target + tl.arange(0, block.shape[0])[None, :]
+    channel = first_channel + tl.arange(0, block.shape[1])[:, None]
+    image, pixel = split(target, area)
+    at = (image * width + channel) * area + pixel
+    tl.store(planes + at, tl.trans(block), mask=(target < size) & (channel < width))
 
 
 @triton.jit

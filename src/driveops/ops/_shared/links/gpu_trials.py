@@ -1,3 +1,4 @@
+import math
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from driveops.core.trial import Source, Trial, for_backward
 from driveops.ops._shared.links import gpu_plan, reference
 from driveops.ops._shared.links.op import SUM_LINKS
 from driveops.ops._shared.links.plan import count_links, run_length
+from driveops.ops._shared.links.planes import SUM_INTO_PLANES
 
 _LINKS_PER_ROW = 2
 _LONG_RUN = 5  # More than one step of the kernel.
@@ -55,6 +57,19 @@ def _links(source: Source, features: Tensor, weights: Any, sources: Any, targets
     return source.normal(rows, width, dtype=features.dtype), weights, sources, targets, order, starts, size
 
 
+def _planes_configuration(*arguments: Any) -> tuple[int, int]:
+    *links, images, area = arguments
+    return _configuration(*links, images * area)
+
+
+def _links_into_planes(source: Source, *arguments: Any) -> tuple[Any, ...]:
+    """With the most images of which there are no more than pixels in one, so that blocks straddle images."""
+    *links, images, area = arguments
+    *links, size = _links(source, *links, images * area)
+    images = max(each for each in range(1, math.isqrt(size) + 1) if size % each == 0)
+    return *links, images, size // images
+
+
 def _targets(source: Source, targets: Tensor, _: int) -> tuple[Any, ...]:
     size = source.programs * gpu_plan.POINTS - 2
     return skewed_index(source, size, targets.dtype), size
@@ -67,5 +82,7 @@ def _index(source: Source, index: Tensor, _: int) -> tuple[Any, ...]:
 
 sum_links = Trial(_configuration, _links)
 sum_links_backward = for_backward(sum_links, SUM_LINKS.infer)
+sum_links_into_planes = Trial(_planes_configuration, _links_into_planes)
+sum_links_into_planes_backward = for_backward(sum_links_into_planes, SUM_INTO_PLANES.infer)
 list_links = Trial(configuration=lambda *_: (), make=_targets)
 number_points = Trial(configuration=lambda *_: (), make=_index)

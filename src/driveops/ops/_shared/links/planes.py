@@ -16,16 +16,21 @@ from driveops.ops._shared.links import reference
 from driveops.ops._shared.links.op import SUM_LINKS, check_sums
 
 
+def is_being_saved() -> bool:
+    """A saved program gets SUM_LINKS and a transposition, which ONNX has too."""
+    return torch.compiler.is_exporting() or torch.jit.is_tracing()
+
+
 def has_plane_kernels(tensor: Tensor) -> bool:
-    """Only the CPU has them, and a program that is saved may run on another device."""
-    return tensor.is_cpu and not (is_on_gpu(tensor) or torch.compiler.is_exporting() or torch.jit.is_tracing())
+    """Whether those that only the CPU has will serve: they read planes too. A saved program may run on any device."""
+    return tensor.is_cpu and not (is_on_gpu(tensor) or is_being_saved())
 
 
 def sum_into_planes(links: tuple[Any, ...], images: int, area: int) -> Tensor:
     """`links` are the arguments of SUM_LINKS."""
-    if has_plane_kernels(links[0]):
-        return SUM_INTO_PLANES.call(*links[:-1], images, area)
-    return _as_planes(SUM_LINKS.call(*links), images, area).contiguous()
+    if is_being_saved():
+        return _as_planes(SUM_LINKS.call(*links), images, area).contiguous()
+    return SUM_INTO_PLANES.call(*links[:-1], images, area)
 
 
 def _as_planes(rows: Tensor, images: int, area: int) -> Tensor:
@@ -48,7 +53,7 @@ def _reference(*arguments: Any) -> Tensor:
 SUM_INTO_PLANES = Operator(
     "sum_links_into_planes(Tensor features, Tensor? weights, Tensor? sources, Tensor? targets, Tensor? order, "
     "Tensor? starts, SymInt images, SymInt area) -> Tensor",
-    backends=Backends(__package__, cpu="cpu_planes"),
+    backends=Backends(__package__, cpu="cpu_planes", gpu="gpu"),
     infer=_infer,
     reference=_reference,
 )
