@@ -4,7 +4,8 @@ from torch import Tensor
 
 import driveops
 from driveops.compat.adapter import Adapter
-from driveops.compat.shared.outputs import add_gradients
+from driveops.compat.shared.outputs import add_by
+from driveops.core.operator import OPERATORS
 
 
 def _forward(*arguments: Tensor) -> Tensor:
@@ -14,7 +15,8 @@ def _forward(*arguments: Tensor) -> Tensor:
 def _backward(*arguments: Tensor) -> None:
     """Takes the forward pass's five arguments, the incoming gradient, and three gradients to add to."""
     outputs = dict(zip(("grad_mc_ms_feat", "grad_sampling_location", "grad_weights"), arguments[6:], strict=True))
-    add_gradients("deformable_aggregation", arguments[5], *arguments[:5], needed=[True] * 3, **outputs)
+    backward_arguments = (arguments[5].detach(), *arguments[:5], [True] * 3)
+    add_by(OPERATORS["deformable_aggregation_backward"], backward_arguments, kernel_adds_first=True, **outputs)
 
 
 ENTRY_POINTS = {"deformable_aggregation_forward": _forward, "deformable_aggregation_backward": _backward}

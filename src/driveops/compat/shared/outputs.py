@@ -29,14 +29,14 @@ def fill_by(operator: Operator, arguments: tuple[Any, ...], shape: tuple[int, ..
     """As `fill` for one output, with the operator's result in that `shape`. The kernel writes there if it can."""
     ((name, tensor),) = output.items()
     if not (isinstance(tensor, Tensor) and tensor.shape == shape and call_into(operator, arguments, [tensor])):
-        fill(**{name: (tensor, operator.call(*arguments).view(shape))})
+        (result,) = _as_list(operator.call(*arguments))
+        fill(**{name: (tensor, result.view(shape))})
 
 
-def add_by(operator: Operator, arguments: tuple[Any, ...], **outputs: Tensor) -> None:
+def add_by(operator: Operator, arguments: tuple[Any, ...], kernel_adds_first: bool = False, **outputs: Tensor) -> None:
     """As `add_to`, with the operator's results in their order. Callers pass zeros, which the kernel can overwrite."""
-    if not call_into(operator, arguments, list(outputs.values()), adds=True):
-        found = operator.call(*arguments)
-        results = [found] if isinstance(found, Tensor) else found
+    if not call_into(operator, arguments, list(outputs.values()), adds=True, kernel_adds_first=kernel_adds_first):
+        results = _as_list(operator.call(*arguments))
         add_to(**{name: (outputs[name], result) for name, result in zip(outputs, results, strict=True)})
 
 
@@ -61,6 +61,10 @@ def check_output(name: str, output: Tensor, shape: tuple[int, ...], dtype: torch
 def is_expanded(tensor: Tensor) -> bool:
     repeats = [size > 1 and stride == 0 for size, stride in zip(tensor.shape, tensor.stride(), strict=True)]
     return tensor.numel() > 0 and any(repeats)
+
+
+def _as_list(results: Any) -> list[Tensor]:
+    return [results] if isinstance(results, Tensor) else list(results)
 
 
 def _check_all(outputs: dict[str, tuple[Tensor, Tensor]]) -> None:

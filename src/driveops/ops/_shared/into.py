@@ -1,4 +1,4 @@
-"""Letting an operator's CPU kernel write into tensors that the caller already has."""
+"""Letting an operator's kernel write into tensors that the caller already has."""
 
 import itertools
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops.core import backends, memory
+from driveops.core import backends, guard, memory
 from driveops.core.operator import Operator
 from driveops.core.torch_private import any_requires_grad, nothing_intercepts
 
@@ -20,21 +20,27 @@ def is_plain_cpu_call(*arguments: Any) -> bool:
     return is_on_cpu and nothing_intercepts(arguments) and backends.choose(arguments) == "cpu"
 
 
-def call_into(operator: Operator, arguments: tuple[Any, ...], outputs: Sequence[Tensor], adds: bool = False) -> bool:
-    """Runs the kernel on `outputs` if that is as good as copying its results there. Otherwise it writes nothing.
+def call_into(
+    operator: Operator,
+    arguments: tuple[Any, ...],
+    outputs: Sequence[Tensor],
+    adds: bool = False,
+    kernel_adds_first: bool = False,
+) -> bool:
+    """Runs the kernel on `outputs` if that is as good as copying its results there.
 
     Args:
         outputs: One for each result. It may have another shape if both are contiguous, which the caller must check.
-        adds: Whether the results are to be added instead. The outputs must then have their shapes, and hold only zeros.
+        adds: Whether the results are to be added instead. The outputs must then have their shapes, and hold only zeros,
+            for which a GPU would have to wait.
+        kernel_adds_first: With `adds`, that the CPU kernel can add to the first output, whatever that holds. It is
+            given ``adds_first=True``.
 
     Returns:
-        Whether it ran.
+        Whether it ran. If not, the caller has to fill the outputs, or add to them.
     """
-    everything = (*arguments, *outputs)
-    if not is_plain_cpu_call(*everything) or (torch.is_grad_enabled() and any_requires_grad(*everything)):
-        return False
-    kernel = operator.kernel("cpu")
-    if kernel is None or torch.is_autocast_enabled("cpu"):
+    backend = _backend_of_plain_call((*arguments, *outputs))
+    if backend is None or getattr(operator.backends, backend) is None or (adds and backend == "gpu"):
         return False
     inferred = operator.infer(*arguments)
     results = [inferred] if isinstance(inferred, Tensor) else inferred
@@ -44,23 +50,41 @@ def call_into(operator: Operator, arguments: tuple[Any, ...], outputs: Sequence[
         fits = output.shape == result.shape if adds else output.numel() == result.numel()
         if not (fits and result.is_contiguous()):
             return False
-    if adds and not all(map(_holds_zeros, outputs)):
+    if adds and not all(map(_holds_zeros, outputs[1:] if kernel_adds_first else outputs)):
         return False
     if operator.validate is not None:
         operator.validate(*arguments)
-    targets = [output.detach().view(result.shape) for output, result in zip(outputs, results, strict=True)]
-    for target in targets:
-        memory.prefer_huge_pages(target)
-    kernel(targets[0] if isinstance(inferred, Tensor) else type(inferred)(targets), *arguments)
+
+    views = [output.detach().view(result.shape) for output, result in zip(outputs, results, strict=True)]
+    into = views[0] if isinstance(inferred, Tensor) else type(inferred)(views)
+    if backend == "cpu":
+        for view in views:
+            memory.prefer_huge_pages(view)
+        kernel: Any = operator.kernel("cpu")
+        kernel(into, *arguments, **({"adds_first": True} if kernel_adds_first else {}))
+    elif operator._guard.run((into,), arguments) is guard.NO_KERNEL:
+        return False
     for output in outputs:
         torch.autograd.graph.increment_version(output)
     return True
 
 
+def _backend_of_plain_call(arguments: tuple[Any, ...]) -> str | None:
+    """``"cpu"`` or ``"gpu"``, if kernels serve and neither autograd, autocast nor anything else would see the call."""
+    if not (isinstance(arguments[0], Tensor) and nothing_intercepts(arguments, autocasts=True)):
+        return None
+    if torch.is_grad_enabled() and any_requires_grad(*arguments):
+        return None
+    backend = backends.choose(arguments)
+    return None if backend == "reference" else backend
+
+
 def can_overwrite(outputs: Sequence[Any], dtypes: Sequence[torch.dtype], arguments: tuple[Any, ...]) -> bool:
-    """Whether a CPU kernel that reads the arguments may take these as its flat outputs. It checks no sizes."""
+    """Whether a kernel that reads the arguments may take these as its flat outputs. It checks no sizes."""
     for output, dtype in zip(outputs, dtypes, strict=True):
-        if not (isinstance(output, Tensor) and output.is_cpu and output.dtype is dtype and output.is_contiguous()):
+        if not isinstance(output, Tensor) or output.device != arguments[0].device:
+            return False
+        if output.dtype is not dtype or not output.is_contiguous():
             return False
         if output.requires_grad and torch.is_grad_enabled():
             return False

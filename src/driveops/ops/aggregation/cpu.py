@@ -38,7 +38,9 @@ def deformable_aggregation_backward(
     locations: Tensor,
     weights: Tensor,
     needed: list[bool],
+    adds_first: bool = False,
 ) -> None:
+    """With `adds_first`, the features' gradient is added to the contiguous tensor that is given for it."""
     grad_features, grad_locations, grad_weights = unpack(gradients, needed)
     sizes = measure(features, spatial_shapes, level_starts, locations, weights)
     plan = plan_anchors(sizes, features.itemsize, settings.current_platform())
@@ -61,8 +63,9 @@ def deformable_aggregation_backward(
         successors = memory.empty(weights.numel() // sizes.groups, torch.int64)
         buckets = cpu_feature_gradient.Buckets(heads, successors, maps.cells)  # type: ignore[arg-type]
         cpu_feature_gradient.bucket_samples(plan.sample_lists, sizes, maps.table, locations, buckets)
-        sums = Scratch(plan.feature_gradient.tile * sizes.channels, dtype)
-        with layout.filling(grad_features) as into_features:
+        rows = plan.feature_gradient
+        sums = Scratch(rows.tile * sizes.channels, dtype)
+        with layout.filling(grad_features) as into:
             cpu_feature_gradient.collect(
-                plan.feature_gradient, sizes, maps.table, locations, weights, buckets, grad, into_features, sums
+                rows, sizes, maps.table, locations, weights, buckets, grad, adds_first, into, sums
             )

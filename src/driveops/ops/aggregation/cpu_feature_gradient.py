@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from driveops.cpu.bilinear import corner_weights, is_live, locate
 from driveops.cpu.kernel import Share, inline, kernel
-from driveops.cpu.rows import copy_row, fill_row
-from driveops.cpu.vector import Buffer, cast, fma, lanes, load, store
+from driveops.cpu.rows import add_row, copy_row, fill_row, without_lowest_bit
+from driveops.cpu.vector import Buffer, cast, fma, lanes, load, lowest_bit, store
 from driveops.ops._shared.feature_maps.cpu import Map, position, read_map
 from driveops.ops.aggregation.cpu_anchors import is_visible
 from driveops.ops.aggregation.sizes import Sizes
@@ -56,15 +56,21 @@ def collect(
     weights: Buffer,
     buckets: Buckets,
     grad: Buffer,
+    adds: bool,
     grad_features: Buffer,
     sums: Buffer,
 ) -> None:
-    """Sums into each row of the (B, S, C) gradient the samples that it is a corner of. `sums` is (tile, C) scratch."""
+    """Sums into each row of the (B, S, C) gradient the samples that it is a corner of.
+
+    If it `adds` to the gradient, it touches only the rows that have a sample, which are the fewer. `sums` is (tile, C)
+    scratch, and a tile has no more rows than an integer has bits.
+    """
     unit = share.start
     while unit < share.stop:
         batch, first = divmod(unit, sizes.rows)
         count = min(share.tile, share.stop - unit, sizes.rows - first)
         fill_row(sums, 0.0, count * sizes.channels)
+        sampled_rows = 0  # A bit for each.
         for map_index in range(sizes.cameras * sizes.levels):  # Maps may overlap, and may leave rows out.
             map = read_map(table, map_index)
             heads, successors = _buckets_of_map(sizes, buckets, batch, map_index, map)
@@ -75,8 +81,16 @@ def collect(
                     key_point = heads[_bucket_at(map, y - corner // 2, x - corner % 2)]
                     while key_point != _END_OF_LIST:
                         _add_sample(sizes, locations, weights, grad, key_point, map_index, map, corner, total)
+                        sampled_rows |= 1 << (row - first)
                         key_point = successors[key_point]
-        copy_row(sums, grad_features + unit * sizes.channels, count * sizes.channels)
+        into = grad_features + unit * sizes.channels
+        if adds:
+            while sampled_rows:
+                offset = lowest_bit(sampled_rows) * sizes.channels
+                add_row(sums + offset, into + offset, sizes.channels)
+                sampled_rows = without_lowest_bit(sampled_rows)
+        else:
+            copy_row(sums, into, count * sizes.channels)
         unit += count
 
 
