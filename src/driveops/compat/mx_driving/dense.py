@@ -1,4 +1,3 @@
-import math
 from typing import Any
 
 import torch
@@ -9,10 +8,10 @@ from driveops.compat.shared import focal_loss
 from driveops.compat.shared.names import function_class
 from driveops.compat.shared.outputs import check_output
 from driveops.core import checks
-from driveops.ops._shared.into import is_plain_cpu_call
 from driveops.ops.dense.activation import bias_leaky_relu
 from driveops.ops.dense.projection import project
 from driveops.ops.scatter import along_axis
+from driveops.ops.scatter.max_int32 import scatter_max_int32
 
 
 def npu_max_pool2d(x: Tensor, kernel_size: Any, stride: Any, padding: Any) -> Tensor:
@@ -59,15 +58,12 @@ def scatter_mean(src: Tensor, index: Tensor, out: Tensor | None = None, dim: int
 
 def scatter_max(updates: Tensor, indices: Tensor, out: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """Where no row wins, the argmax is their number."""
-    values, winners = driveops.scatter_max(updates, indices.flatten(), None if out is None else len(out))
+    if out is None:
+        return scatter_max_int32(updates, indices.flatten())
+    values, winners = driveops.scatter_max(updates, indices.flatten(), len(out))
     _check_out(out, values)
-    if out is None and is_plain_cpu_call(values) and values.numel() and values.detach().min() > -math.inf:
-        winners = winners.int()  # Only an empty group has no winner, and its value is 0 already.
-        are_empty = winners.view(len(winners), -1)[:, 0] < 0
-        return values, winners.index_fill_(0, are_empty.nonzero()[:, 0], len(updates))
-    wins = (winners >= 0) & (values != -math.inf if out is None else ~(values < out))
-    values = values.where(wins, 0) if out is None else _overwrite(out, values.where(wins, out.detach()))
-    return values, winners.where(wins, len(updates)).int()
+    wins = (winners >= 0) & ~(values < out)
+    return _overwrite(out, values.where(wins, out.detach())), winners.where(wins, len(updates)).int()
 
 
 def graph_softmax(src: Tensor, index: Tensor) -> Tensor:

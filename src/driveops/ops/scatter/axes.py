@@ -20,6 +20,14 @@ class Axes(NamedTuple):
     size: int
 
 
+class Contest(NamedTuple):
+    """How a group's extreme is found. Each field is 0 or 1."""
+
+    is_max: int
+    must_beat_start: int  # If no member does, the winner is the place after the last. Otherwise reaching it is enough.
+    nan_wins: int
+
+
 def axes_of(src: Tensor, dim: int, size: int) -> Axes:
     return Axes(math.prod(src.shape[:dim]), src.shape[dim], math.prod(src.shape[dim + 1 :]), size)
 

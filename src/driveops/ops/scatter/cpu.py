@@ -6,14 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops.core import checks, memory, settings
+from driveops.core import memory, settings
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout
 from driveops.cpu.kernel import Scratch
 from driveops.cpu.row_lists import sort_by_row
 from driveops.ops._shared.reduction import cpu as by_row
+from driveops.ops._shared.reduction.op import check_memory
 from driveops.ops.scatter import cpu_columns, cpu_lists, cpu_spread, cpu_totals, plan, softmax_steps
-from driveops.ops.scatter.axes import EXTREMES, REDUCTIONS, axes_of, compact, resized, start_of_extreme
+from driveops.ops.scatter.axes import EXTREMES, REDUCTIONS, Contest, axes_of, compact, resized, start_of_extreme
 
 
 def reduce_along_axis(
@@ -63,10 +64,25 @@ def reduce_along_axis_backward(
             grouping.give_to_winners(grad_src, grad, winners.contiguous())
         elif reduce == "prod":
             grouping.differentiate_products(grad_src, grad, src.contiguous())
+        elif reduce == "mean":
+            grouping.spread(grad_src, grad.to(compute_dtype(grad.dtype)) / grouping.count())
         else:
-            grouping.spread(
-                grad_src, grad if reduce == "sum" else grad.to(compute_dtype(grad.dtype)) / grouping.count()
-            )
+            grouping.spread(grad_src, grad)
+
+
+def scatter_max_int32(outputs: tuple[Tensor, Tensor], src: Tensor, index: Tensor, size: int) -> None:
+    output, winners = outputs
+    if output.numel():
+        contest = Contest(is_max=1, must_beat_start=1, nan_wins=1)
+        _Grouping(src, index, "index", 0, size).find_extremes(output, winners, src.contiguous(), contest, -math.inf)
+
+
+def scatter_max_int32_backward(
+    gradients: list[Tensor], grad: Tensor, winners: Tensor, src: Tensor, index: Tensor, size: int, _: Any
+) -> None:
+    if gradients and src.numel():
+        with layout.filling(gradients[0]) as grad_src:
+            _Grouping(src, index, "index", 0, size).give_to_winners(grad_src, grad.contiguous(), winners.contiguous())
 
 
 def scatter_softmax(output: Tensor, src: Tensor, index: Tensor, dim: int, size: int) -> None:
@@ -106,11 +122,23 @@ class _Grouping:
 
     def reduce(self, output: Tensor, winners: Tensor, src: Tensor, reduce: str, from_limit: bool) -> None:
         """`winners` is empty if they are not wanted."""
-        by_lists = plan.uses_lists(self._axes, self._form, self._has_rows, src, reduce)
         if reduce in EXTREMES:
-            self._find_extremes(output, winners, src, reduce == "max", from_limit, by_lists)
+            is_max = reduce == "max"
+            contest = Contest(int(is_max), must_beat_start=int(from_limit), nan_wins=int(not from_limit))
+            self.find_extremes(output, winners, src, contest, start_of_extreme(src.dtype, is_max, from_limit))
         else:
-            self._find_totals(output, src, REDUCTIONS.index(reduce), by_lists)
+            self._find_totals(output, src, REDUCTIONS.index(reduce), self._uses_lists(src, reduce))
+
+    def find_extremes(self, output: Tensor, winners: Tensor, src: Tensor, contest: Contest, limit: float) -> None:
+        """They start at `limit`."""
+        axes = self._axes
+        job = (src, contest, limit, output, winners, winners.numel() > 0)
+        if self._uses_lists(src, "max"):
+            cpu_lists.find_extremes(plan.for_lists(axes, self._platform), axes, self._listed(), *job)
+        else:
+            bests = self._for_columns(axes.size + 1, compute_dtype(src.dtype) if src.is_floating_point() else src.dtype)
+            places = self._for_columns(axes.size + 1, torch.int64)
+            cpu_columns.find_extremes(plan.for_columns(axes, self._platform), axes, self._index(), *job, bests, places)
 
     def reduced(self, src: Tensor, reduce: str) -> Tensor:
         table = memory.empty(self._axes.outer * self._axes.size * self._axes.inner, src.dtype)
@@ -120,10 +148,9 @@ class _Grouping:
     def spread(self, output: Tensor, table: Tensor, operand: Tensor | None = None, combine: str = "copy") -> None:
         rows = plan.for_rows(self._axes.outer * self._axes.length, self._axes.inner, self._platform)
         combination = cpu_spread.COMBINATIONS.index(combine)
-        unread = table
-        cpu_spread.spread(
-            rows, self._axes, self._index(), table, unread if operand is None else operand, combination, output
-        )
+        if operand is None:
+            operand = table  # A copy does not read it.
+        cpu_spread.spread(rows, self._axes, self._index(), table, operand, combination, output)
 
     def count(self) -> Tensor:
         """The members of each group, in a shape that broadcasts to the result's."""
@@ -158,26 +185,12 @@ class _Grouping:
             counts = self._for_columns(axes.size + 1 if mode == cpu_totals.MEAN else 1, torch.int64)
             cpu_columns.find_totals(plan.for_columns(axes, self._platform), axes, self._index(), *job, totals, counts)
 
-    def _find_extremes(
-        self, output: Tensor, winners: Tensor, src: Tensor, is_max: bool, from_limit: bool, by_lists: bool
-    ) -> None:
-        axes = self._axes
-        limit = start_of_extreme(src.dtype, is_max, from_limit)
-        outputs = (output, winners, winners.numel() > 0)
-        if by_lists:
-            job = (src, 1.0 if is_max else -1.0, -abs(limit))
-            cpu_lists.find_extremes(plan.for_lists(axes, self._platform), axes, self._listed(), *job, *outputs)
-        else:
-            bests = self._for_columns(axes.size + 1, compute_dtype(src.dtype) if src.is_floating_point() else src.dtype)
-            places = self._for_columns(axes.size + 1, torch.int64)
-            columns = plan.for_columns(axes, self._platform)
-            cpu_columns.find_extremes(
-                columns, axes, self._index(), src, is_max, limit, from_limit, *outputs, bests, places
-            )
+    def _uses_lists(self, src: Tensor, reduce: str) -> bool:
+        return plan.uses_lists(self._axes, self._form, self._has_rows, src, reduce)
 
     def _for_columns(self, rows: int, dtype: torch.dtype) -> Scratch:
         elements = rows * min(self._axes.inner, plan.COLUMNS)
-        checks.fits_memory("size, or the largest index,", elements * dtype.itemsize)
+        check_memory(elements, dtype)
         return Scratch(elements, dtype)
 
     def _index(self) -> cpu_columns.Index:

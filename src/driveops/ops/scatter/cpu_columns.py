@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from driveops.cpu.kernel import Share, inline, kernel
 from driveops.cpu.vector import Buffer, clear, prefetch
-from driveops.ops.scatter.axes import Axes
+from driveops.ops.scatter.axes import Axes, Contest
 from driveops.ops.scatter.cpu_totals import MEAN, PROD, SUM, Divide, joined, total_of_nothing
 from driveops.ops.scatter.plan import COLUMNS
 
@@ -142,7 +142,7 @@ def find_totals(
 
 @inline
 def _compete(
-    axes: Axes, index: Index, block: Block, src: Buffer, is_max: bool, from_limit: bool, bests: Buffer, places: Buffer
+    axes: Axes, index: Index, block: Block, src: Buffer, is_max: bool, nan_wins: int, bests: Buffer, places: Buffer
 ) -> None:
     """Finds the extremes, and leaves each group's first member in `places`.
 
@@ -159,7 +159,7 @@ def _compete(
             best = bests[slot]
             places[slot] = place
             if (value != value) | (best != best):
-                if value != value and not from_limit:
+                if value != value and nan_wins:
                     bests[slot] = value
             elif is_max:
                 bests[slot] = best if best > value else value
@@ -189,9 +189,8 @@ def find_extremes(
     axes: Axes,
     index: Index,
     src: Buffer,
-    is_max: bool,
+    contest: Contest,
     limit: Any,
-    from_limit: bool,
     output: Buffer,
     winners: Buffer,
     finds_winners: bool,
@@ -200,23 +199,23 @@ def find_extremes(
 ) -> None:
     """Fills columns of (outer, size, inner) `output` with the extremes, and `winners` with their places.
 
-    The extremes start at `limit`, which `from_limit` has to be beaten, and otherwise only reached.
+    The extremes start at `limit`.
     """
     for unit in range(share.start, share.stop):
         block = _block_of(axes, index, unit)
         for slot in range((axes.size + 1) * block.columns):
             bests[slot] = limit
             places[slot] = -1
-        if is_max:  # A constant, or the choice would take a branch.
-            _compete(axes, index, block, src, True, from_limit, bests, places)
+        if contest.is_max:  # A constant, or the choice would take a branch.
+            _compete(axes, index, block, src, True, contest.nan_wins, bests, places)
         else:
-            _compete(axes, index, block, src, False, from_limit, bests, places)
+            _compete(axes, index, block, src, False, contest.nan_wins, bests, places)
         if finds_winners:
             _find_winners(axes, index, block, src, bests, places)
         for slot in range(axes.size * block.columns):
-            has_winner = bests[slot] != limit if from_limit else places[slot] >= 0
+            has_winner = bests[slot] != limit if contest.must_beat_start else places[slot] >= 0
             bests[slot] = bests[slot] if has_winner else 0
-            places[slot] = places[slot] if has_winner or not from_limit else axes.length
+            places[slot] = places[slot] if has_winner or not contest.must_beat_start else axes.length
         _write(axes, block, bests, output)
         if finds_winners:
             _write(axes, block, places, winners)

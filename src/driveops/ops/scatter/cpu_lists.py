@@ -1,13 +1,12 @@
 """Reductions in which each group collects its rows, in their order. One core takes the whole of a group."""
 
-import math
 from typing import NamedTuple
 
 from driveops.core.plan import FLOATS_PER_LINE
 from driveops.cpu.kernel import Share, inline, kernel
 from driveops.cpu.rows import prefetch_row
 from driveops.cpu.vector import Buffer, lanes, load, prefetch, splat, splat_index, store, where
-from driveops.ops.scatter.axes import Axes
+from driveops.ops.scatter.axes import Axes, Contest
 from driveops.ops.scatter.cpu_totals import MEAN, Divide, joined, total_of_nothing
 
 _LOOK_AHEAD = 8  # The row of the member so far ahead is prefetched.
@@ -82,18 +81,19 @@ def find_extremes(
     axes: Axes,
     lists: Lists,
     src: Buffer,
-    sign: float,
+    contest: Contest,
     limit: float,
     output: Buffer,
     winners: Buffer,
     finds_winners: bool,
 ) -> None:
-    """Fills rows of (outer, size, inner) `output` with the maxima of `sign` · `src`, and `winners` with their places.
+    """Fills rows of (outer, size, inner) `output` with the extremes, which start at `limit`, and `winners` with places.
 
-    With a finite `limit`, only what is above it counts.
+    A minimum is the maximum of the negated values.
     """
     width = axes.inner
-    from_limit = limit > -math.inf
+    sign = 1.0 if contest.is_max else -1.0
+    lowest = limit * sign
     outer, group = divmod(share.start, axes.size)
     for unit in range(share.start, share.stop):
         index_row = lists.index_rows[outer]
@@ -101,24 +101,24 @@ def find_extremes(
         start = lists.starts[index_row * lists.pitch + group]
         stop = lists.starts[index_row * lists.pitch + group + 1]
         rows = src + outer * axes.length * width
-        default = axes.length if from_limit else -1
-        if start < stop and not from_limit:  # The first member wins if nothing is above −inf.
+        default = axes.length if contest.must_beat_start else -1
+        if start < stop and not contest.must_beat_start:  # The first member wins if nothing is above −inf.
             default = _place_of(lists, start, first_entry)
         for channel in range(0, width, lanes(src)):
             remaining = width - channel
-            best = splat(src, limit)
+            best = splat(src, lowest)
             winner = splat_index(src, default)
             for member in range(start, stop):
                 prefetch(rows, _place_of(lists, member + _LOOK_AHEAD, first_entry) * width + channel)
                 place = _place_of(lists, member, first_entry)
                 value = load(rows, place * width + channel, remaining) * sign
                 wins = value > best
-                if not from_limit:
+                if contest.nan_wins:
                     wins = wins | ((value != value) & (best == best))
                 best = where(wins, value, best)
                 winner = where(wins, splat_index(src, place), winner)
-            if from_limit or start >= stop:
-                best = where(best > limit, best, 0.0 * sign)
+            if contest.must_beat_start or start >= stop:
+                best = where(best == lowest, 0.0 * sign, best)
             store(output, unit * width + channel, best * sign, remaining)
             if finds_winners:
                 store(winners, unit * width + channel, winner, remaining)

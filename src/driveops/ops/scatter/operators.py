@@ -15,6 +15,7 @@ from driveops.core import checks, symbols
 from driveops.core.backends import Backends
 from driveops.core.gradient import define_backward
 from driveops.core.operator import Operator
+from driveops.ops._shared.reduction.op import check_memory
 from driveops.ops.scatter import plan, reference
 from driveops.ops.scatter.axes import EXTREMES, FORMS, REDUCTIONS, resized, without_repeats
 
@@ -57,8 +58,8 @@ def _check(src: Tensor, groups: Tensor, form: str, dim: int, size: int) -> tuple
     if form == "starts" and not symbols.holds(groups.shape[-1] == size + 1):
         raise ValueError(f"starts must have size + 1 = {size + 1} along its last axis, got {tuple(groups.shape)}")
     shape = resized(tuple(src.shape), dim, size)
-    checks.fits_memory("size, or the largest index,", math.prod(shape) * src.element_size())
-    checks.fits_memory("size, or the largest index,", 8 * size)  # Each group has a list of members, however narrow.
+    check_memory(math.prod(shape), src.dtype)
+    check_memory(size, torch.int64)  # Each group has a list of members, however narrow.
     return shape
 
 
@@ -68,7 +69,7 @@ def _infer(
     shape = _check(src, groups, form, dim, size)
     checks.one_of("reduce", reduce, EXTREMES if finds_winners or from_limit else REDUCTIONS)
     if finds_winners:
-        checks.fits_memory("size, or the largest index,", 8 * math.prod(shape))
+        check_memory(math.prod(shape), torch.int64)
     return src.new_empty(shape), src.new_empty(shape if finds_winners else 0, dtype=torch.int64)
 
 
@@ -89,25 +90,11 @@ def validate_groups(src: Tensor, groups: Tensor, form: str, dim: int, size: int,
                 raise ValueError(f"starts must be from 0 to {src.shape[dim]}, got {extreme}")
     else:
         checks.index_within("index", groups, size)
-    if form != "index" and groups.shape[min(dim, groups.dim() - 1)] > 1:
-        step = int(groups.diff(dim=min(dim, groups.dim() - 1)).min())
+    axis = 0 if groups.dim() == 1 else dim
+    if form != "index" and groups.shape[axis] > 1:
+        step = int(groups.diff(dim=axis).min())
         if step < 0:
             raise ValueError(f"{name} must be sorted in rising order, got a step of {step}")
-
-
-def _without_gradient_of_winners(operator: Operator) -> None:
-    """Autograd would fill a tensor with zeros for them at every step, which takes as long as the real gradient."""
-    save, backward = operator.gradient
-    assert operator.backward is not None
-
-    def save_sparingly(ctx: Any, arguments: tuple[Any, ...], outputs: Any) -> None:
-        ctx.set_materialize_grads(False)
-        save(ctx, arguments, outputs)
-
-    def backward_if_any(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
-        return (None,) * len(operator.schema.parameters) if grad is None else backward(ctx, grad)
-
-    operator.set_gradient(save_sparingly, backward_if_any, operator.backward)
 
 
 _BACKENDS = Backends(__package__, cpu="cpu", gpu="gpu", onnx="onnx")
@@ -125,7 +112,6 @@ ALONG_AXIS = Operator(
     validate=validate_groups,
 )
 define_backward(ALONG_AXIS, "src", outputs=("output", "winners"), saved=("winners",))
-_without_gradient_of_winners(ALONG_AXIS)
 SOFTMAX = Operator(
     "scatter_softmax(Tensor src, Tensor index, int dim, SymInt size) -> Tensor",
     backends=_BACKENDS,

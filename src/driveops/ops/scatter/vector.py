@@ -11,6 +11,7 @@ from driveops.core.backends import Backends
 from driveops.core.gradient import define_backward
 from driveops.core.operator import Operator
 from driveops.ops._shared.into import is_plain_cpu_call
+from driveops.ops._shared.reduction.op import check_groups, check_size
 from driveops.ops.scatter import reference
 
 
@@ -21,18 +22,14 @@ def serves(src: Tensor, index: Tensor) -> bool:
 
 def _infer(src: Tensor, index: Tensor, size: int) -> Tensor:
     checks.rank("src", src, 1, "(N,)")
-    checks.dtype("src", src, checks.FLOATS)
-    checks.dtype("index", index, checks.INTEGERS)
-    checks.same_device("src", src, index=index)
-    checks.shape("index", index, tuple(src.shape), "(N,)")
-    checks.size("size", size)
-    checks.fits_memory("size, or the largest index,", torch.float64.itemsize * size)
+    check_groups(src, index)
+    check_size(src, size, torch.float64)
     return src.new_empty(size)
 
 
 def _reference(src: Tensor, index: Tensor, size: int) -> Tensor:
     checks.index_within("index", index, size)
-    return reference.reduce_along_axis(src, index, "index", 0, size, "sum", False, False)[0]
+    return reference.reduce_along_axis(src, index, "index", 0, size, "sum", finds_winners=False, from_limit=False)[0]
 
 
 SUM = Operator(

@@ -22,11 +22,16 @@ def check_groups(src: Tensor, index: Tensor) -> None:
     checks.same_device("src", src, index=index)
 
 
+def check_memory(elements: int, dtype: torch.dtype) -> None:
+    """Of a tensor that grows with the number of groups."""
+    checks.fits_memory("size, or the largest index,", elements * dtype.itemsize)
+
+
 def check_size(src: Tensor, size: int, dtype: torch.dtype) -> None:
     """Of a result with `size` rows like those of `src`."""
     checks.size("size", size)
-    checks.fits_memory("size, or the largest index,", size * math.prod(src.shape[1:]) * dtype.itemsize)
-    checks.fits_memory("size, or the largest index,", 8 * size)  # Each group has a list of rows, however narrow.
+    check_memory(size * math.prod(src.shape[1:]), dtype)
+    check_memory(size, torch.int64)  # Each group has a list of rows, however narrow.
 
 
 def _infer(src: Tensor, index: Tensor, size: int, reduce: str | None = None) -> Tensor:
@@ -50,7 +55,7 @@ def _infer_listed(
     return output, _infer(src, index, size) if reduce == "max" else order.new_empty(0)
 
 
-def _validate(src: Tensor, index: Tensor, size: int, *_: Any) -> None:
+def validate_index(src: Tensor, index: Tensor, size: int, *_: Any) -> None:
     checks.index_within("index", index, size)
 
 
@@ -60,7 +65,7 @@ REDUCE = Operator(
     infer=_infer,
     reference=reference.scatter_reduce,
     plan=plan.scatter_reduce,
-    validate=_validate,
+    validate=validate_index,
 )
 define_backward(REDUCE, "src")
 ARGMAX = Operator(
@@ -68,7 +73,7 @@ ARGMAX = Operator(
     backends=Backends(__package__, cpu="cpu", gpu="gpu"),
     infer=_infer,
     reference=reference.scatter_argmax,
-    validate=_validate,
+    validate=validate_index,
     differentiable=False,
 )
 # For GPUs, where a sort costs more than the reduction. It takes the rows sorted by group, as LIST_LINKS gives them.
@@ -80,6 +85,6 @@ LISTED = Operator(
     infer=_infer_listed,
     reference=reference.scatter_listed,
     plan=plan.scatter_reduce,
-    validate=_validate,
+    validate=validate_index,
 )
 define_backward(LISTED, "src", outputs=("output", "winners"), saved=("winners",))
