@@ -76,23 +76,33 @@ def bev_pool(features: Tensor, groups: BevGroups, depth: Tensor | None = None) -
     Returns:
         (B, C, Z, Y, X), with the channels innermost in memory.
     """
+    _check_types(features, groups, depth)
+    return replay.run_operators(_pool, features, depth, *groups)
+
+
+def _pool(features: Tensor, depth: Tensor | None, *fields: Any) -> Tensor:
+    groups = BevGroups(*fields)
     sums = SUM_LINKS.call(*_links(features, groups, depth))
     return sums.view(*groups.sizes, features.shape[-1]).movedim(-1, 1)
 
 
 def pool_into_planes(features: Tensor, groups: BevGroups, depth: Tensor | None = None) -> Tensor:
     """As `bev_pool`, but contiguous."""
+    _check_types(features, groups, depth)
     batch, *grid = groups.sizes
     planes = sum_into_planes(_links(features, groups, depth), batch, math.prod(grid))
     return planes.view(batch, features.shape[-1], *grid)
 
 
-def _links(features: Tensor, groups: BevGroups, depth: Tensor | None) -> tuple[Any, ...]:
-    """The arguments of SUM_LINKS."""
+def _check_types(features: Tensor, groups: BevGroups, depth: Tensor | None) -> None:
     checks.tensors(features=features)
     checks.optional_tensors(depth=depth)
     if not isinstance(groups, BevGroups):
         raise TypeError(f"groups must be the result of bev_groups, got {type(groups).__name__}")
+
+
+def _links(features: Tensor, groups: BevGroups, depth: Tensor | None) -> tuple[Any, ...]:
+    """The arguments of SUM_LINKS."""
     if features.dim() < 2:
         raise ValueError(f"features must have shape (…, C), got {tuple(features.shape)}")
     checks.same_device("features", features, groups=groups.targets)

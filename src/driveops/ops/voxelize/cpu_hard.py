@@ -56,15 +56,19 @@ def _fill_voxels(
 def voxel_means(
     points: Tensor, voxel_size: list[float], point_range: list[float], max_points: int, max_voxels: int
 ) -> tuple[Tensor, ...]:
-    count, features = points.shape
     point_voxels, cells = _find_voxels(points, voxel_size, point_range, max_voxels, NATIVE)
-    total = len(cells)
+    means, counts = replay.run(_find_means, (points, point_voxels, len(cells), max_points))
+    return means, cells, counts
+
+
+def _find_means(points: Tensor, point_voxels: Tensor, total: int, max_points: int) -> tuple[Tensor, Tensor]:
+    count, features = points.shape
     sums = memory.empty(total * features, torch.float64)
     counts = memory.empty(total, torch.int32)
     means = memory.empty(total * features, points.dtype).view(total, features)
     plan = streaming_plan("voxel", total, features + _OVERHEAD_PER_POINT, settings.current_platform())
     _average(plan, points, points.stride(), count, features, point_voxels, max_points, sums, counts, means)
-    return means, cells, counts
+    return means, counts
 
 
 def _find_voxels(
