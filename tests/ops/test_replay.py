@@ -33,7 +33,7 @@ def test_a_replay_gives_the_same_bits(record, monkeypatch):
 
 
 # These read a size or a verdict back from a kernel.
-NEVER_REPLAYED = {"overlap_with_margin", "sparse_neighbours", "sparse_row_grid"}
+NEVER_REPLAYED = {"overlap_with_margin"}
 
 
 @each_record

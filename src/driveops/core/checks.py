@@ -134,6 +134,12 @@ def integers(name: str, values: IntOrInts, count: int, minimum: int) -> tuple[in
     """`count` integers, from that many or from one that stands for all."""
     if type(values) is int:
         return (integer(name, values, minimum),) * count
+    if type(values) is tuple and len(values) == count and not is_dynamo_compiling():
+        for value in values:
+            if type(value) is not int or not minimum <= value <= LARGEST_INT:
+                break
+        else:
+            return values
     values = as_python(name, values)
     if not isinstance(values, (tuple, list)):
         return (integer(name, values, minimum),) * count

@@ -1,7 +1,7 @@
 """Operators whose outputs have as many rows as the values decide."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,8 +10,22 @@ from driveops.core import backends, guard, replay, symbols, torch_private
 from driveops.core.operator import Operator
 
 
+class InTwoSteps(NamedTuple):
+    """A CPU kernel that is split where it learns a size, so that a small call can replay the first step.
+
+    Attributes:
+        start: Takes the arguments, reads no value, and returns tensors.
+        finish: Takes the tuple of those and then the arguments, and returns the outputs.
+    """
+
+    start: Callable[..., tuple[Tensor, ...]]
+    finish: Callable[..., Any]
+
+
 class DataDependentOperator(Operator):
-    """Its kernels are ``name(*arguments)``, and return their outputs. It has no gradient.
+    """Its kernels are ``name(*arguments)``, and return their outputs; the CPU's may be `InTwoSteps`.
+
+    It has no gradient.
 
     Args:
         check: Checks the arguments without reading values.
@@ -55,19 +69,26 @@ class DataDependentOperator(Operator):
 
     def _run(self, *arguments: Any) -> Any:
         backend = backends.choose(arguments)
-        if backend == "cpu":
-            replay.run(self._check_on_cpu, arguments, self.validate)
-            if not (torch_private.any_requires_grad(*arguments) or torch_private.may_autocast_on_cpu()):
-                return (self.kernel(backend) or self.reference)(*arguments)  # Spares the two contexts below.
-        else:
-            self._check(arguments)
+        if backend == "cpu" and not (
+            torch_private.any_requires_grad(*arguments) or torch_private.may_autocast_on_cpu()
+        ):
+            return self._run_on(backend, arguments)  # Spares the two contexts.
         with torch.no_grad(), torch_private.without_autocast(arguments[0]):
-            if backend == "gpu" and self.backends.gpu is not None:
-                result = self._guard.run((), arguments)
-                return self.reference(*arguments) if result is guard.NO_KERNEL else result
-            return (self.kernel(backend) or self.reference)(*arguments)
+            return self._run_on(backend, arguments)
 
-    def _check_on_cpu(self, *arguments: Any, validate: Callable[..., None] | None = None) -> None:
+    def _run_on(self, backend: str, arguments: tuple[Any, ...]) -> Any:
+        if backend == "cpu":
+            kernel: Any = self.kernel(backend) or self.reference
+            started = replay.run(self._start_on_cpu, arguments, self.validate)
+            return kernel.finish(started, *arguments) if type(kernel) is InTwoSteps else kernel(*arguments)
+        self._check(arguments)
+        has_kernel = backend == "gpu" and self.backends.gpu is not None
+        result = self._guard.run((), arguments) if has_kernel else guard.NO_KERNEL
+        return self.reference(*arguments) if result is guard.NO_KERNEL else result
+
+    def _start_on_cpu(self, *arguments: Any, validate: Callable[..., None] | None = None) -> Any:
         self.infer(*arguments)
         if validate is not None:
             validate(*arguments)
+        kernel: Any = self.kernel("cpu")
+        return kernel.start(*arguments) if type(kernel) is InTwoSteps else None

@@ -43,9 +43,9 @@ _FILLERS = _names("zeros ones full arange tensor")
 _OF_ONE_TENSOR = _names(
     "view reshape flatten unflatten squeeze unsqueeze permute transpose movedim T mT expand unbind __getitem__ detach "
     "contiguous clone to float double long int pad new_zeros new_ones new_full new_tensor zeros_like full_like zero_ "
-    "fill_ cumsum cumsum_ sum sort argsort nan_to_num repeat_interleave exp_ sqrt sqrt_"
+    "fill_ cumsum cumsum_ sum sort argsort nan_to_num repeat_interleave exp_ sqrt sqrt_ reciprocal flip"
 )
-_OF_SEVERAL_TENSORS = _names("copy_ expand_as view_as cat stack add add_ sub mul mul_ div div_ clamp where")
+_OF_SEVERAL_TENSORS = _names("copy_ expand_as view_as cat stack add add_ sub mul mul_ div div_ clamp where ge")
 
 _LONGEST_LIST = 256
 _ALIGNMENT = 64  # As torch's own allocations have.
@@ -150,9 +150,11 @@ class Recorder(TorchFunctionMode):
         except _CannotReplay:
             self.give_up()
         self._is_checking = True
+        token = _recorder.set(None)  # Its own launches are no steps of the replay.
         try:
             validate(*arguments)
         finally:
+            _recorder.reset(token)
             self._is_checking = False
 
     @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Checking the same shapes only once. For an operator with many arguments, the checks weigh on a small call."""
+"""Checking the same shapes, and working out the same geometry, only once. Both weigh on a small call."""
 
 import functools
 from collections.abc import Callable
@@ -6,11 +6,30 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from driveops.core.plan import cached
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 _MOST_REMEMBERED = 256
+
+
+def by_numbers(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Remembers the results of a function of checked integers and tuples of them, unless they may be symbols."""
+    remembered = cached(function)
+
+    @functools.wraps(function)
+    def remembering(*arguments: Any) -> Result:
+        if is_dynamo_compiling():
+            return function(*arguments)
+        try:
+            return remembered(*arguments)
+        except TypeError:  # A symbol has no hash.
+            return function(*arguments)
+
+    return remembering
 
 
 def by_shapes(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:

@@ -50,10 +50,10 @@ def run(function: Callable[..., Any], arguments: tuple[Any, ...], validate: Call
 
     digest = hash(kind)
     calls = _calls.get(digest, 0)
-    if calls >= CALLS_BEFORE_RECORDING and kind not in _replays and _are_distinct(arguments):
+    if calls >= CALLS_BEFORE_RECORDING and kind not in _replays:
         if validate is not None:
             validate(*arguments)
-        result, replay = recording.record(function, arguments)
+        result, replay = recording.record(function, _told_apart(arguments))
         _keep(_replays, kind, replay)
         _calls.pop(digest, None)  # If it is pushed out, it has to earn another recording.
         return result
@@ -77,7 +77,7 @@ def run_operators(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def check_values(check: Callable[..., None], *arguments: Any) -> None:
-    """``check(*arguments)``, which may read any value and raise. A replay of the caller calls it too."""
+    """``check(*arguments)``, which may read any value, and raise or mend. A replay of the caller calls it too."""
     recorder = recording.current()
     if recorder is None:
         check(*arguments)
@@ -123,10 +123,14 @@ def _kind_of(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[
     return tuple(kind)
 
 
-def _are_distinct(arguments: tuple[Any, ...]) -> bool:
-    """A recording could not tell which of two arguments a tensor stands for."""
-    tensors = [id(each) for each in arguments if isinstance(each, Tensor)]
-    return len(set(tensors)) == len(tensors)
+def _told_apart(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """With an alias for a tensor that comes again. A recording could not tell which argument it stands for."""
+    seen = set()
+    apart = []
+    for argument in arguments:
+        apart.append(argument.detach() if isinstance(argument, Tensor) and id(argument) in seen else argument)
+        seen.add(id(argument))
+    return tuple(apart)
 
 
 def _keep(table: dict[Any, Any], key: Any, value: Any) -> None:

@@ -2,18 +2,29 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from driveops.core import memory, settings
 from driveops.core.plan import SERIAL, ceil_div, streaming_plan
-from driveops.cpu.kernel import Scratch, Share, inline, kernel
+from driveops.cpu.kernel import Scratch, Share, helper, inline, kernel
 from driveops.cpu.vector import Buffer
 
 MOST_AXES = 4
 _WORK_PER_CELL = 4
 _DIGIT_BITS = 11  # The counts, and a cache line for each digit's run, stay in the L2 cache.
+
+
+class SortingRoom(NamedTuple):
+    """What `sort_in_place` needs besides the keys and their order."""
+
+    spare_keys: Buffer
+    spare_order: Buffer
+    buckets: Buffer
+    passes: int
+    digit_bits: int
 
 
 def to_keys(cells: Tensor, sizes: Sequence[int]) -> Tensor:
@@ -48,14 +59,18 @@ def enclosing_grid(cells: Tensor) -> list[int]:
 def sort(keys: Tensor, largest: int) -> tuple[Tensor, Tensor]:
     """Keys from 0 to `largest` in rising order, and where each came from. It is stable, and overwrites `keys`."""
     count = len(keys)
+    order = memory.empty(count, torch.int64)
+    _sort(SERIAL, keys, order, count, sorting_room(count, largest))
+    return keys, order
+
+
+def sorting_room(count: int, largest: int) -> SortingRoom:
+    """For a serial kernel to sort at most `count` keys from 0 to `largest`."""
     passes = max(1, ceil_div(largest.bit_length(), _DIGIT_BITS))
     digit_bits = ceil_div(largest.bit_length(), passes)
-    spare_keys = memory.empty(count, torch.int64)
-    order = memory.empty(count, torch.int64)
-    spare_order = memory.empty(count, torch.int64)
-    buckets = Scratch(1 << digit_bits, torch.int64)
-    _radix_sort(SERIAL, keys, spare_keys, order, spare_order, count, passes, digit_bits, buckets)
-    return keys, order
+    spare: Any = Scratch(count, torch.int64)
+    buckets: Any = Scratch(1 << digit_bits, torch.int64)
+    return SortingRoom(spare, spare, buckets, passes, digit_bits)
 
 
 def _padded(values: Sequence[int]) -> tuple[int, ...]:
@@ -122,18 +137,14 @@ def _digit(key: int, shift: int, radix: int) -> int:
 
 
 @kernel
-def _radix_sort(
-    share: Share,
-    keys: Buffer,
-    spare_keys: Buffer,
-    order: Buffer,
-    spare_order: Buffer,
-    count: int,
-    passes: int,
-    digit_bits: int,
-    buckets: Buffer,
-) -> None:
+def _sort(share: Share, keys: Buffer, order: Buffer, count: int, room: SortingRoom) -> None:
+    sort_in_place(keys, order, count, room)
+
+
+@helper
+def sort_in_place(keys: Buffer, order: Buffer, count: int, room: SortingRoom) -> None:
     """Sorts (count,) `keys` by one counting sort for each digit, the lowest first. `order` gets their old places."""
+    spare_keys, spare_order, buckets, passes, digit_bits = room
     is_sorted = True
     for i in range(count):
         order[i] = i

@@ -9,7 +9,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import driveops
-from driveops.core import settings
+from driveops.core import replay, settings
 from driveops.core.plan import Plan, even_shares
 from driveops.data import read_frame
 from driveops.ops.sparse import cpu_bitmap, cpu_slices
@@ -75,12 +75,43 @@ def test_a_crowded_grid_needs_no_sorting(kernel, stride, padding, dilation, is_s
     sizes = (2, 7, 8, 9)
     window = centred_window(kernel, dilation) if is_submanifold else Window(kernel, stride, padding, dilation)
     cells = sites(60, 0, sizes[1:])["cells"]
-    reached = cpu_bitmap.find_output_cells(cells, sizes, (2, *output_grid(sizes[1:], window)), window)
+    room, total = cells.new_empty((60 * math.prod(kernel), 4)), torch.empty(1, dtype=torch.int64)
+    assert cpu_bitmap.list_output_cells(room, total, cells, sizes, (2, *output_grid(sizes[1:], window)), window)
+    reached = room[:total]
     assert reached.tolist() == output_cells_by_hand(cells.tolist(), sizes, window)
     out_cells = cells if is_submanifold else reached[torch.randperm(len(reached))[:60]]
     table = torch.empty(len(out_cells), math.prod(kernel), dtype=torch.int32)
-    assert cpu_slices.fill_table(table, cells, out_cells, sizes, window)
+    assert cpu_slices.fill_table(table, cells, out_cells, sizes, window).tolist() == [0, 0, 0]
     assert table.tolist() == table_by_hand(cells.tolist(), out_cells.tolist(), window)
+
+
+@pytest.mark.parametrize("sizes", [(2, 5, 6, 7), (2, 5, 10**6, 7)], ids=["crowded", "vast"])
+def test_replayed_maps_follow_their_cells(sizes, monkeypatch):
+    """Each call has as many cells as the recorded one, but reaches another number, or has a bad one."""
+    monkeypatch.setattr(replay, "CALLS_BEFORE_RECORDING", 1)
+    window = make_window(3, 2, 1, 1)
+    for _ in range(5):
+        cells = sites(20, 0)["cells"]
+        assert_maps_by_hand(cells, sizes, window)
+        own = ops.sparse_neighbours(cells, cells, sizes, *window)
+        assert own.tolist() == table_by_hand(cells.tolist(), cells.tolist(), window)
+        assert ops.sparse_distinct_cells(cells // 2, sizes)[0].tolist() == (cells // 2).unique(dim=0).tolist()
+        assert ops.sparse_row_grid(cells, (2, 5, 6, 7))[cells.unbind(1)].tolist() == list(range(20))
+
+    outside = torch.cat((cells[:19], cells.new_tensor([[0, -1, 2, 2]])))
+    reached = ops.sparse_output_cells(outside, sizes, *window)
+    assert reached.tolist() == output_cells_by_hand(outside.tolist(), sizes, window)
+    read_outside = ops.sparse_neighbours(cells, outside, sizes, *window)
+    assert read_outside.tolist() == table_by_hand(cells.tolist(), outside.tolist(), window)
+    for refused in (
+        lambda: ops.sparse_neighbours(outside, cells, sizes, *window),
+        lambda: ops.sparse_distinct_cells(outside, sizes),
+        lambda: ops.sparse_row_grid(outside, (2, 5, 6, 7)),
+    ):
+        with pytest.raises(ValueError, match=r"cells\[19\] must lie in"):
+            refused()
+    with pytest.raises(ValueError, match="in rows 3 and 19"):
+        ops.sparse_neighbours(cells[[*range(19), 3]], cells, sizes, *window)
 
 
 @pytest.mark.parametrize("cores", [2, 7, 64])

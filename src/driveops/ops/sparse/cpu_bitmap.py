@@ -1,23 +1,24 @@
 """The cells that a strided layer reaches, marked in a bitmap of its output's grid and read back in order."""
 
 import math
-from array import array
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from driveops.core import memory
 from driveops.core.plan import SERIAL, cached, ceil_div
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.rows import without_lowest_bit
-from driveops.cpu.vector import Buffer, clear, count_bits, lowest_bit
-from driveops.ops.sparse.window import Triple, Window, most_reached_along_axes
+from driveops.cpu.vector import Buffer, clear, lowest_bit
+from driveops.ops.sparse.window import CELL_WIDTH, Triple, Window, most_reached_along_axes
 
-_CELL_WIDTH = 4  # A cell is (batch, x, y, z).
 _WORD = 64  # Bits.
 _WORDS_PER_CELL = 32  # Clearing and reading so many takes less time than sorting the keys that one cell reaches.
 _NOWHERE = -(2**60)  # A sum of offsets is negative if this is among them.
+
+
+Slice = tuple[int, int, int]  # The first key of the cells that have one batch and one x, and those two.
+BEFORE_ANY_SLICE = (-1, 0, 0)
 
 
 class Layout(NamedTuple):
@@ -30,20 +31,20 @@ class Layout(NamedTuple):
     words: int
 
 
-def find_output_cells(cells: Tensor, sizes: Triple, out_sizes: Triple, window: Window) -> Tensor | None:
-    """Sorted, as (M, 4). None if the grid is too large for so few cells, or if a cell is outside it."""
+def list_output_cells(
+    room: Tensor, total: Tensor, cells: Tensor, sizes: Triple, out_sizes: Triple, window: Window
+) -> bool:
+    """Writes them in order to the first rows of `room`, and to (1,) `total` how many, or −1 if a cell is outside.
+
+    Does nothing and returns False if the grid is too large for so few cells.
+    """
     layout = _lay_out(sizes, out_sizes, window)
     count = cells.shape[0]
     if layout.words + layout.offsets > _WORDS_PER_CELL * count or count == 0:
-        return None
-    bitmap = memory.empty(layout.words, torch.int64)
-    total = array("q", (-1,))
-    _mark(SERIAL, layout, window, cells, count, bitmap, total, Scratch(layout.offsets, torch.int64))
-    if total[0] < 0:
-        return None
-    out_cells = cells.new_empty((total[0], _CELL_WIDTH))
-    _list_marked(SERIAL, out_sizes, bitmap, layout.words, out_cells)
-    return out_cells
+        return False
+    bitmap = Scratch(layout.words, torch.int64)
+    _mark_and_list(SERIAL, layout, window, cells, count, room, total, bitmap, Scratch(layout.offsets, torch.int64))
+    return True
 
 
 @cached
@@ -70,10 +71,26 @@ def _list_offsets(layout: Layout, window: Window, axis: int, step: int, offsets:
 
 
 @kernel
-def _mark(
-    share: Share, layout: Layout, window: Window, cells: Buffer, count: int, bitmap: Buffer, total: Buffer, xs: Buffer
+def _mark_and_list(
+    share: Share,
+    layout: Layout,
+    window: Window,
+    cells: Buffer,
+    count: int,
+    out_cells: Buffer,
+    total: Buffer,
+    bitmap: Buffer,
+    offsets: Buffer,
 ) -> None:
-    """Sets the bit of each output that (count, 4) `cells` reach. Unless one is outside, `total` gets how many."""
+    if _mark(layout, window, cells, count, bitmap, offsets):
+        total[0] = _list_marked(layout.out_sizes, bitmap, layout.words, out_cells)
+    else:
+        total[0] = -1
+
+
+@inline
+def _mark(layout: Layout, window: Window, cells: Buffer, count: int, bitmap: Buffer, xs: Buffer) -> bool:
+    """Sets the bit of each output that (count, 4) `cells` reach. Returns False if one of them is outside."""
     _, out_x, out_y, out_z = layout.out_sizes
     along_x, along_y, along_z = layout.reached
     ys = xs + layout.sizes[1] * along_x
@@ -83,10 +100,10 @@ def _mark(
     _list_offsets(layout, window, 2, 1, zs)
     clear(bitmap, layout.words)
     for row in range(count):
-        cell = cells + _CELL_WIDTH * row
-        for axis in range(_CELL_WIDTH):
+        cell = cells + CELL_WIDTH * row
+        for axis in range(CELL_WIDTH):
             if not 0 <= cell[axis] < layout.sizes[axis]:
-                return
+                return False
         grid = cell[0] * out_x * out_y * out_z
         own_xs = xs + cell[1] * along_x
         own_ys = ys + cell[2] * along_y
@@ -99,29 +116,34 @@ def _mark(
                 for j in range(along_y):
                     word, bit = divmod(line + own_ys[j], _WORD)
                     bitmap[word] |= 1 << bit
-    marked = 0
-    for word in range(layout.words):
-        marked += count_bits(bitmap[word])
-    total[0] = marked
+    return True
 
 
-@kernel
-def _list_marked(share: Share, sizes: Triple, bitmap: Buffer, words: int, cells: Buffer) -> None:
-    """Fills (M, 4) `cells` with those whose bits are set."""
-    slice_size = sizes[2] * sizes[3]
-    slice_start = -slice_size
-    batch = x = 0
+@inline
+def _list_marked(sizes: Triple, bitmap: Buffer, words: int, cells: Buffer) -> int:
+    """Writes to (M, 4) `cells` those whose bits are set, and returns M."""
+    current = BEFORE_ANY_SLICE
+    count = 0
     for word in range(words):
         bits = bitmap[word]
         while bits:
-            key = word * _WORD + lowest_bit(bits)
-            if key >= slice_start + slice_size:  # Seldom, which spares most cells two divisions.
-                slice_start = key - key % slice_size
-                batch, x = divmod(key // slice_size, sizes[1])
-            y, z = divmod(key - slice_start, sizes[3])
-            cells[0] = batch
-            cells[1] = x
-            cells[2] = y
-            cells[3] = z
-            cells = cells + _CELL_WIDTH
+            current = write_cell(sizes, word * _WORD + lowest_bit(bits), current, cells + CELL_WIDTH * count)
+            count += 1
             bits = without_lowest_bit(bits)
+    return count
+
+
+@inline
+def write_cell(sizes: Triple, key: int, previous: Slice, cell: Buffer) -> Slice:
+    """Unpacks one of some rising keys. Takes the slice of the one before, and returns its own."""
+    start, batch, x = previous
+    slice_size = sizes[2] * sizes[3]
+    if start < 0 or key >= start + slice_size:  # Seldom, which spares most cells two divisions.
+        start = key - key % slice_size
+        batch, x = divmod(key // slice_size, sizes[1])
+    y, z = divmod(key - start, sizes[3])
+    cell[0] = batch
+    cell[1] = x
+    cell[2] = y
+    cell[3] = z
+    return start, batch, x

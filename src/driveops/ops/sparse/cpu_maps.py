@@ -3,80 +3,60 @@
 When the output sites are visited in the order of their keys, the key under any one tap only grows. So each (x, y)
 column of taps keeps a cursor in the sorted input, which walks through it once; nothing is hashed or searched.
 
-That serves any grid, and names a bad cell. `cpu_slices` and `cpu_bitmap` are tried first, and serve the usual scans.
+That serves any grid, and names a bad cell. `cpu_slices` is tried first, and serves the usual scans.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from driveops.core import memory, settings
+from driveops.core import memory, replay, settings
 from driveops.core.plan import SERIAL, streaming_plan
 from driveops.cpu import keys
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.vector import Buffer
-from driveops.ops._shared.cells import outside_error
-from driveops.ops.sparse import cpu_bitmap, cpu_slices, reference
-from driveops.ops.sparse.reference import check_sorted_sites
-from driveops.ops.sparse.window import Triple, Window, as_window, most_reached, output_grid
+from driveops.ops.sparse import cpu_slices, reference
+from driveops.ops.sparse.window import CELL_WIDTH, Triple, Window, as_window
 
-_CELL_WIDTH = 4  # A cell is (batch, x, y, z).
 _LINEAR_STEPS = 4  # A search tries so many places one by one before it gallops.
 _GALLOP_FACTOR = 4
 _WORK_PER_SEARCHED_TAP = 4
 _WORK_PER_TRANSPOSED_TAP = 2
-_WORK_PER_UNPACKED_KEY = 64
 
 
 def sparse_neighbours(table: Tensor, cells: Tensor, out_cells: Tensor, sizes: list[int], *geometry: list[int]) -> None:
-    window = as_window(*geometry)
-    cells = cells.contiguous()
-    out_cells = out_cells.contiguous()
-    if cpu_slices.fill_table(table, cells, out_cells, tuple(sizes), window):
-        return
-    sorted_keys, order = keys.sort(keys.to_keys(cells, sizes), largest=math.prod(sizes))
-    check_sorted_sites(cells, sizes, sorted_keys, order)
-    # Other output cells come from `sparse_output_cells`, already sorted. Any order is right, but others are slow.
-    site_order = order if out_cells is cells else torch.arange(len(out_cells), device="cpu")
+    arguments = (table, cells.contiguous(), out_cells.contiguous(), tuple(sizes), as_window(*geometry))
+    faults = cpu_slices.fill_table(*arguments)
+    if faults is None:
+        _fill_from_sorted_keys(*arguments)
+    else:
+        replay.check_values(_fill_again_after, faults, *arguments)
+
+
+def _fill_again_after(faults: Tensor, *arguments: Any) -> None:
+    if any(faults.tolist()):
+        _fill_from_sorted_keys(*arguments)
+
+
+def _fill_from_sorted_keys(table: Tensor, cells: Tensor, out_cells: Tensor, sizes: Triple, window: Window) -> None:
+    count = len(cells)
     sites, taps = table.shape
+    sorted_keys, order = keys.sort(keys.to_keys(cells, sizes), largest=math.prod(sizes))
+    fault = memory.empty(1, torch.int64)
+    _find_fault(SERIAL, sorted_keys, count, math.prod(sizes), fault)
+    replay.check_values(_name_bad_cell, fault, cells, sizes)
+    # The outputs are the same cells, or come sorted. Any order is right, but others are slow.
+    site_order = order if sites == count else torch.arange(sites, device="cpu")
     plan = streaming_plan("output site", sites, _WORK_PER_SEARCHED_TAP * taps, settings.current_platform())
     cursors = Scratch(window.kernel[0] * window.kernel[1], torch.int64)
-    _find_neighbours(plan, window, tuple(sizes), sorted_keys, order, len(cells), out_cells, site_order, table, cursors)
+    _find_neighbours(plan, window, sizes, sorted_keys, order, count, out_cells, site_order, table, cursors)
 
 
-def sparse_output_cells(cells: Tensor, sizes: list[int], *geometry: list[int]) -> Tensor:
-    window = as_window(*geometry)
-    out_sizes = (sizes[0], *output_grid(tuple(sizes[1:]), window))
-    cells = cells.contiguous()
-    out_cells = cpu_bitmap.find_output_cells(cells, tuple(sizes), out_sizes, window)
-    if out_cells is not None:
-        return out_cells
-    out_keys = memory.empty(most_reached(window) * len(cells), torch.int64)
-    total = memory.empty(1, torch.int64)
-    positions = Scratch(sum(window.kernel), torch.int64)
-    _list_output_keys(SERIAL, window, out_sizes, cells, len(cells), positions, out_keys, total)
-
-    sorted_keys, _ = keys.sort(out_keys[: int(total)], largest=math.prod(out_sizes))
-    distinct = sorted_keys.unique_consecutive()
-    out_cells = cells.new_empty((len(distinct), _CELL_WIDTH))
-    plan = streaming_plan("site", len(distinct), _WORK_PER_UNPACKED_KEY, settings.current_platform())
-    _unpack(plan, out_sizes, distinct, out_cells)
-    return out_cells
-
-
-def sparse_distinct_cells(cells: Tensor, sizes: list[int]) -> tuple[Tensor, Tensor]:
-    if len(sizes) > keys.MOST_AXES:
-        return reference.sparse_distinct_cells(cells, sizes)
-    count = len(cells)
-    sorted_keys, order = keys.sort(keys.to_keys(cells, sizes), largest=math.prod(sizes))
-    if count and sorted_keys[-1] == math.prod(sizes):
-        raise outside_error(cells, sizes)
-    sites = memory.empty(count, torch.int64)
-    site_rows = memory.empty(count, torch.int64)
-    total = memory.empty(1, torch.int64)
-    _number_runs(SERIAL, sorted_keys, order, count, sites, site_rows, total)
-    return cells.index_select(0, site_rows[: int(total)]), sites
+def _name_bad_cell(fault: Tensor, cells: Tensor, sizes: Triple) -> None:
+    if fault.item():
+        reference.check_sites(cells, sizes)
 
 
 def sparse_transpose(transposed: Tensor, table: Tensor, rows: int) -> None:
@@ -87,7 +67,7 @@ def sparse_transpose(transposed: Tensor, table: Tensor, rows: int) -> None:
 
 
 @inline
-def _key(sizes: Triple, batch: int, x: int, y: int, z: int) -> int:
+def key_of(sizes: Triple, batch: int, x: int, y: int, z: int) -> int:
     return ((batch * sizes[1] + x) * sizes[2] + y) * sizes[3] + z
 
 
@@ -142,7 +122,7 @@ def _find_neighbours(
         cursors[column] = 0
     for visit in range(share.start, share.stop):
         site = site_order[visit]
-        cell = out_cells + _CELL_WIDTH * site
+        cell = out_cells + CELL_WIDTH * site
         neighbours = table + site * columns * depth
         for tap in range(columns * depth):
             neighbours[tap] = -1
@@ -162,7 +142,7 @@ def _find_neighbours(
                 if not 0 <= y < sizes[2]:
                     continue
                 column = tap_x * window.kernel[1] + tap_y
-                column_key = _key(sizes, cell[0], x, y, 0)
+                column_key = key_of(sizes, cell[0], x, y, 0)
                 place = _lower_bound(sorted_keys, count, cursors[column], column_key + lowest_z)
                 cursors[column] = place
                 while place < count and sorted_keys[place] <= column_key + highest_z:
@@ -174,71 +154,13 @@ def _find_neighbours(
                     place += 1
 
 
-@inline
-def _list_outputs_along(window: Window, axis: int, position: int, size: int, outputs: Buffer) -> int:
-    """Lists the output positions along one axis whose windows hold `position`, and returns how many there are."""
-    count = 0
-    for tap in range(window.kernel[axis]):
-        output, remainder = divmod(position + window.padding[axis] - tap * window.dilation[axis], window.stride[axis])
-        outputs[count] = output  # It stays only if the count moves on. A branch would be hard to predict.
-        count += (remainder == 0) & (output >= 0) & (output < size)
-    return count
-
-
 @kernel
-def _list_output_keys(
-    share: Share,
-    window: Window,
-    out_sizes: Triple,
-    cells: Buffer,
-    count: int,
-    positions: Buffer,
-    out_keys: Buffer,
-    total: Buffer,
-) -> None:
-    """Lists the key of each output cell once for each of (count, 4) `cells` in its window. `total` gets how many."""
-    xs = positions
-    ys = xs + window.kernel[0]
-    zs = ys + window.kernel[1]
-    found = 0
-    for row in range(count):
-        cell = cells + _CELL_WIDTH * row
-        if not 0 <= cell[0] < out_sizes[0]:
-            continue
-        x_count = _list_outputs_along(window, 0, cell[1], out_sizes[1], xs)
-        y_count = _list_outputs_along(window, 1, cell[2], out_sizes[2], ys)
-        z_count = _list_outputs_along(window, 2, cell[3], out_sizes[3], zs)
-        for i in range(x_count):
-            for j in range(y_count):
-                for k in range(z_count):
-                    out_keys[found] = _key(out_sizes, cell[0], xs[i], ys[j], zs[k])
-                    found += 1
-    total[0] = found
-
-
-@kernel
-def _unpack(share: Share, sizes: Triple, cell_keys: Buffer, cells: Buffer) -> None:
-    """Turns (M,) keys back into (M, 4) `cells`."""
-    for row in range(share.start, share.stop):
-        key = cell_keys[row]
-        for axis in range(_CELL_WIDTH - 1, -1, -1):
-            key, position = divmod(key, sizes[axis])
-            cells[_CELL_WIDTH * row + axis] = position
-
-
-@kernel
-def _number_runs(
-    share: Share, sorted_keys: Buffer, order: Buffer, count: int, sites: Buffer, site_rows: Buffer, total: Buffer
-) -> None:
-    """Each run of equal keys is a site. Gives each row its site and each site one of its rows, and counts the sites."""
-    site = -1
-    previous_key = -1
-    for place in range(count):
-        site += sorted_keys[place] != previous_key
-        previous_key = sorted_keys[place]
-        sites[order[place]] = site
-        site_rows[site] = order[place]
-    total[0] = site + 1
+def _find_fault(share: Share, sorted_keys: Buffer, count: int, outside: int, fault: Buffer) -> None:
+    """Sets (1,) `fault` to whether a key is that of a cell outside the grid, or appears twice."""
+    found = count > 0 and sorted_keys[count - 1] == outside
+    for place in range(1, count):
+        found |= sorted_keys[place] == sorted_keys[place - 1]
+    fault[0] = 1 if found else 0
 
 
 @kernel

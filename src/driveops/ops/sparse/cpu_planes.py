@@ -1,12 +1,11 @@
 """Copies between (N, C) rows and (G, C, P) planes. A unit of work is a run of one group's places, in all its planes."""
 
-from array import array
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from driveops.core import settings
+from driveops.core import memory, replay, settings
 from driveops.core.plan import SERIAL, cached, ceil_div
 from driveops.cpu import keys, layout
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
@@ -32,9 +31,13 @@ class Entries(NamedTuple):
 
 def sparse_row_grid(grid: Tensor, cells: Tensor, sizes: list[int]) -> None:
     cell_keys = keys.to_keys(cells, sizes) if len(sizes) <= keys.MOST_AXES else to_keys(cells, sizes)
-    outside = array("q", (0,))
+    outside = memory.empty(1, torch.int64)
     _note_rows(SERIAL, cell_keys, cells.shape[0], grid.numel(), grid, outside)
-    if outside[0]:
+    replay.check_values(_refuse_outside, outside, cells, sizes)
+
+
+def _refuse_outside(outside: Tensor, cells: Tensor, sizes: list[int]) -> None:
+    if outside.item():
         raise outside_error(cells, sizes)
 
 
@@ -66,6 +69,7 @@ def _scratch() -> Entries:
 @kernel
 def _note_rows(share: Share, cell_keys: Buffer, count: int, places: int, grid: Buffer, outside: Buffer) -> None:
     """Writes each row's number at its key, on one core, so that the last of equal keys stays."""
+    outside[0] = 0
     for place in range(places):
         grid[place] = -1
     for row in range(count):

@@ -5,7 +5,6 @@ and hold the row at each place or −1. They fit the cache, and a neighbour is t
 They form a ring: as the window moves along x, the oldest slice is emptied and takes the next one's cells.
 """
 
-from array import array
 from typing import NamedTuple
 
 import torch
@@ -15,13 +14,13 @@ from driveops.core import memory, settings
 from driveops.core.plan import FLOATS_PER_LINE, cached, streaming_plan
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.vector import Buffer, prefetch
-from driveops.ops.sparse.window import Triple, Window
+from driveops.ops.sparse.window import CELL_WIDTH, Triple, Window
 
-_CELL_WIDTH = 4  # A cell is (batch, x, y, z).
 _LARGEST_RING = 1 << 22  # Places. Each core has a ring.
 _PLACES_PER_CELL = 256  # Clearing so many takes less time than searching for one cell's neighbours,
 _SLICES_PER_CELL = 4  # and so does passing so many slices.
 _WORK_PER_GROUPED_CELL = 8
+_INPUT_OUTSIDE, _OUTPUT_OUTSIDE, _REPEATED = range(3)
 _AHEAD = 8  # Sites between the one whose entries are written and the one whose are prefetched.
 
 
@@ -49,25 +48,28 @@ class Groups(NamedTuple):
     members: Buffer  # (cells, 2): a cell's row, and its place in the slice.
 
 
-def fill_table(table: Tensor, cells: Tensor, out_cells: Tensor, sizes: Triple, window: Window) -> bool:
-    """Returns False if the grid is too large for so few cells, or if a cell is outside it or appears twice."""
+def fill_table(table: Tensor, cells: Tensor, out_cells: Tensor, sizes: Triple, window: Window) -> Tensor | None:
+    """Does nothing and returns None if the grid is too large for so few cells.
+
+    Otherwise it returns three flags: an input is outside the grid, an output is, an input appears twice. With any of
+    them the table means nothing.
+    """
     layout = _lay_out(sizes, window)
     counts = (cells.shape[0], out_cells.shape[0])
     total = sum(counts)
     ring_size = layout.ring_slices * layout.slice_size
     if ring_size > min(_LARGEST_RING, _PLACES_PER_CELL * total) or layout.slices > _SLICES_PER_CELL * total:
-        return False
+        return None
     platform = settings.current_platform()
     groups = memory.empty(2 * (layout.slices + 2 + total), torch.int32)
-    failed = array("q", (0,))
+    faults = memory.empty(_REPEATED + 1, torch.int64)
     plan = streaming_plan("list of cells", 2, _WORK_PER_GROUPED_CELL * total // 2, platform)
-    _group_both(plan, layout, cells, out_cells, counts, groups, failed)
-    if not failed[0]:
-        taps = table.shape[1]
-        plan = streaming_plan("cell", total, taps, platform)
-        ring = Scratch(ring_size, torch.int32)
-        _read_slices(plan, layout, window, counts, groups, table, failed, ring, Scratch(taps, torch.int64))
-    return not failed[0]
+    _group_both(plan, layout, cells, out_cells, counts, groups, faults)
+    taps = table.shape[1]
+    plan = streaming_plan("cell", total, taps, platform)
+    ring = Scratch(ring_size, torch.int32)
+    _read_slices(plan, layout, window, counts, groups, table, faults, ring, Scratch(taps, torch.int64))
+    return faults
 
 
 @cached
@@ -102,14 +104,16 @@ def _group_both(
     out_cells: Buffer,
     counts: tuple[int, int],
     groups: Buffer,
-    failed: Buffer,
+    faults: Buffer,
 ) -> None:
     """Unit 0 groups the inputs, and unit 1 the outputs."""
     for unit in range(share.start, share.stop):
         placing = layout.outputs if unit else layout.inputs
         grouped = _split(layout, counts, groups)[unit]
-        if not _group(placing, out_cells if unit else cells, counts[unit], layout.slices, grouped):
-            failed[0] = 1
+        are_inside = _group(placing, out_cells if unit else cells, counts[unit], layout.slices, grouped)
+        faults[_OUTPUT_OUTSIDE if unit else _INPUT_OUTSIDE] = 0 if are_inside else 1
+    if share.start == 0:
+        faults[_REPEATED] = 0
 
 
 @inline
@@ -124,15 +128,15 @@ def _group(placing: Placing, cells: Buffer, count: int, slices: int, groups: Gro
     for number in range(slices + 2):
         starts[number] = 0
     for row in range(count):
-        cell = cells + _CELL_WIDTH * row
-        for axis in range(_CELL_WIDTH):
+        cell = cells + CELL_WIDTH * row
+        for axis in range(CELL_WIDTH):
             if not 0 <= cell[axis] < placing.sizes[axis]:
                 return False
         starts[_slice_of(placing, cell) + 2] += 1
     for number in range(slices):
         starts[number + 2] += starts[number + 1]
     for row in range(count):
-        cell = cells + _CELL_WIDTH * row
+        cell = cells + CELL_WIDTH * row
         cursor = starts + (_slice_of(placing, cell) + 1)
         member = cursor[0]
         cursor[0] = member + 1
@@ -149,11 +153,13 @@ def _read_slices(
     counts: tuple[int, int],
     groups: Buffer,
     table: Buffer,
-    failed: Buffer,
+    faults: Buffer,
     ring: Buffer,
     offsets: Buffer,
 ) -> None:
     """Fills (M, K) `table`. Units are all the cells, slice by slice. A share has the slices that start in it."""
+    if faults[_INPUT_OUTSIDE] or faults[_OUTPUT_OUTSIDE]:
+        return
     inputs, outputs = _split(layout, counts, groups)
     first = _first_slice_from(share.start, inputs, outputs)
     stop = _first_slice_from(share.stop, inputs, outputs)
@@ -169,7 +175,7 @@ def _read_slices(
         for member in range(inputs.starts[number], inputs.starts[number + 1]):
             place = inputs.members[2 * member + 1]
             if places[place] >= 0:
-                failed[0] = 1
+                faults[_REPEATED] = 1
             places[place] = inputs.members[2 * member]
 
         if number >= first and outputs.starts[number] < outputs.starts[number + 1]:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from driveops.ops.sparse import maps
 from driveops.ops.sparse.reference import BadCells, check_sites
-from driveops.ops.sparse.window import Triple, Window
+from driveops.ops.sparse.window import CELL_WIDTH, Triple, Window
 
 
 def own_neighbours(cells: Tensor, sizes: Triple, window: Window) -> Tensor:
@@ -26,8 +26,10 @@ def neighbours(cells: Tensor, out_cells: Tensor, sizes: Triple, window: Window) 
 def reach(cells: Tensor, sizes: Triple, window: Window) -> tuple[Tensor, Tensor]:
     """The sorted (M, 1 + D) cells whose windows hold one of the given ones, and their table."""
     lifted = lift_cells(cells)
-    out_cells = maps.OUTPUT_CELLS.call(lifted, lift_sizes(sizes), *lift_window(window))
-    table = lifted_neighbours(lifted, out_cells, lift_sizes(sizes), lift_window(window), given=(cells, sizes))
+    lifted_sizes = lift_sizes(sizes)
+    lifted_window = lift_window(window)
+    out_cells = maps.OUTPUT_CELLS.call(lifted, lifted_sizes, *lifted_window)
+    table = lifted_neighbours(lifted, out_cells, lifted_sizes, lifted_window, given=(cells, sizes))
     return lower_cells(out_cells, len(sizes) - 1), table
 
 
@@ -47,7 +49,7 @@ def lifted_neighbours(
 
 def lift_cells(cells: Tensor) -> Tensor:
     """From (N, 1 + D) to (N, 4)."""
-    lacking = 4 - int(cells.shape[1])
+    lacking = CELL_WIDTH - int(cells.shape[1])
     if lacking == 0:
         return cells
     return torch.cat((cells[:, :1], cells.new_zeros((cells.shape[0], lacking)), cells[:, 1:]), dim=1)
@@ -59,11 +61,13 @@ def lower_cells(cells: Tensor, axes: int) -> Tensor:
 
 
 def lift_sizes(sizes: Triple) -> Triple:
-    return (sizes[0], *_lift(sizes[1:], 1))
+    return sizes if len(sizes) == CELL_WIDTH else (sizes[0], *_lift(sizes[1:], 1))
 
 
 def lift_window(window: Window) -> Window:
     kernel, stride, padding, dilation = window
+    if len(kernel) == 3:
+        return window
     return Window(_lift(kernel, 1), _lift(stride, 1), _lift(padding, 0), _lift(dilation, 1))
 
 

@@ -87,7 +87,7 @@ def _infer_transposed(table: Tensor, rows: int) -> Tensor:
 
 OUTPUT_CELLS = DataDependentOperator(
     f"sparse_output_cells(Tensor cells, SymInt[] sizes, {_WINDOW}) -> Tensor",
-    backends=Backends(__package__, cpu="cpu_maps", gpu="gpu_maps", onnx="onnx"),
+    backends=Backends(__package__, cpu="cpu_sites", gpu="gpu_maps", onnx="onnx"),
     check=_check_output_cells,
     allocate=lambda total, cells, *_: cells.new_empty((total, 4)),
     reference=reference.sparse_output_cells,
@@ -104,7 +104,7 @@ NEIGHBOURS = Operator(
 # Of (N, D) cells that may repeat: the (M, D) distinct ones, sorted, and as (N,) int64 which of those each row has.
 DISTINCT_CELLS = DataDependentOperator(
     "sparse_distinct_cells(Tensor cells, SymInt[] sizes) -> (Tensor, Tensor)",
-    backends=Backends(__package__, cpu="cpu_maps", onnx="onnx"),
+    backends=Backends(__package__, cpu="cpu_sites", onnx="onnx"),
     check=check_any_cells,
     allocate=_allocate_distinct,
     reference=reference.sparse_distinct_cells,

@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from driveops.core import checks
+from driveops.core import checks, replay
 from driveops.core.backends import Backends, is_on_gpu
 from driveops.core.catalogue import publish
 from driveops.core.checks import IntOrInts
@@ -225,10 +225,12 @@ def _convolve_own_sites(
 
 @inlined_or_untraced
 def average(features: Tensor, table: Tensor) -> Tensor:
-    """(M, C): the mean of the rows of (N, C) `features` that (M, K) `table` names.
+    """(M, C): the mean of the rows of (N, C) `features` that (M, K) `table` names."""
+    return replay.run_operators(_sum_fractions, features, table)
 
-    Each term is divided before the sum is rounded, which in a half type could overflow.
-    """
+
+def _sum_fractions(features: Tensor, table: Tensor) -> Tensor:
+    """Each term is divided before the sum is rounded, which in a half type could overflow."""
     counts = (table >= 0).sum(dim=1, keepdim=True, dtype=compute_dtype(features.dtype))
     weights = counts.reciprocal().expand_as(table).flatten()
     targets = order = starts = None

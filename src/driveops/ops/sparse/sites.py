@@ -124,4 +124,4 @@ def inverse_table(table: Tensor, rows: int) -> Tensor:
 
 def narrowed(cells: Tensor) -> Tensor:
     """An int32 copy, in which a cell that was out of range still is."""
-    return (cells if cells.dtype is torch.int32 else cells.long()).clamp(-1, LARGEST_INT).int()
+    return cells.clone() if cells.dtype is torch.int32 else cells.long().clamp(-1, LARGEST_INT).int()

@@ -7,9 +7,11 @@ from typing import NamedTuple
 from driveops.core import checks
 from driveops.core.checks import IntOrInts
 from driveops.core.plan import cached, ceil_div
+from driveops.core.remember import by_numbers
 from driveops.core.symbols import holds
 
 Triple = tuple[int, ...]  # A number for each axis. The kernels have three axes, and `lifting` serves fewer.
+CELL_WIDTH = 4  # To the kernels a cell is (batch, x, y, z).
 
 
 class Window(NamedTuple):
@@ -62,6 +64,7 @@ def pooling_window(
     return make_window(kernel_size, kernel_size if stride is None else stride, padding, dilation, axes)
 
 
+@by_numbers
 def output_grid(grid_size: Triple, window: Window) -> Triple:
     sizes = tuple(
         [
@@ -73,6 +76,7 @@ def output_grid(grid_size: Triple, window: Window) -> Triple:
     return sizes
 
 
+@by_numbers
 def transposed_grid(grid_size: Triple, window: Window, output_padding: Triple) -> Triple:
     """As for `torch.conv_transpose3d`."""
     sizes = tuple(
