@@ -15,7 +15,7 @@ from driveops.compat.spconv.sizes import get_deconv_output_size
 from driveops.compat.spconv.tensor import SparseConvTensor, checked_sizes
 from driveops.core.torch_private import nothing_intercepts
 from driveops.ops.sparse import kept
-from driveops.ops.sparse.reference import RepeatedCells
+from driveops.ops.sparse.bad_cells import RepeatedCells
 from driveops.ops.sparse.repeats import Repeats, find_repeats
 from driveops.ops.sparse.sites import Sites, inverse_table
 from driveops.ops.sparse.window import Window, centred_window, check_output_grid, make_window

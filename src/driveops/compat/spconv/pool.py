@@ -12,7 +12,7 @@ from driveops.compat.spconv.modules import SparseModule
 from driveops.compat.spconv.tensor import SparseConvTensor, checked_sizes
 from driveops.core.checks import IntOrInts
 from driveops.ops._shared.graph_break import outside_graphs
-from driveops.ops.sparse.op import POOLING, average
+from driveops.ops.sparse.pooling import POOLING, average
 from driveops.ops.sparse.tied_maxima import gradient_to_every_maximum
 from driveops.ops.sparse.whole_grids import reduce_grids
 

@@ -17,7 +17,8 @@ from driveops.core.plan import SERIAL, streaming_plan
 from driveops.cpu import keys
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.vector import Buffer
-from driveops.ops.sparse import cpu_slices, reference
+from driveops.ops.sparse import cpu_slices
+from driveops.ops.sparse.bad_cells import check_sites
 from driveops.ops.sparse.window import CELL_WIDTH, Triple, Window, as_window
 
 _LINEAR_STEPS = 4  # A search tries so many places one by one before it gallops.
@@ -56,7 +57,7 @@ def _fill_from_sorted_keys(table: Tensor, cells: Tensor, out_cells: Tensor, size
 
 def _name_bad_cell(fault: Tensor, cells: Tensor, sizes: Triple) -> None:
     if fault.item():
-        reference.check_sites(cells, sizes)
+        check_sites(cells, sizes)
 
 
 def sparse_transpose(transposed: Tensor, table: Tensor, rows: int) -> None:

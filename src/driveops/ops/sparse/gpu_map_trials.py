@@ -15,7 +15,7 @@ from driveops.core.trial import Source, Trial, for_backward
 from driveops.ops._shared.cells import from_keys
 from driveops.ops.sparse import reference
 from driveops.ops.sparse.gpu_map_plan import LANES, key_dtype, pooling, tap_dtype
-from driveops.ops.sparse.op import POOLING
+from driveops.ops.sparse.pooling import POOLING
 from driveops.ops.sparse.window import Triple, Window, as_window, output_grid
 
 _WINDOW = Window(kernel=(3, 2, 3), stride=(2, 1, 3), padding=(1, 0, 2), dilation=(1, 3, 2))

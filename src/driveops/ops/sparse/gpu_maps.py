@@ -12,8 +12,8 @@ import triton.language as tl
 from torch import Tensor
 
 from driveops.gpu.kernel import Size, kernel, program, split
+from driveops.ops.sparse.bad_cells import check_sorted_sites
 from driveops.ops.sparse.gpu_map_plan import each_of, key_dtype, output_keys
-from driveops.ops.sparse.reference import check_sorted_sites
 from driveops.ops.sparse.window import as_window, most_reached, output_grid
 
 

@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 
 from driveops.core.trial import Source, Trial, for_backward
-from driveops.ops.sparse import gpu_plan, maps, op, ordering, planes
+from driveops.ops.sparse import gpu_plan, maps, ordering, planes
+from driveops.ops.sparse.convolution import CONVOLUTION, ORDERED_CONVOLUTION
 from driveops.ops.sparse.gpu_map_plan import LANES
 from driveops.ops.sparse.gpu_map_trials import sparse_max_pool as sparse_max_pool
 from driveops.ops.sparse.gpu_map_trials import sparse_max_pool_backward as sparse_max_pool_backward
@@ -110,9 +111,9 @@ def _sites(features: Tensor, weight: Tensor, bias: Tensor | None, table: Tensor,
 
 sparse_order = Trial(configuration=lambda table: table.shape[1], make=_table_to_sort)
 sparse_conv = Trial(_weight_shape, _layer, gpu_plan.candidates, work=_sites)
-sparse_conv_backward = for_backward(sparse_conv, op.CONVOLUTION.infer, gpu_plan.candidates)
+sparse_conv_backward = for_backward(sparse_conv, CONVOLUTION.infer, gpu_plan.candidates)
 sparse_ordered_conv = sparse_conv._replace(make=_ordered_layer)
-sparse_ordered_conv_backward = for_backward(sparse_ordered_conv, op.ORDERED_CONVOLUTION.infer, gpu_plan.candidates)
+sparse_ordered_conv_backward = for_backward(sparse_ordered_conv, ORDERED_CONVOLUTION.infer, gpu_plan.candidates)
 sparse_fused_conv = sparse_conv._replace(configuration=_weight_shape_and_relu, make=_fused_layer)
 sparse_row_grid = Trial(configuration=lambda cells, sizes: len(sizes), make=_cells_in_a_grid)
 sparse_planes = Trial(configuration=lambda *_: (), make=_rows_and_places)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from driveops.ops.sparse import maps
-from driveops.ops.sparse.reference import BadCells, check_sites
+from driveops.ops.sparse.bad_cells import BadCells, check_sites
 from driveops.ops.sparse.window import CELL_WIDTH, Triple, Window
 
 

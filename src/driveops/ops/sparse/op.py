@@ -1,25 +1,21 @@
 from torch import Tensor
 
-from driveops.core import checks, replay
-from driveops.core.backends import Backends, is_on_gpu
+from driveops.core import checks
+from driveops.core.backends import is_on_gpu
 from driveops.core.catalogue import publish
 from driveops.core.checks import IntOrInts
-from driveops.core.gradient import define_backward
-from driveops.core.operator import Operator
-from driveops.core.tensors import compute_dtype
 from driveops.core.torch_private import inlined_or_untraced
 from driveops.ops._shared.epilogue import Epilogue
 from driveops.ops._shared.links.op import SUM_LINKS
-from driveops.ops.sparse import maps, ordering, plan, reference
+from driveops.ops.sparse import maps, ordering
 from driveops.ops.sparse import tied_maxima as tied_maxima  # A saved program may name its operator.
 from driveops.ops.sparse.convolution import (
     CONVOLUTION,
     ORDERED_CONVOLUTION,
-    allocate_rows,
-    check_rows_and_table,
     convolve,
     trains,
 )
+from driveops.ops.sparse.pooling import POOLING, average
 from driveops.ops.sparse.sites import Sites
 from driveops.ops.sparse.tensor import SparseTensor, check_sparse, on_sites
 from driveops.ops.sparse.window import Window, centred_window, make_window, pooling_window, transposed_grid
@@ -222,34 +218,6 @@ def _convolve_own_sites(
         sites, found = sites.ordered(window, trains(features, weight))
     return on_sites(convolve(features, weight, bias, table, found, epilogue), sites)
 
-
-@inlined_or_untraced
-def average(features: Tensor, table: Tensor) -> Tensor:
-    """(M, C): the mean of the rows of (N, C) `features` that (M, K) `table` names."""
-    return replay.run_operators(_sum_fractions, features, table)
-
-
-def _sum_fractions(features: Tensor, table: Tensor) -> Tensor:
-    """Each term is divided before the sum is rounded, which in a half type could overflow."""
-    counts = (table >= 0).sum(dim=1, keepdim=True, dtype=compute_dtype(features.dtype))
-    weights = counts.reciprocal().expand_as(table).flatten()
-    targets = order = starts = None
-    return SUM_LINKS.call(features, weights, table.flatten(), targets, order, starts, table.shape[0])
-
-
-def _infer_pooling(features: Tensor, table: Tensor) -> Tensor:
-    check_rows_and_table(features, table)
-    return allocate_rows(features, table, features.shape[1])
-
-
-POOLING = Operator(
-    "sparse_max_pool(Tensor features, Tensor table) -> Tensor",
-    backends=Backends(__package__, cpu="cpu", gpu="gpu_pool", onnx="onnx"),
-    infer=_infer_pooling,
-    reference=reference.sparse_max_pool,
-    plan=plan.sparse_max_pool,
-)
-define_backward(POOLING, "features")
 
 _ON_A_GPU = (maps.TRANSPOSE, ordering.ORDER, ORDERED_CONVOLUTION)
 publish(submanifold_conv3d, main=CONVOLUTION, helpers=(maps.NEIGHBOURS, *_ON_A_GPU))

@@ -1,21 +1,14 @@
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
 from driveops.core.tensors import compute_dtype
 from driveops.ops._shared.cells import from_keys, outside_error, to_keys
+from driveops.ops.sparse.bad_cells import check_sorted_sites
 from driveops.ops.sparse.window import Window, as_window, output_grid
-
-
-class BadCells(ValueError):
-    """A cell is outside its grid, or appears twice."""
-
-
-class RepeatedCells(BadCells):
-    """All cells are in their grid, but one appears twice."""
 
 
 def sparse_conv(features: Tensor, weight: Tensor, bias: Tensor | None, table: Tensor) -> Tensor:
@@ -103,20 +96,6 @@ def sparse_row_grid(cells: Tensor, sizes: list[int]) -> Tensor:
 def sparse_planes(features: Tensor, table: Tensor) -> Tensor:
     rows, table = _with_zero_row(features, table)
     return rows[table].transpose(1, 2)
-
-
-def check_sites(cells: Tensor, sizes: Sequence[int]) -> None:
-    """Raises if a cell is outside the grid or appears twice."""
-    check_sorted_sites(cells, sizes, *to_keys(cells, sizes).sort(stable=True))
-
-
-def check_sorted_sites(cells: Tensor, sizes: Sequence[int], keys: Tensor, order: Tensor) -> None:
-    """Raises if a cell is outside the grid or appears twice. `keys` are sorted, and came from the rows `order`."""
-    if len(keys) and keys[-1] == math.prod(sizes):
-        raise BadCells(*outside_error(cells, sizes).args)
-    if len(repeats := (keys[1:] == keys[:-1]).nonzero()):
-        first, second = order[int(repeats[0]) :][:2].tolist()
-        raise RepeatedCells(f"cells must be distinct, got {tuple(cells[first].tolist())} in rows {first} and {second}")
 
 
 def _shifts(window: Window, like: Tensor) -> Iterator[Tensor]:
