@@ -130,10 +130,10 @@ def _extremes_csr(
     return groups.overwritten(out, values.where(winners < src.shape[segments.dim], unbeaten)), winners
 
 
-segment_add_coo = segment_sum_coo
-segment_add_csr = segment_sum_csr
-
-
 def _are_within_limits(values: Tensor) -> bool:
     largest = torch.finfo(values.dtype).max
     return values.numel() > 0 and all(abs(float(each)) < largest for each in values.detach().aminmax())
+
+
+segment_add_coo = segment_sum_coo
+segment_add_csr = segment_sum_csr

@@ -1,6 +1,6 @@
 """Finding the distinct cells: in a bitmap of the grid if that is no larger than the keys, and otherwise by sorting.
 
-Each distinct cell is a voxel, and the voxels are numbered in the order of their keys. Both kernels take the (N,) keys
+Each distinct cell is a voxel, and the voxels are numbered in the order of their keys. The two kernels for that take the (N,) keys
 of the rows, of which those to be dropped have the key `outside`, and fill:
 
 - `voxel`, (N,): each row's voxel, or −1;
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from driveops.core import memory, replay
+from driveops.core.data_dependent import InTwoSteps
 from driveops.core.plan import SERIAL
 from driveops.cpu import keys
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
@@ -25,14 +26,26 @@ _WORD_SHIFT = 6
 _WORD_BITS = 1 << _WORD_SHIFT
 
 
-def group_cells(cells: Tensor) -> tuple[Tensor, Tensor]:
-    if cells.shape[1] > keys.MOST_AXES:
-        return reference.group_cells(cells)
-    sizes = keys.enclosing_grid(cells)
-    if math.prod(sizes) > LARGEST_GRID:
+def _measure_grid(cells: Tensor) -> tuple[Tensor]:
+    """The largest entries of the first MOST_AXES columns, or 0 where that is larger."""
+    rows, axes = cells.shape
+    row_stride, column_stride = cells.stride()
+    offsets = tuple([min(axis, axes - 1) * column_stride for axis in range(keys.MOST_AXES)])
+    largest = memory.empty(keys.MOST_AXES, torch.int64)
+    _find_largest(SERIAL, cells, rows, row_stride, offsets, largest)
+    return (largest,)
+
+
+def _group_in_grid(measured: tuple[Tensor], cells: Tensor) -> tuple[Tensor, Tensor]:
+    axes = cells.shape[1]
+    sizes = [each + 1 for each in measured[0].tolist()[:axes]]
+    if axes > keys.MOST_AXES or math.prod(sizes) > LARGEST_GRID:
         return reference.group_cells(cells)
     voxel, representatives, total = replay.run(_find_voxels, (cells, sizes))
     return cells.index_select(0, representatives[: total.tolist()[0]]), voxel
+
+
+group_cells = InTwoSteps(_measure_grid, _group_in_grid)
 
 
 def _find_voxels(cells: Tensor, sizes: list[int]) -> tuple[Tensor, Tensor, Tensor]:
@@ -50,6 +63,24 @@ def _find_voxels(cells: Tensor, sizes: list[int]) -> tuple[Tensor, Tensor, Tenso
         sorted_keys, order = keys.sort(row_keys, largest=outside)
         _number_runs(SERIAL, sorted_keys, order, rows, outside, voxel, representatives, total)
     return voxel, representatives, total
+
+
+@kernel
+def _find_largest(
+    share: Share, cells: Buffer, rows: int, row_stride: int, offsets: tuple[int, ...], largest: Buffer
+) -> None:
+    """Fills (4,) `largest` from the columns that lie at `offsets` in a row."""
+    first = second = third = fourth = 0  # Locals stay in registers, which a buffer's elements would not.
+    for row in range(rows):
+        cell = cells + row * row_stride
+        first = max(first, cell[offsets[0]])
+        second = max(second, cell[offsets[1]])
+        third = max(third, cell[offsets[2]])
+        fourth = max(fourth, cell[offsets[3]])
+    largest[0] = first
+    largest[1] = second
+    largest[2] = third
+    largest[3] = fourth
 
 
 @inline

@@ -40,8 +40,8 @@ def find_voxels(
     if is_plain_cpu_call(points):
         settings = read_settings(*settings)
         check_scan(points, *settings[:2])
-        kernel = load_function(f"{__package__}.cpu_hard", "hard_voxelize")
-        return Voxels(*kernel(points, *settings, convention, room))
+        kernel = load_function(f"{__package__}.cpu_hard", "hard_voxelize_by_convention")
+        return Voxels(*kernel(points, settings, convention, room))
     found = _by_reciprocal(points, *settings) if convention.by_reciprocal else hard_voxelize(points, *settings)
     return Voxels(found.points, _in_order(found.cells, convention), found.counts)
 

@@ -1,16 +1,20 @@
 """Hard voxelization. One pass through a hash table gives each point its place; then all cores copy them there."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from driveops.core import memory, replay, settings
+from driveops.core import memory, replay
+from driveops.core.data_dependent import InTwoSteps
 from driveops.core.plan import SERIAL, streaming_plan
+from driveops.core.settings import current_platform
 from driveops.cpu import layout
 from driveops.cpu.kernel import Share, inline, kernel
 from driveops.cpu.rows import copy_row
 from driveops.cpu.vector import Buffer, clear, prefetch
 from driveops.ops._shared.voxel_grid.cpu import dynamic_voxelize
-from driveops.ops._shared.voxel_grid.grid import NATIVE, Convention, check_voxel_memory
+from driveops.ops._shared.voxel_grid.grid import Convention, check_voxel_memory
 
 _FREE = 2**31 - 1  # A slot of the hash table that holds no voxel. It is above every voxel's number.
 _SLOTS_PER_VOXEL = 4  # At least, so that few probes collide.
@@ -24,65 +28,60 @@ _HASH_Z = 0x165667B19E3779F9
 _HASH_MIX = 0x2545F4914F6CDD1D
 
 
-def hard_voxelize(
-    points: Tensor,
-    voxel_size: list[float],
-    point_range: list[float],
-    max_points: int,
-    max_voxels: int,
-    convention: Convention = NATIVE,
-    room: Tensor | None = None,
+Numbered = tuple[Tensor, Tensor, Tensor]  # From `_number_points`.
+
+
+def hard_voxelize_by_convention(
+    points: Tensor, settings: tuple[Any, ...], convention: Convention, room: Tensor | None
 ) -> tuple[Tensor, ...]:
     """Given a contiguous `room` of (max_voxels, max_points, F), the voxels are its first rows."""
-    places, cells = _find_voxels(points, voxel_size, point_range, max_voxels, convention)
-    voxels, counts = replay.run(_fill_voxels, (points, places, len(cells), max_points, room))
-    return voxels, cells, counts
+    numbered = replay.run(_number_points, (points, *settings, *convention))
+    return _finish_voxels(numbered, points, *settings, room=room)
+
+
+def _finish_voxels(
+    numbered: Numbered, points: Tensor, voxel_size: Any, point_range: Any, max_points: int, _: int, room: Any = None
+) -> tuple[Tensor, ...]:
+    point_voxels, cells, found = numbered
+    return replay.run(_fill_voxels, (points, point_voxels, cells, found.tolist()[0], max_points, room))
+
+
+def _finish_means(
+    numbered: Numbered, points: Tensor, voxel_size: Any, point_range: Any, max_points: int, _: int
+) -> tuple[Tensor, ...]:
+    point_voxels, cells, found = numbered
+    return replay.run(_find_means, (points, point_voxels, cells, found.tolist()[0], max_points))
 
 
 def _fill_voxels(
-    points: Tensor, places: Tensor, total: int, max_points: int, room: Tensor | None
-) -> tuple[Tensor, Tensor]:
+    points: Tensor, places: Tensor, cells: Tensor, total: int, max_points: int, room: Tensor | None
+) -> tuple[Tensor, ...]:
+    """`places` comes as each point's voxel, and is overwritten."""
     count, features = points.shape
     check_voxel_memory(total, max_points, points)
     counts = memory.empty(total + 1, torch.int32).zero_()
     _assign_rows(SERIAL, count, max_points, total, counts, places)
     voxels = memory.empty(total * max_points * features, points.dtype) if room is None else room[:total]
     voxels = layout.zero(voxels).view(total, max_points, features)
-    plan = streaming_plan("point", count, features + _OVERHEAD_PER_POINT, settings.current_platform())
+    plan = streaming_plan("point", count, features + _OVERHEAD_PER_POINT, current_platform())
     _copy_out(plan, points.contiguous(), features, places, voxels)
-    return voxels, counts[:total].clone()
+    return voxels, cells[:total].clone(), counts[:total].clone()
 
 
-def voxel_means(
-    points: Tensor, voxel_size: list[float], point_range: list[float], max_points: int, max_voxels: int
-) -> tuple[Tensor, ...]:
-    point_voxels, cells = _find_voxels(points, voxel_size, point_range, max_voxels, NATIVE)
-    means, counts = replay.run(_find_means, (points, point_voxels, len(cells), max_points))
-    return means, cells, counts
-
-
-def _find_means(points: Tensor, point_voxels: Tensor, total: int, max_points: int) -> tuple[Tensor, Tensor]:
+def _find_means(points: Tensor, point_voxels: Tensor, cells: Tensor, total: int, max_points: int) -> tuple[Tensor, ...]:
     count, features = points.shape
     sums = memory.empty(total * features, torch.float64)
     counts = memory.empty(total, torch.int32)
     means = memory.empty(total * features, points.dtype).view(total, features)
-    plan = streaming_plan("voxel", total, features + _OVERHEAD_PER_POINT, settings.current_platform())
+    plan = streaming_plan("voxel", total, features + _OVERHEAD_PER_POINT, current_platform())
     _average(plan, points, points.stride(), count, features, point_voxels, max_points, sums, counts, means)
-    return means, counts
-
-
-def _find_voxels(
-    points: Tensor, voxel_size: list[float], point_range: list[float], max_voxels: int, convention: Convention
-) -> tuple[Tensor, Tensor]:
-    """Each point's voxel, which is V or more if it has none; and the (V, 3) cells."""
-    point_voxels, cells, found = replay.run(_number_points, (points, voxel_size, point_range, max_voxels, *convention))
-    return point_voxels, cells[: found.tolist()[0]].clone()
+    return means, cells[:total].clone(), counts
 
 
 def _number_points(
-    points: Tensor, voxel_size: list[float], point_range: list[float], max_voxels: int, *convention: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """As `_find_voxels`, with spare rows after the cells; and (1,) the number of voxels."""
+    points: Tensor, voxel_size: Any, point_range: Any, max_points: int, max_voxels: int, *convention: int
+) -> Numbered:
+    """Each point's voxel, which is V or more if it has none; the (V, 3) cells, with spare rows; and V, as (1,)."""
     count = len(points)
     point_cells = memory.empty(3 * count, torch.int32)
     dynamic_voxelize(point_cells, points, voxel_size, point_range, Convention(*convention))
@@ -94,6 +93,10 @@ def _number_points(
     found = memory.empty(1, torch.int64)
     _number_voxels(SERIAL, point_cells, count, capacity, slots, slot_bits, voxel_cells, point_voxels, found)
     return point_voxels, voxel_cells.view(capacity + 1, 3), found
+
+
+hard_voxelize = InTwoSteps(_number_points, _finish_voxels)
+voxel_means = InTwoSteps(_number_points, _finish_means)
 
 
 @inline

@@ -15,8 +15,9 @@ from driveops.core.tensors import compute_dtype
 from driveops.cpu import keys, layout
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.row_lists import sort_by_row
-from driveops.cpu.rows import copy_row, fill_row, is_maximum, larger
+from driveops.cpu.rows import is_maximum, larger, prefetch_row
 from driveops.cpu.vector import Buffer, Vector, clear, lanes, load, prefetch, splat, splat_index, store, where
+from driveops.ops._shared.links.cpu import sum_links
 from driveops.ops._shared.reduction import plan as cpu_plan
 from driveops.ops._shared.reduction.plan import MAX, MEAN, REDUCTIONS
 
@@ -45,7 +46,8 @@ def scatter_reduce(output: Tensor, src: Tensor, index: Tensor, size: int, reduce
         groups = _list_groups(src, index, size)
         occupied = groups.starts  # Not read.
     plan = cpu_plan.scatter_reduce(settings.current_platform(), src, index, groups.size)
-    totals = block_totals = Scratch(round_up(groups.width, MOST_LANES), compute_dtype(src.dtype))  # Two buffers.
+    totals = Scratch(round_up(groups.width, MOST_LANES), compute_dtype(src.dtype))
+    block_totals = Scratch(*totals)
     _reduce(plan, groups, is_sparse, occupied, src.contiguous(), REDUCTIONS.index(reduce), output, totals, block_totals)
 
 
@@ -59,14 +61,13 @@ def scatter_reduce_backward(
 ) -> None:
     if not gradients:
         return
-    platform = settings.current_platform()
     with layout.filling(gradients[0]) as grad_src:
-        if reduce == "sum":
-            width = math.prod(src.shape[1:])
-            plan = cpu_plan.sum_gradient(platform, len(src), width)
-            _gather_gradients(plan, layout.dense(index, torch.int64), size, width, grad.contiguous(), grad_src)
+        if reduce == "sum":  # Each row gathers its group's.
+            table = grad.reshape(size, math.prod(src.shape[1:]))
+            sum_links(grad_src, table, None, sources=index, targets=None, order=None, starts=None, size=len(src))
         else:
-            plan = cpu_plan.scatter_reduce(platform, src, index, size + 1)  # With the group of the skipped rows.
+            with_skipped_rows = size + 1
+            plan = cpu_plan.scatter_reduce(settings.current_platform(), src, index, with_skipped_rows)
             groups = _list_groups(src, index, size)
             values = src.contiguous() if reduce == "max" else src  # Only the maximum reads them.
             _distribute_gradients(plan, groups, values, REDUCTIONS.index(reduce), grad.contiguous(), grad_src)
@@ -83,7 +84,8 @@ def _list_occupied_groups(src: Tensor, index: Tensor, size: int) -> tuple[Groups
     numbers, members = keys.sort(numbers, largest=size)
     occupied, counts = numbers.unique_consecutive(return_counts=True)
     starts = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
-    return Groups(starts, members, int((occupied < size).sum()), len(src), math.prod(src.shape[1:])), occupied  # type: ignore[arg-type]
+    count = int((occupied < size).sum())
+    return Groups(starts, members, count, len(src), math.prod(src.shape[1:])), occupied  # type: ignore[arg-type]
 
 
 @inline
@@ -107,9 +109,7 @@ def _largest(groups: Groups, src: Buffer, start: int, stop: int, channel: int) -
 
 @inline
 def _member_row(groups: Groups, src: Buffer, member: int) -> Buffer:
-    upcoming = _upcoming_row(groups, member) * groups.width
-    for channel in range(0, min(groups.width, _PREFETCHED_CHANNELS), FLOATS_PER_LINE):
-        prefetch(src, upcoming + channel)
+    prefetch_row(src + _upcoming_row(groups, member) * groups.width, min(groups.width, _PREFETCHED_CHANNELS))
     return src + groups.members[member] * groups.width
 
 
@@ -179,16 +179,6 @@ def _find_winners(share: Share, groups: Groups, src: Buffer, winners: Buffer) ->
                 value = _load_member(groups, src, member, channel)
                 winner = where(is_maximum(value, best), splat_index(src, groups.members[member]), winner)
             store(winners, group * groups.width + channel, winner, groups.width - channel)
-
-
-@kernel
-def _gather_gradients(share: Share, index: Buffer, size: int, width: int, grad: Buffer, grad_src: Buffer) -> None:
-    """The sum's gradient: each row of (N, width) `grad_src` is its group's row of (size, width) `grad`, or zeros."""
-    for row in range(share.start, share.stop):
-        if 0 <= index[row] < size:
-            copy_row(grad + index[row] * width, grad_src + row * width, width)
-        else:
-            fill_row(grad_src + row * width, 0.0, width)
 
 
 @kernel

@@ -17,7 +17,3 @@ def scatter_reduce(platform: Platform, src: Tensor, index: Tensor, size: int, *_
     rows, *row_shape = src.shape
     rows_per_group = 1 + rows // max(1, size)
     return streaming_plan("output row", size, (math.prod(row_shape) + _OVERHEAD_PER_ROW) * rows_per_group, platform)
-
-
-def sum_gradient(platform: Platform, rows: int, width: int) -> Plan:
-    return streaming_plan("row", rows, 2 * width + _OVERHEAD_PER_ROW, platform)
