@@ -7,6 +7,7 @@ import torch
 
 import driveops
 from driveops.compat.bevfusion import pooling, voxels
+from tests.compat.compiling import assert_compiles
 from tests.support import assert_close, assert_equal
 
 
@@ -76,6 +77,27 @@ def test_cells_are_x_y_z():
     assert cells.tolist() == [[2, 1, 0], [0, 0, 0], [0, 0, 0]]
     assert counts.tolist() == [2, 1, 0]
     assert_equal(lists[0], points[[0, 3]])
+
+
+def test_cells_compile_into_one_graph_for_any_number_of_points():
+    def cells_of(points):
+        cells = points.new_zeros((points.shape[0], 3), dtype=torch.int32)
+        voxels.dynamic_voxelize(points, cells, [0.5] * 3, [0, 0, 0, 1, 1, 1])
+        return cells
+
+    assert_compiles(cells_of, [(torch.rand(count, 4),) for count in (20, 13, 17)], fullgraph=True)
+
+
+def test_pooling_compiles_for_changing_sizes():
+    def pooled(x, cells, lengths, starts):
+        grid = pooling.bev_pool_forward(x, cells, lengths, starts, 1, 1, x.shape[0], 1)
+        return grid, pooling.bev_pool_backward(grid, cells, lengths, starts, 1, 1, x.shape[0], 1)
+
+    def arguments(count):
+        ranks = torch.randint(count, (count,)).sort().values
+        return torch.randn(count, 2), torch.nn.functional.pad(ranks[:, None], (0, 3)).int(), *intervals(ranks)
+
+    assert_compiles(pooled, [arguments(count) for count in (20, 13, 17)])
 
 
 def test_the_voxel_layer_is_supplied_only_where_its_order_is_known(tmp_path, monkeypatch):

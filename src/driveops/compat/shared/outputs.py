@@ -48,7 +48,7 @@ def check_output(name: str, output: Tensor, shape: tuple[int, ...], dtype: torch
     """That `output` can take values of this shape and dtype."""
     checks.tensors(**{name: output})
     checks.shape(name, output, shape, "of the result")
-    if not torch.can_cast(dtype, output.dtype):
+    if _kind(dtype) > _kind(output.dtype):
         raise TypeError(f"{name} must have a dtype that holds {dtype}, got {output.dtype}")
     if is_expanded(output):
         raise ValueError(f"{name} must have memory for each element, got the strides {output.stride()}")
@@ -61,6 +61,15 @@ def check_output(name: str, output: Tensor, shape: tuple[int, ...], dtype: torch
 def is_expanded(tensor: Tensor) -> bool:
     repeats = [size > 1 and stride == 0 for size, stride in zip(tensor.shape, tensor.stride(), strict=True)]
     return tensor.numel() > 0 and any(repeats)
+
+
+def _kind(dtype: torch.dtype) -> int:
+    """Each holds the kinds below it, as for `torch.can_cast`, at which Dynamo would break its graph."""
+    if dtype.is_complex:
+        return 3
+    if dtype.is_floating_point:
+        return 2
+    return 0 if dtype is torch.bool else 1
 
 
 def _as_list(results: Any) -> list[Tensor]:
