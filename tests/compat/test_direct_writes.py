@@ -28,9 +28,7 @@ def with_gradient(function, features, grad):
     return [output.detach(), *torch.autograd.grad(output, features, grad)]
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize(("channels", "side"), [(3, 2), (16, 4), (37, 5), (700, 9)])
-def test_bev_pool_fills_planes(channels, side, dtype):
+def assert_bev_pool_fills_planes(channels, side, dtype, device):
     cells = torch.stack([torch.randint(size, (300,)) for size in (side, side + 2, 2, 3)], dim=1)
     y, x, z, batch = cells.unbind(1)
     features = whole_numbers(300, channels, dtype=dtype)
@@ -39,9 +37,23 @@ def test_bev_pool_fills_planes(channels, side, dtype):
     def indexed(rows):
         return rows.new_zeros(3, 2, side, side + 2, channels).index_put((batch, z, y, x), rows, True).movedim(-1, 1)
 
-    found = with_gradient(lambda rows: camera.bev_pool(rows, cells, 3, 2, side, side + 2), features, grad)
+    def pooled(rows):
+        return camera.bev_pool(rows, cells.to(device), 3, 2, side, side + 2)
+
+    found = with_gradient(pooled, features.to(device), grad.to(device))
     assert found[0].is_contiguous()
     assert_equal(found, with_gradient(indexed, features, grad))
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize(("channels", "side"), [(3, 2), (16, 4), (37, 5), (700, 9)])
+def test_bev_pool_fills_planes(channels, side, dtype):
+    assert_bev_pool_fills_planes(channels, side, dtype, "cpu")
+
+
+@pytest.mark.gpu_only
+def test_bev_pool_fills_planes_from_blocks_that_straddle_images(device):
+    assert_bev_pool_fills_planes(70, 1, torch.float16, device)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -108,15 +120,17 @@ def test_autograd_learns_of_a_direct_write():
         product.sum().backward()
 
 
-def test_gradients_are_added_to_what_is_there():
+@pytest.mark.parametrize("which", [0, 2], ids=["features", "weights"])
+def test_gradients_are_added_to_what_is_there(which):
     arguments = list(aggregation(1, 2).values())
     grad = torch.randn_like(driveops.deformable_aggregation(*arguments))
     backward = sparse4d.ENTRY_POINTS["deformable_aggregation_backward"]
     alone, added = ([torch.zeros_like(arguments[at]) for at in (0, 3, 4)] for _ in range(2))
-    added[2].view(-1)[-1] = 5
+    before = torch.randn_like(added[which])
+    added[which] += before
     backward(*arguments, grad, *alone)
     backward(*arguments, grad, *added)
-    alone[2].view(-1)[-1] += 5
+    alone[which] += before
     assert_equal(added, alone)
 
 
@@ -159,14 +173,17 @@ def test_voxel_conventions_are_as_in_plain_pytorch(dtype):
 
 
 @pytest.mark.parametrize("odd", [1.0, torch.nan, -torch.inf, torch.finfo(torch.float32).min])
-def test_the_short_ways_to_maxima_keep_the_libraries_rules(odd):
-    src = torch.tensor([[1.0, odd], [3, odd], [2, -4]])
+@pytest.mark.parametrize("repeats", [1, 9], ids=["narrow", "wide"])
+def test_the_short_ways_to_maxima_keep_the_libraries_rules(odd, repeats):
+    src = torch.tensor([[1.0, odd], [3, odd], [2, -4]]).repeat(1, repeats)
+    index = torch.tensor([0, 0, 2])
 
     def results():
         by_segment = segment_csr(src, torch.tensor([0, 2, 2, 3]), reduce="max")
-        return [by_segment, *dense.scatter_max(src, torch.tensor([0, 0, 2]))]
+        trained = with_gradient(lambda rows: dense.scatter_max(rows, index)[0], src, torch.ones_like(src))
+        return [by_segment, *dense.scatter_max(src, index), *trained]
 
     with driveops.backend("reference"):
         expected = results()
-    assert expected[2][1].tolist() == [3, 3]
+    assert expected[2][1].tolist() == [3, 3] * repeats
     assert_close(results(), expected)

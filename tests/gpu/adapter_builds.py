@@ -69,6 +69,10 @@ def neighbours(size):
     return torch.rand(size, 3), torch.rand(1, 3), one_scan(size), one_scan(1), 1.0, False, [1, 1, 1], False, 9, False
 
 
+def planes(size):
+    return torch.rand(size, 5 * size), torch.rand(size), None, torch.arange(size), None, None, 1, size
+
+
 def residual_block(size):
     image = torch.rand(1, 16 * size, size, size).contiguous(memory_format=torch.channels_last)
     weight = torch.rand(16 * size, 16 * size, 3, 3)
@@ -83,6 +87,7 @@ def fused_layer(size, width):
 REDUCTIONS = ({"reduce": "max"}, {"reduce": "mean"})
 FORMS = ({"form": "ball"}, {"form": "rows"}, {"form": "nearest"}, {"form": "ball", "is_stacked": False})
 RECORDS = [
+    built("bev", "sum_links_into_planes", planes),
     built("boxes", "aligned_overlap_with_margin", lambda size: (torch.rand(size, 5), torch.rand(size, 5), 0.01)),
     built("deform_conv", "deform_conv2d_fused", residual_block),
     built("points", "cube_neighbours", neighbours),

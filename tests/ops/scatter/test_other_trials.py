@@ -19,6 +19,7 @@ CALLS = {
     "scatter_listed": lambda rows, index: driveops.dynamic_scatter(rows[:, :0], index[:, None], "sum"),
     "number_cells": lambda rows, index: ops.number_cells(index[:, None].expand(-1, 5), [3] * 5),
     "hard_voxelize": lambda rows, index: driveops.hard_voxelize(rows, (1e-3,) * 3, (-2, -2, -2, 2, 2, 2), 2),
+    "sum_links_into_planes": lambda rows, index: ops.sum_links_into_planes(rows, None, None, index, None, None, 2, 2),
     "interval_points": lambda rows, index: points_of_intervals(index, index, index, 3),
 }
 
