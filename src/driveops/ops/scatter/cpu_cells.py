@@ -1,7 +1,7 @@
 """Finding the distinct cells: in a bitmap of the grid if that is no larger than the keys, and otherwise by sorting.
 
-Each distinct cell is a voxel, and the voxels are numbered in the order of their keys. The two kernels for that take the (N,) keys
-of the rows, of which those to be dropped have the key `outside`, and fill:
+Each distinct cell is a voxel, and the voxels are numbered in the order of their keys. The kernels of both ways take
+the (N,) keys of the rows, of which those to be dropped have the key `outside`, and fill:
 
 - `voxel`, (N,): each row's voxel, or −1;
 - `representatives`: for each voxel, one row that has its cell;
