@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from driveops.compat.shared.outputs import fill
-from driveops.core import checks, memory
+from driveops.core import checks
 from driveops.ops._shared.into import can_overwrite, is_plain_cpu_call
 from driveops.ops._shared.voxel_grid.grid import Convention
 from driveops.ops.voxelize.conventions import find_cells, find_voxels
@@ -29,7 +29,7 @@ def fill_voxels(
     *_, max_points, max_voxels = settings
     shapes = [(max_voxels, max_points, *points.shape[1:]), (max_voxels, 3), (max_voxels,)]
     is_direct = _are_ready(points, [voxels, coors, counts], [points.dtype, torch.int32, torch.int32], shapes)
-    found = find_voxels(points, settings, convention, memory.prefer_huge_pages(voxels.detach()) if is_direct else None)
+    found = find_voxels(points, settings, convention, voxels.detach() if is_direct else None)
     total = len(found.cells)
     outputs = {"coors": (coors[:total], found.cells), "num_points_per_voxel": (counts[:total], found.counts)}
     if is_direct:

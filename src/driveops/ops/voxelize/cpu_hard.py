@@ -61,8 +61,8 @@ def _fill_voxels(
     check_voxel_memory(total, max_points, points)
     counts = memory.empty(total + 1, torch.int32).zero_()
     _assign_rows(SERIAL, count, max_points, total, counts, places)
-    voxels = memory.empty(total * max_points * features, points.dtype) if room is None else room[:total]
-    voxels = layout.zero(voxels).view(total, max_points, features)
+    voxels = points.new_empty((total, max_points, features)) if room is None else room[:total]
+    layout.zero(memory.prefer_huge_pages(voxels))
     plan = streaming_plan("point", count, features + _OVERHEAD_PER_POINT, current_platform())
     _copy_out(plan, points.contiguous(), features, places, voxels)
     return voxels, cells[:total].clone(), counts[:total].clone()
@@ -72,7 +72,7 @@ def _find_means(points: Tensor, point_voxels: Tensor, cells: Tensor, total: int,
     count, features = points.shape
     sums = memory.empty(total * features, torch.float64)
     counts = memory.empty(total, torch.int32)
-    means = memory.empty(total * features, points.dtype).view(total, features)
+    means = memory.prefer_huge_pages(points.new_empty((total, features)))
     plan = streaming_plan("voxel", total, features + _OVERHEAD_PER_POINT, current_platform())
     _average(plan, points, points.stride(), count, features, point_voxels, max_points, sums, counts, means)
     return means, cells[:total].clone(), counts
@@ -88,11 +88,11 @@ def _number_points(
     capacity = min(count, max_voxels)
     slot_bits = max(1, (_SLOTS_PER_VOXEL * capacity).bit_length())
     slots = memory.empty(1 << slot_bits, torch.int32).fill_(_FREE)
-    voxel_cells = memory.empty(3 * (capacity + 1), torch.int32)
+    voxel_cells = memory.prefer_huge_pages(points.new_empty((capacity + 1, 3), dtype=torch.int32))
     point_voxels = memory.empty(count, torch.int64)
     found = memory.empty(1, torch.int64)
     _number_voxels(SERIAL, point_cells, count, capacity, slots, slot_bits, voxel_cells, point_voxels, found)
-    return point_voxels, voxel_cells.view(capacity + 1, 3), found
+    return point_voxels, voxel_cells, found
 
 
 hard_voxelize = InTwoSteps(_number_points, _finish_voxels)
