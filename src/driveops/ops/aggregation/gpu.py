@@ -38,6 +38,10 @@ def deformable_aggregation_backward(
 ) -> None:
     grad_features, grad_locations, grad_weights = unpack(gradients, needed)
     sizes = measure(features, spatial_shapes, level_starts, locations, weights)
+    if sizes.channels == 0:  # The kernel would divide by a GROUP_WIDTH of 0, which the compiler may turn into anything.
+        for gradient in gradients:
+            gradient.zero_()
+        return
     plan = gpu_plan.for_views(sizes)
     group_width = sizes.channels // sizes.groups
     rows = sizes.batch * sizes.rows
