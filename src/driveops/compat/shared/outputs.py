@@ -41,7 +41,7 @@ def add_by(operator: Operator, arguments: tuple[Any, ...], kernel_adds_first: bo
 
 
 def add_gradients(operator: str, grad: Tensor, *arguments: Any, needed: list[bool], **outputs: Tensor) -> None:
-    add_by(OPERATORS[f"{operator}_backward"], (grad.detach(), *arguments, needed), **outputs)
+    add_by(OPERATORS[f"{operator}_backward"], (grad.detach(), *arguments, needed), kernel_adds_first=False, **outputs)
 
 
 def check_output(name: str, output: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> None:

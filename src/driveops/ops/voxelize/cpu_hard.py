@@ -36,7 +36,8 @@ def hard_voxelize_by_convention(
 ) -> tuple[Tensor, ...]:
     """Given a contiguous `room` of (max_voxels, max_points, F), the voxels are its first rows."""
     numbered = replay.run(_number_points, (points, *settings, *convention))
-    return _finish_voxels(numbered, points, *settings, room=room)
+    voxel_size, point_range, max_points, max_voxels = settings
+    return _finish_voxels(numbered, points, voxel_size, point_range, max_points, max_voxels, room)
 
 
 def _finish_voxels(
