@@ -46,6 +46,27 @@ def repeated(m, x):
     return x
 
 
+def under_its_own_autocast(m, x):
+    with torch.autocast("cpu", enabled=False):
+        return m.bn1(m.conv1(x)) + x
+
+
+def copied_before_the_norm(m, x):
+    y = m.conv1(x)
+    return m.bn1(y) * x.new_tensor(y)
+
+
+def viewed_after_contiguous(m, x):
+    y = m.conv1(x)
+    return m.conv2(y.contiguous()).sum() + y.view(2, -1)
+
+
+def edited_through_a_view(m, x):
+    y = m.conv1(x)
+    rows = y.flatten(1).mul_(2)
+    return m.conv2(y).sum() + rows @ torch.ones(120)
+
+
 # Each with how many norms are folded, and whether a sum is absorbed.
 WIRINGS = {
     "residual": (residual, 2, True),
@@ -71,9 +92,16 @@ WIRINGS = {
     "edited before the norm": (edited_before_the_norm, 0, False),
     "weight borrowed": (lambda m, x: m.bn1(m.conv1(x)) * functional.conv2d(x, m.conv1.weight, padding=1), 0, False),
     "statistics borrowed": (lambda m, x: m.bn1(m.conv1(x)) * m.bn1.running_var.sum(), 0, False),
+    "norm asked for its dtype": (lambda m, x: m.bn1(m.conv1(x.to(m.bn1.weight.dtype))), 0, False),
+    "ReLU's forward called": (lambda m, x: m.relu.forward(m.relu(m.bn1(m.conv1(x))) - 0.5), 1, False),
+    "under its own autocast": (under_its_own_autocast, 1, False),
+    "copied before the norm": (copied_before_the_norm, 0, False),
+    "viewed after contiguous": (viewed_after_contiguous, 0, False),
+    "edited through a view": (edited_through_a_view, 0, False),
 }
 
 
+@pytest.mark.filterwarnings("ignore:To copy construct")
 @both_ways
 @pytest.mark.parametrize("name", WIRINGS)
 def test_wiring(name, examples):
@@ -97,13 +125,22 @@ def test_resnet(examples):
     assert_close(optimized(other_size), model(other_size))
 
 
-def test_a_result_that_the_model_keeps_is_not_folded():
-    def keeps(m, x):
-        m.kept = m.conv1(x)
-        return m.bn1(m.kept)
+def keeps_a_layers_result(m, x):
+    m.kept = [m.conv1(x)]
+    return m.bn1(m.kept[0])
 
-    model = Wired(keeps)
-    assert_close(checked(model, torch.randn(1, 4, 5, 5)).kept, model.kept)
+
+def keeps_its_result(m, x):
+    m.kept.append(residual(m, x))
+    return m.kept[-1]
+
+
+@both_ways
+@pytest.mark.parametrize("wiring", [keeps_a_layers_result, keeps_its_result])
+def test_a_model_keeps_what_it_kept(wiring, examples):
+    model = Wired(wiring)
+    model.kept = []
+    assert_close(checked(model, torch.randn(1, 4, 5, 5), examples=examples).kept, model.kept)
 
 
 @both_ways

@@ -56,7 +56,7 @@ def match(block: nn.Module, scope: Scope) -> Match | None:
     """None unless a route does all that this call did, and nothing else has used what lay along it."""
     start = scope.input
     end = scope.output
-    if start is None or end is None or not scope.steps:
+    if start is None or end is None or not scope.steps or scope.does_more:
         return None
     if any(step is not end and step.only_user not in scope.steps for step in scope.steps):
         return None

@@ -1,14 +1,19 @@
 """A record of one or more runs of a model: which step's result went into which other."""
 
+import contextlib
 import dataclasses
-from collections import defaultdict
+import operator
+from collections import defaultdict, deque
+from collections.abc import Iterator
 
+import torch
 from torch import nn
 
 _RELUS = ("relu", "relu_", "add_relu", "add_relu_")
 _ADDS = ("add", "add_", "iadd", "__add__", "__iadd__", "__radd__", "add_relu", "add_relu_")
+_IN_PLACE_OPERATORS = ("iadd", "__iadd__", "setitem", "__setitem__")
 
-# These read no element, so a tensor that only they are given is not used by them.
+# These read no element of their first argument, so they do not count among its users.
 ABOUT_A_TENSOR = frozenset(
     {"shape", "size", "dim", "ndim", "numel", "__len__", "dtype", "is_floating_point", "element_size"}
     | {"device", "is_cuda", "is_cpu", "get_device", "requires_grad", "new_zeros", "new_ones", "new_full", "new_tensor"}
@@ -53,17 +58,24 @@ class Step:
 
     @property
     def is_in_place(self) -> bool:
-        return self.function in ("add_", "iadd", "__iadd__", "add_relu_")
+        is_named_so = self.function.endswith("_") and not self.function.endswith("__")
+        return is_named_so or self.function in _IN_PLACE_OPERATORS or getattr(self.module, "inplace", False)
 
 
 @dataclasses.dataclass(eq=False)
 class Scope:
-    """One call of a module that is no leaf. `input` and `output` are None unless there was one tensor of each."""
+    """One call of a module that is no leaf.
 
-    steps: list[Step]
+    Attributes:
+        input: None unless there was one tensor, and so is `output`.
+        does_more: Whether it did what no step shows: it changed an attribute, or ran a step under its own autocast.
+    """
+
     input: Step | None
-    output: Step | None
     is_sparse: bool
+    steps: list[Step] = dataclasses.field(default_factory=list)
+    output: Step | None = None
+    does_more: bool = False
 
 
 class Flow:
@@ -79,10 +91,44 @@ class Flow:
         self.calls: dict[nn.Module, list[Step]] = defaultdict(list)
         self.scopes: dict[nn.Module, list[Scope]] = defaultdict(list)
         self.lenders: set[nn.Module] = set()
+        self._open: list[tuple[Scope, int]] = []  # Each with the depth of autocast at which it began.
 
     def add(self, step: Step) -> Step:
         for each in step.inputs:
             each.users.append(step)
         if step.module is not None:
             self.calls[step.module].append(step)
+        for scope, autocast_depth in self._open:
+            scope.steps.append(step)
+            scope.does_more |= _autocast_depth() != autocast_depth
         return step
+
+    @contextlib.contextmanager
+    def within(self, scope: Scope, module: nn.Module, twin: nn.Module) -> Iterator[None]:
+        """Round one call of `twin`, the copy that runs in the place of `module`."""
+        before = _attributes(twin)
+        self._open.append((scope, _autocast_depth()))
+        try:
+            yield
+        finally:
+            after = _attributes(twin)
+            if len(after) != len(before) or any(map(operator.is_not, after, before)):
+                for each, _ in self._open:
+                    each.does_more = True
+            self._open.pop()
+            self.scopes[module].append(scope)
+
+
+def _attributes(module: nn.Module) -> list[object]:
+    """With the items of those that are containers, such as its buffers or a list of earlier frames."""
+    found = list(vars(module).values())
+    for value in vars(module).values():
+        if isinstance(value, (list, deque, dict)):
+            found += value.values() if isinstance(value, dict) else value
+    return found
+
+
+def _autocast_depth() -> int:
+    """It also counts a context that switches off an autocast which is not on, as it may be in a later call."""
+    torch.autocast_increment_nesting()
+    return torch.autocast_decrement_nesting()

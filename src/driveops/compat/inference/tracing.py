@@ -1,8 +1,10 @@
 """The flow of a model, from `torch.fx`, where there are no examples."""
 
 import copy
+import gc
 import inspect
 import operator
+import weakref
 from typing import Any
 
 import torch
@@ -21,6 +23,7 @@ def trace(model: nn.Module, leaves: set[nn.Module]) -> Flow:
     required = [each for each in parameters if each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD]
     with torch.no_grad():
         tracer.trace(_Caller(stand_in), concrete_args={"inputs": (fx.PH,) * len(required)})
+    tracer.mark_what_is_stored()
     return tracer.flow
 
 
@@ -49,13 +52,23 @@ class _Tracer(fx.Tracer):
         self._originals = originals
         self._leaves = leaves
         self._makers: dict[fx.Node, Step] = {}
-        self._open: list[Scope] = []
+        self._proxies: weakref.WeakValueDictionary[fx.Node, fx.Proxy] = weakref.WeakValueDictionary()
+        for twin, module in originals.items():
+            if module in leaves:  # A call of its `forward` is then recorded as a call of the leaf.
+                vars(twin)["forward"] = twin
         # Without examples, the layout of images is that of the weights.
         weights = [each for module in originals for each in module.parameters(recurse=False) if each.dim() == 4]
         self._is_contiguous = all(each.is_contiguous() for each in weights)
 
     def proxy(self, node: fx.Node) -> fx.Proxy:
-        return _Proxy(node, self)
+        proxy = self._proxies[node] = _Proxy(node, self)
+        return proxy
+
+    def mark_what_is_stored(self) -> None:
+        """After the trace, only the model's own code can be keeping a proxy alive."""
+        gc.collect()
+        for node in self._proxies:
+            self._makers[node].escapes = True
 
     def is_leaf_module(self, module: nn.Module, name: str) -> bool:
         is_opaque = super().is_leaf_module(module, name) or (
@@ -67,12 +80,10 @@ class _Tracer(fx.Tracer):
         if self.is_leaf_module(module, ""):
             return super().call_module(module, forward, args, kwargs)
         input = args[0] if len(args) == 1 and not kwargs else None
-        scope = Scope([], self._maker_of_one(input), None, isinstance(module, SparseModule))
-        self._open.append(scope)
-        output = super().call_module(module, forward, args, kwargs)
-        self._open.pop()
+        scope = Scope(self._maker_of_one(input), isinstance(module, SparseModule))
+        with self.flow.within(scope, self._originals[module], module):
+            output = super().call_module(module, forward, args, kwargs)
         scope.output = self._maker_of_one(output)
-        self.flow.scopes[self._originals[module]].append(scope)
         return output
 
     def create_node(self, *arguments: Any, **named: Any) -> fx.Node:
@@ -95,12 +106,12 @@ class _Tracer(fx.Tracer):
         if node.op != "call_module" and name in ("features", "with_features"):
             return inputs[-1]
         if node.op != "call_module" and name in ABOUT_A_TENSOR:
+            for each in inputs[1:]:  # Such as what `new_tensor` copies.
+                each.escapes = True
             return Step()
         step = Step(name.partition(".")[0], None, inputs, has_options=len(inputs) != len(node.args) + len(node.kwargs))
         if node.op == "call_module":
             self._describe_module(step, self._originals[self.root.get_submodule(name)])
-        for scope in self._open:
-            scope.steps.append(step)
         return self.flow.add(step)
 
     def _describe_module(self, step: Step, module: nn.Module) -> None:

@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from driveops.compat.inference.flow import ABOUT_A_TENSOR, Flow, Scope, Step
+from driveops.compat.inference.norms import is_foldable
 
 
 def watch(model: nn.Module, leaves: set[nn.Module], example_inputs: Any) -> Flow:
@@ -19,10 +20,7 @@ def watch(model: nn.Module, leaves: set[nn.Module], example_inputs: Any) -> Flow
     stand_in = copy.deepcopy(model)
     watcher = _Watcher()
     for module, twin in zip(model.modules(), stand_in.modules(), strict=True):
-        if module in leaves:
-            watcher.watch_leaf(module, twin)
-        else:
-            watcher.watch_parent(module, twin)
+        watcher.watch(module, twin, is_leaf=module in leaves)
     run = _runner(example_inputs)
     with torch.no_grad(), watcher:
         outputs = run(stand_in)
@@ -50,64 +48,80 @@ class _Watcher(TorchFunctionMode):
         self.flow = Flow()
         self.makers: Any = WeakIdKeyDictionary()  # The step that last wrote each tensor.
         self._owners: dict[int, nn.Module] = {}  # Of the leaves' parameters and buffers.
-        self._open: list[Scope] = []
-        self._open_leaves: list[Step | None] = []
+        self._is_in_leaf = False
 
-    def watch_leaf(self, module: nn.Module, twin: nn.Module) -> None:
-        self._owners |= {id(each): module for each in (*twin.parameters(), *twin.buffers())}
-        twin.register_forward_pre_hook(functools.partial(self._enter_leaf, module), with_kwargs=True)
-        twin.register_forward_hook(self._leave_leaf, always_call=True)
+    def watch(self, module: nn.Module, twin: nn.Module, is_leaf: bool) -> None:
+        """It wraps `forward`, since hooks would miss a call of that method itself."""
+        forward = twin.forward
+        if is_leaf:
+            self._owners |= {id(each): module for each in (*twin.parameters(), *twin.buffers())}
 
-    def watch_parent(self, module: nn.Module, twin: nn.Module) -> None:
-        twin.register_forward_pre_hook(self._enter, with_kwargs=True)
-        twin.register_forward_hook(functools.partial(self._leave, module), always_call=True)
+        @functools.wraps(forward)
+        def watched(*arguments: Any, **named: Any) -> Any:
+            if self._is_in_leaf:
+                return forward(*arguments, **named)
+            if is_leaf:
+                return self._call_leaf(module, forward, arguments, named)
+            return self._call_parent(module, twin, forward, arguments, named)
+
+        vars(twin)["forward"] = watched
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         result = func(*args, **kwargs)
-        name = _name_of(func)
-        if not self._open_leaves and name not in ABOUT_A_TENSOR:
-            step = self._add(Step(name), args, kwargs)
-            for tensor in _tensors(args[:1] if result is None else result):  # Having no result, it may have written.
-                self.makers[tensor] = step
+        if not self._is_in_leaf:
+            self._note_function(_name_of(func), args, kwargs, result)
         return result
+
+    def _note_function(self, name: str, arguments: Any, named: Mapping[str, Any], result: Any) -> None:
+        if name in ABOUT_A_TENSOR:
+            owner = self._owners.get(id(arguments[0])) if arguments else None
+            if owner is not None and is_foldable(owner):  # A folded norm has no tensor left to ask about.
+                self.flow.lenders.add(owner)
+            arguments = arguments[1:]
+            if not list(_tensors((arguments, named))):  # `new_tensor` may be given one to copy.
+                return
+        step = self._add(Step(name), arguments, named)
+        if name == "contiguous" and result is arguments[0]:
+            return  # Its later users may have the tensor under its old name, which could become channels-last.
+        for tensor in _tensors(arguments[:1] if result is None else result):  # Having no result, it may have written.
+            self.makers[tensor] = step
+
+    def _call_leaf(self, module: nn.Module, forward: Callable[..., Any], arguments: Any, named: Any) -> Any:
+        step = self._add(Step(module=module), arguments, named)
+        self._is_in_leaf = True
+        try:
+            output = forward(*arguments, **named)
+            for tensor in _tensors(output):
+                step.rank = tensor.dim()
+                step.is_contiguous = tensor.is_contiguous()
+                self.makers[tensor] = step
+            return output
+        finally:
+            self._is_in_leaf = False
+
+    def _call_parent(
+        self, module: nn.Module, twin: nn.Module, forward: Callable[..., Any], arguments: Any, named: Any
+    ) -> Any:
+        input = arguments[0] if len(arguments) == 1 and not named else None
+        scope = Scope(self._maker_of_one(input), _is_sparse(input))
+        with self.flow.within(scope, module, twin):
+            output = forward(*arguments, **named)
+        if _is_sparse(output) == scope.is_sparse:
+            scope.output = self._maker_of_one(output)
+        return output
 
     def _add(self, step: Step, arguments: Any, named: Mapping[str, Any]) -> Step:
         tensors = list(_tensors((arguments, named)))
         self.flow.lenders.update(self._owners[id(each)] for each in tensors if id(each) in self._owners)
         step.inputs = [self._maker(each) for each in tensors]
         step.has_options = len(tensors) != len(arguments) + len(named)
-        for scope in self._open:
-            scope.steps.append(step)
         return self.flow.add(step)
 
     def _maker(self, tensor: Tensor) -> Step:
         if tensor not in self.makers:
             self.makers[tensor] = Step()
         return self.makers[tensor]
-
-    def _enter_leaf(self, module: nn.Module, _: nn.Module, arguments: Any, named: Any) -> None:
-        is_inner = bool(self._open_leaves)
-        self._open_leaves.append(None if is_inner else self._add(Step(module=module), arguments, named))
-
-    def _leave_leaf(self, _: nn.Module, arguments: Any, output: Any) -> None:
-        step = self._open_leaves[-1]
-        if step is not None:
-            for tensor in _tensors(output):
-                step.rank = tensor.dim()
-                step.is_contiguous = tensor.is_contiguous()
-                self.makers[tensor] = step
-        self._open_leaves.pop()
-
-    def _enter(self, _: nn.Module, arguments: Any, named: Any) -> None:
-        input = arguments[0] if len(arguments) == 1 and not named else None
-        self._open.append(Scope([], self._maker_of_one(input), None, _is_sparse(input)))
-
-    def _leave(self, module: nn.Module, _: nn.Module, arguments: Any, output: Any) -> None:
-        scope = self._open.pop()
-        if _is_sparse(output) == scope.is_sparse:
-            scope.output = self._maker_of_one(output)
-        self.flow.scopes[module].append(scope)
 
     def _maker_of_one(self, value: Any) -> Step | None:
         value = value.features if _is_sparse(value) else value
