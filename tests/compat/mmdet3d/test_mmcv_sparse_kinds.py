@@ -95,6 +95,13 @@ def test_max_pooling_in_2d():
     assert_close(*([each, *torch.autograd.grad(each.square().sum(), x.features)] for each in both))
 
 
+def test_dense_refuses_a_cell_that_mmcv_would_wrap_round():
+    x = sparse_tensor(2)
+    x.indices[0, 1] = -2
+    with pytest.raises(ValueError, match=r"indices|cells"):
+        x.dense()
+
+
 @each_axes
 def test_no_cells(axes):
     output = getattr(ops, f"SparseConvTranspose{axes}d")(3, 4, 3, 2)(sparse_tensor(axes, count=0))

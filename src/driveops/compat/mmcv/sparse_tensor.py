@@ -15,7 +15,7 @@ def mend(module: Any) -> None:
 
     def dense(input: Any, channels_first: bool = True) -> Tensor:
         has_kernel = input.features.dtype in checks.FLOATS and input.indices.dtype in checks.INTEGERS
-        if has_kernel and input.indices.device == input.features.device:
+        if has_kernel and len(input.spatial_shape) <= 3 and input.indices.device == input.features.device:
             return sparse.dense(input, channels_first)
         return own_dense(input, channels_first)
 

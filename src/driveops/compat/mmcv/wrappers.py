@@ -11,7 +11,7 @@ from torch import Tensor
 
 import driveops
 from driveops.compat.adapter import Edit
-from driveops.compat.mmcv import h3dnet, sampling, sparse_maps
+from driveops.compat.mmcv import h3dnet, sampling, sparse_maps, sparse_tensor
 from driveops.compat.shared import mmdet_focal_loss, points, sparse, spconv2
 from driveops.compat.shared.attention import attend_packed
 from driveops.compat.shared.boxes import centred
@@ -82,6 +82,7 @@ PATCHES: dict[str, Edit] = {
     "mmcv.ops.multi_scale_deform_attn": _attention,
     "mmcv.ops.points_in_boxes": _boxes,
     "mmcv.ops.sparse_conv": _sparse_convolution,
+    sparse_tensor.MODULE: sparse_tensor.mend,
     h3dnet.MODULE: h3dnet.mend,
     mmdet_focal_loss.MODULE: mmdet_focal_loss.mend,
 }
