@@ -57,6 +57,14 @@ def test_frame(document, encoding, tmp_path):
     assert camera.project(torch.tensor([[1.0, -1, 2], [0, 0, -2]])).tolist() == [[0.625, 0.25], [-1, -1]]
 
 
+def test_a_camera_in_map_coordinates(document, tmp_path):
+    document["cameras"][0]["lidar_to_camera"][0][3] = -4_100_000.1
+    (tmp_path / "frame.json").write_text(json.dumps(document))
+    (camera,) = read_frame(tmp_path).cameras
+    point = torch.tensor([4_100_001.1, -1, 2], dtype=torch.float64)
+    assert camera.project(point).tolist() == pytest.approx([0.625, 0.25])
+
+
 def test_boxes_with_velocities(document, tmp_path):
     document["boxes"] = [{"label": "car", "box": [1, 2, 3, 4, 5, 6, 0.5, *each]} for each in ((8, 9), (None, None))]
     (tmp_path / "frame.json").write_text(json.dumps(document))

@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import torch
 
 from driveops.data import simulate_street
@@ -29,6 +30,6 @@ def test_every_box_holds_points():
 
 
 def test_the_seed_decides():
-    first, again, other = (simulate_street(seed, cameras=False) for seed in (1, 1, 2))
+    first, again, other = (simulate_street(seed, cameras=False) for seed in (1, np.int64(1), 2))
     assert torch.equal(first.points, again.points)
     assert not torch.equal(first.boxes[:3], other.boxes[:3])

@@ -26,9 +26,12 @@ class Camera:
 
     def project(self, points: Tensor) -> Tensor:
         """(…, 3) points to (…, 2) locations (x, y), with the image from 0 to 1; −1 behind the camera."""
-        matrix = (self.intrinsics @ self.lidar_to_camera[:3]).to(points)
+        # In a frame with map coordinates, the pose is f64 and the intrinsics are not.
+        dtype = torch.promote_types(self.intrinsics.dtype, self.lidar_to_camera.dtype)
+        matrix = (self.intrinsics.to(dtype) @ self.lidar_to_camera[:3].to(dtype)).to(points)
         projected = points @ matrix[:, :3].T + matrix[:, 3]
-        depth, size = projected[..., 2:], points.new_tensor([self.image.shape[2], self.image.shape[1]])
+        depth = projected[..., 2:]
+        size = points.new_tensor([self.image.shape[2], self.image.shape[1]])
         return torch.where(depth > _NEAREST_DEPTH, projected[..., :2] / depth.clamp(min=_NEAREST_DEPTH) / size, -1)
 
 

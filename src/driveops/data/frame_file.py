@@ -76,7 +76,9 @@ class _Entry:
             raise ValueError(
                 f"{printable(path)}: {place.rstrip('.') or 'the file'} must be an object, got {fields!r:.60}"
             )
-        self._fields, self._path, self._place = {key.lower(): value for key, value in fields.items()}, path, place
+        self._fields = {key.lower(): value for key, value in fields.items()}
+        self._path = path
+        self._place = place
 
     def text(self, key: str) -> str:
         value = self._fields.get(key)

@@ -29,22 +29,26 @@ def cast_rays(directions: Tensor, boxes: Tensor) -> Hits:
 
     # With the rays sorted by bearing, those that can meet a box are one run. Two turns let a run cross ±π.
     bearings, order = torch.atan2(directions[:, 1], directions[:, 0]).sort()
-    bearings, order = torch.cat((bearings, bearings + 2 * math.pi)), order.repeat(2)
+    bearings = torch.cat((bearings, bearings + 2 * math.pi))
+    order = order.repeat(2)
     start, stop = torch.searchsorted(bearings, _bearing_ranges(boxes)).unbind(1)
     lengths = stop - start
     box = torch.repeat_interleave(lengths)
     ray = order[torch.arange(len(box)) + (stop - lengths.cumsum(dim=0))[box]]
 
     # In each box's own axes, a ray is inside once it has entered all three slabs, and until it leaves one.
-    along, centre, half = turn(directions[ray], -boxes[box, 6]), turn(boxes[:, :3], -boxes[:, 6]), boxes[:, 3:6] / 2
-    first, second = (centre - half)[box] / along, (centre + half)[box] / along
+    along = turn(directions[ray], -boxes[box, 6])
+    centre = turn(boxes[:, :3], -boxes[:, 6])
+    half = boxes[:, 3:6] / 2
+    first = (centre - half)[box] / along
+    second = (centre + half)[box] / along
     enters, face = torch.minimum(first, second).max(dim=1)
     met = ((enters > 0) & (enters < torch.maximum(first, second).amin(dim=1))).nonzero()[:, 0]
     distance.scatter_reduce_(0, ray[met], enters[met], "amin")
     nearest = met[enters[met] == distance[ray[met]]]
+    # A box and its face are one number here, so that of equally near boxes the same one gives both.
     codes = (3 * struck + axis).scatter_reduce_(0, ray[nearest], 3 * box[nearest] + face[nearest], "amax")
-    struck, axis = codes // 3, codes % 3
-    return Hits(distance, struck, axis)
+    return Hits(distance, box=codes // 3, axis=codes % 3)
 
 
 def _bearing_ranges(boxes: Tensor) -> Tensor:

@@ -28,11 +28,13 @@ def simulate_street(seed: int = 0, *, cameras: bool = True) -> Frame:
     Returns:
         Points of (x, y, z, reflectance) with +x ahead, and boxes for the objects that five or more beams met.
     """
-    layout = lay_out(checks.integer("seed", seed, minimum=0))
+    seed = checks.integer("seed", seed, minimum=0)
+    layout = lay_out(seed)
     beams = _beams()
     hits = cast_rays(beams, layout.solids)
     returned = hits.distance < _RANGE
-    beams, hits = beams[returned], Hits(*(field[returned] for field in hits))
+    beams = beams[returned]
+    hits = Hits(*(field[returned] for field in hits))
     noise = torch.randn(len(beams), generator=torch.Generator().manual_seed(seed)) * _RANGE_NOISE
     reflectance = paint(layout, beams, hits).mean(dim=1, keepdim=True)
     points = torch.cat((beams * (hits.distance + noise)[:, None], reflectance), dim=1)

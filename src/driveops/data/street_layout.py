@@ -96,7 +96,8 @@ class _Street:
         size = (self.uniform(3.9, 4.9), self.uniform(1.7, 1.95), self.uniform(1.45, 1.8))
         if math.hypot(x, y) < 5.5 or any(_too_close(x, y, yaw, other) for other in self.boxes):
             return
-        paint, box = self.choice(_PAINTS), self._add_object("car", x, y, size, yaw)
+        paint = self.choice(_PAINTS)
+        box = self._add_object("car", x, y, size, yaw)
         self._add_part(box, (-0.5, 0.5), 1.0, (0.15, 0.6), paint)
         self._add_part(box, (-0.38, 0.18), 0.9, (0.6, 1.0), paint, Surface.CABIN)
         for axle in (-0.37, 0.24):

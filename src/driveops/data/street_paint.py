@@ -17,7 +17,8 @@ def paint(layout: Layout, directions: Tensor, hits: Hits) -> Tensor:
     """(R, 3) RGB from 0 to 1."""
     sky = hits.box == SKY
     distance = torch.where(sky, 0, hits.distance)
-    points, haze = directions * distance[:, None], torch.tensor(_HAZE)
+    points = directions * distance[:, None]
+    haze = torch.tensor(_HAZE)
     colours = torch.where((hits.box == GROUND)[:, None], _ground(layout, points), _solids(layout, points, hits))
     colours = torch.lerp(haze, colours, torch.exp(-distance / _VISIBILITY)[:, None])
     above = torch.lerp(haze, torch.tensor(_ZENITH), (2.5 * directions[:, 2:]).clamp(0, 1))

@@ -115,12 +115,10 @@ def _begins_points(lines: list[str], delimiter: str) -> bool:
 def _split(line: str, delimiter: str) -> list[str]:
     if '"' not in line:
         return line.split() if delimiter == " " else [cell.strip() for cell in line.split(delimiter)]
+    if delimiter == " ":
+        line = " ".join(line.split())
     try:
-        cells = next(
-            csv.reader(
-                [" ".join(line.split()) if delimiter == " " else line], delimiter=delimiter, skipinitialspace=True
-            )
-        )
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     except csv.Error as error:
         raise ValueError(f"it is not delimited text ({error}); check its extension") from None
     return [cell.strip() for cell in cells]
