@@ -137,7 +137,9 @@ def test_its_checkpoints_may_hold_numpy_numbers_and_nothing_more(tmp_path):
     torch.save({"lr": np.float64(0.25)}, tmp_path / "own.pth")
     torch.save({"lr": tmp_path}, tmp_path / "other.pth")
     assert detector.load_params_from_file(tmp_path / "own.pth") == {"lr": 0.25}
-    assert detector.load_params_with_optimizer(tmp_path / "own.pth") == {"lr": 0.25}
+    with torch.serialization.safe_globals([np.dtype]):  # What the user has allowed stays so.
+        assert detector.load_params_with_optimizer(tmp_path / "own.pth") == {"lr": 0.25}
+        assert np.dtype in torch.serialization.get_safe_globals()
     with pytest.raises(pickle.UnpicklingError):
         detector.load_params_from_file(tmp_path / "other.pth")
     with pytest.raises(pickle.UnpicklingError):

@@ -64,12 +64,14 @@ def _let_checkpoints_hold_numpy_numbers(template: ModuleType) -> None:
     """Its schedules put them into the optimizer's state. torch goes on refusing whatever else is no tensor."""
     make_number = np.float64(0).__reduce__()[0]
     kinds = [type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64")]
-    allowed = [make_number, (make_number, "numpy.core.multiarray.scalar"), np.dtype, *kinds]  # NumPy 1's name too.
+    as_in_numpy_1 = (make_number, "numpy.core.multiarray.scalar")
+    allowed: list[Any] = [make_number, as_in_numpy_1, np.dtype, *kinds]
 
     def allowing(load: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(load)
         def load_allowing(*arguments: Any, **named: Any) -> Any:
-            with torch.serialization.safe_globals(allowed):  # type: ignore[arg-type]
+            already = torch.serialization.get_safe_globals()  # Leaving the context would forbid these again.
+            with torch.serialization.safe_globals([each for each in allowed if each not in already]):
                 return load(*arguments, **named)
 
         return load_allowing
