@@ -101,3 +101,5 @@ def test_a_sequence_with_a_norm(mx):
     assert_equal(output.indices, x.indices)
     assert (len(net.fused()), list(net.sparity_dict)) == (2, ["0", "up"])
     assert_close(net.fused()(x).features, output.features)
+    by_batch = type(net)(net[0], nn.BatchNorm1d(net[0].out_channels, track_running_stats=False))
+    assert len(by_batch.fused()) == 2

@@ -97,10 +97,11 @@ class SparseSequential(nn.Sequential, SparseModule):
         return input
 
     def fused(self) -> "SparseSequential":
-        """With each batch norm that follows a convolution merged into a copy of it."""
+        """With each batch norm that follows a convolution, and has running statistics, merged into a copy of that."""
         merged: list[Any] = []
         for module in self:
-            if merged and isinstance(merged[-1], SparseConvolution) and isinstance(module, nn.BatchNorm1d):
+            has_statistics = isinstance(module, nn.BatchNorm1d) and module.running_var is not None
+            if has_statistics and merged and isinstance(merged[-1], SparseConvolution):
                 merged[-1] = copy.deepcopy(merged[-1])
                 fold_batch_norm_(merged[-1], module)
             else:
