@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from driveops.compat.shared.attention import attend, attend_packed
-from driveops.compat.subclasses import forward_owner, full_name
+from driveops.compat.subclasses import forward_owner, full_name, picklable_subclass
 from driveops.core import checks, torch_private
 from driveops.ops.add_relu.op import add_relu_
 from driveops.ops.deform_conv.op import deform_conv2d
@@ -72,12 +72,9 @@ def _parameters(function: Forward) -> list[str]:
 
 @functools.cache
 def _subclass(kind: type) -> type:
-    def reduce(self: nn.Module, _: int) -> tuple[Any, ...]:
-        return _blank, (kind,), self.__getstate__()
-
     _, forward = _replacement(kind)  # type: ignore[misc]
-    members = {"forward": forward, "_plain_forward": kind.forward, "__reduce_ex__": reduce, "__module__": __name__}  # type: ignore[attr-defined]
-    return type(kind.__name__, (kind,), members)
+    members = {"forward": forward, "_plain_forward": kind.forward, "__module__": __name__}  # type: ignore[attr-defined]
+    return picklable_subclass((kind,), members, _blank, (kind,))
 
 
 def _blank(kind: type) -> Any:

@@ -1,6 +1,7 @@
 """Giving another library's module other methods, while it stays the same object and can still be pickled."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from torch import nn
@@ -21,12 +22,20 @@ def full_name(kind: type) -> str:
     return f"{kind.__module__}.{kind.__name__}"
 
 
+def picklable_subclass(
+    bases: tuple[type, ...], members: dict[str, Any], blank: Callable[..., Any], arguments: tuple[type, ...]
+) -> type:
+    """It has the name of its last base. Pickle cannot import it, and gets an instance from `blank(*arguments)`."""
+
+    def reduce(self: nn.Module, _: int) -> tuple[Any, ...]:
+        return blank, arguments, self.__getstate__()
+
+    return type(bases[-1].__name__, bases, members | {"__reduce_ex__": reduce})
+
+
 @functools.cache
 def _subclass(mixin: type, kind: type) -> type:
-    def reduce(self: nn.Module, _: int) -> tuple[Any, ...]:
-        return _blank, (mixin, kind), self.__getstate__()
-
-    return type(kind.__name__, (mixin, kind), {"__reduce_ex__": reduce, "__module__": mixin.__module__})
+    return picklable_subclass((mixin, kind), {"__module__": mixin.__module__}, _blank, (mixin, kind))
 
 
 def _blank(mixin: type, kind: type) -> Any:

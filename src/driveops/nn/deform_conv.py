@@ -97,7 +97,8 @@ class DeformConv2dPack(_DeformConv):
         super().__init__(
             in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias, device=device, dtype=dtype
         )
-        self.offset_groups, self.modulated = checks.integer("offset_groups", offset_groups, minimum=1), modulated
+        self.offset_groups = checks.integer("offset_groups", offset_groups, minimum=1)
+        self.modulated = modulated
         if self.in_channels % self.offset_groups:
             raise ValueError(f"offset_groups must divide in_channels {in_channels}, got {offset_groups}")
         predicted = (3 if modulated else 2) * self.offset_groups * math.prod(self.kernel_size)

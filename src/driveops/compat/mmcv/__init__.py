@@ -7,12 +7,13 @@ from types import ModuleType
 from typing import Any
 
 from driveops.compat.adapter import Adapter, Names
-from driveops.compat.mmcv import kitti
 from driveops.compat.mmcv.unsupplied import UNSUPPLIED
 from driveops.compat.mmcv.wrappers import PATCHES
+from driveops.compat.shared import kitti
 from driveops.compat.shared.names import missing
 
 EXTENSION = "mmcv._ext"
+_KITTI_IOU = "mmdet3d.evaluation.functional.kitti_utils.rotate_iou"
 _PARTS = (
     "ext_borders",
     "ext_boxes",
@@ -50,7 +51,7 @@ ADAPTER = Adapter(
     name="mmcv",
     by_default=True,
     owns=(EXTENSION,),
-    fills={EXTENSION: _fill_extension, kitti.MODULE: kitti.fill},
+    fills={EXTENSION: _fill_extension, _KITTI_IOU: kitti.fill},
     patches=PATCHES,
     extension=EXTENSION,
     names=lambda: {EXTENSION: Names(supplied=entry_points(), raising=UNSUPPLIED)},

@@ -128,7 +128,7 @@ def npu_points_in_box(boxes: Tensor, pt: Tensor) -> Tensor:
 def roiaware_pool3d(
     rois: Tensor, pts: Tensor, pts_feature: Tensor, out_size: Any, max_pts_per_voxel: int, mode: int
 ) -> Tensor:
-    checks.one_of("mode", str(checks.integer("mode", mode, 0)), ("0", "1"))
+    mode = checks.integer("mode", mode, minimum=0, maximum=1)
     most = checks.integer("max_pts_per_voxel", max_pts_per_voxel, 1) - 1
     return driveops.roi_aware_pool3d(
         pts, pts_feature, conventions.centred(rois, "rois"), out_size, "mean" if mode else "max", most

@@ -8,6 +8,7 @@ from typing import Any
 
 from driveops.compat.adapter import Adapter, Edit, Names
 from driveops.compat.pcdet.mending import PATCHES
+from driveops.compat.shared import kitti
 
 _PARTS = {
     "pcdet.ops.iou3d_nms.iou3d_nms_cuda": "ext_iou3d",
@@ -43,12 +44,6 @@ def _fill_version(module: ModuleType) -> None:
     vars(module)["__version__"] = "0.6.0+0000000"
 
 
-def _fill_evaluation(module: ModuleType) -> None:
-    from driveops.compat.shared import kitti
-
-    kitti.fill(module)
-
-
 _BUILT: dict[str, Edit] = {module: functools.partial(_fill_extension, part) for module, part in _PARTS.items()}
 _BUILT[_VERSION_MODULE] = _fill_version
 
@@ -56,7 +51,7 @@ ADAPTER = Adapter(
     name="pcdet",
     by_default=False,
     owns=tuple(_BUILT),
-    fills=_BUILT | dict.fromkeys(_EVALUATION_MODULES, _fill_evaluation),
+    fills=_BUILT | dict.fromkeys(_EVALUATION_MODULES, kitti.fill),
     patches=PATCHES,
     brings=("spconv", "torch_scatter", "bevfusion"),
     names=lambda: {module: Names(supplied=names) for module, names in entry_points().items()},

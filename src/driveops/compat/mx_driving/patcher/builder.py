@@ -5,10 +5,10 @@ from typing import Any, Self
 
 from driveops.compat.mx_driving.patcher import named
 from driveops.compat.mx_driving.patcher.kinds import Function, LegacyPatch, LegacyPatchWrapper, Options, Patch
-from driveops.compat.mx_driving.patcher.patcher import Patcher, Plan
+from driveops.compat.mx_driving.patcher.patcher import Patcher, PatcherBase
 
 
-class PatcherBuilder(Plan):
+class PatcherBuilder(PatcherBase):
     def __init__(self) -> None:
         super().__init__()
         self._patches: dict[str, list[LegacyPatchWrapper]] = {}

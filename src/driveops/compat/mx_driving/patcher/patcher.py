@@ -8,7 +8,7 @@ from driveops.compat.mx_driving.patcher.training import Watch
 from driveops.core import checks
 
 
-class Plan:
+class PatcherBase:
     """What `Patcher` and the older `PatcherBuilder` both take."""
 
     def __init__(self) -> None:
@@ -37,7 +37,7 @@ class Plan:
         return self
 
 
-class Patcher(Plan):
+class Patcher(PatcherBase):
     """Applies patches in the order in which they were added. Nothing is undone at the end of a `with` block."""
 
     def __init__(self) -> None:
