@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -60,6 +61,7 @@ def test_plan(driveops_command, arguments, line):
         (("bench", "--device", "abacus"), "--device must be"),
         (("bench", "--dtype", "f8"), "--dtype"),
         (("demo", "--colour"), "No such option"),
+        (("voxelize", "a.bin", "--size", 1, 1, 1, "--range", 5, 5, 5, 1, 1, 1), "got (5.0, 5.0, 5.0, 1.0, 1.0, 1.0)"),
         (("warmup", "conv"), "an operator must be one of"),
     ],
 )
@@ -69,6 +71,11 @@ def test_errors_are_one_line_and_write_nothing(driveops_command, arguments, mess
     assert message in status
     assert "\n" not in status
     assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("kept.png", "mine")]
+
+
+def test_an_error_without_a_message_is_named(driveops_command, monkeypatch):
+    monkeypatch.setattr("driveops.plan", mock.Mock(side_effect=MemoryError))
+    assert driveops_command("plan", "add_relu", "1")[0] == "driveops: MemoryError"
 
 
 def test_demo_on_the_real_frame(driveops_command, real_data):

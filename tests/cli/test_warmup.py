@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import driveops
-from driveops.cli.console import Dtype
+from driveops.cli.options import Dtype
 from driveops.cli.warmup import warmup
 from driveops.core.catalogue import CATALOGUE
 from driveops.cpu import layout, loader

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.gpu_only
 
 def test_check_passes_and_then_finds_a_kernel_that_is_wrong_only_on_large_work(guarded, device, monkeypatch, capsys):
     from driveops.cli.check import check
-    from driveops.cli.console import Dtype
+    from driveops.cli.options import Dtype
 
     with guarded("warn"):
         check(["dynamic_voxelize"], [Dtype.f32], str(device))
@@ -35,7 +35,7 @@ def test_check_passes_and_then_finds_a_kernel_that_is_wrong_only_on_large_work(g
 
 
 def test_after_warmup_nothing_is_tried_or_timed(guarded, device, monkeypatch, capsys):
-    from driveops.cli.console import Dtype
+    from driveops.cli.options import Dtype
     from driveops.cli.warmup import warmup
 
     monkeypatch.setattr(proving, "_RUNS", 1)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 
+import driveops
 from driveops.bench.timing import interleave
 from driveops.cpu import target
 
@@ -43,17 +44,22 @@ def describe(device: torch.device) -> str:
         toolkit = f"ROCm {torch.version.hip}" if torch.version.hip else f"CUDA {torch.version.cuda}"
         major, minor = torch.cuda.get_device_capability(device)
         return f"{torch.cuda.get_device_name(device)}, capability {major}.{minor}, {toolkit}"
-    name, chosen = platform.processor() or platform.machine(), target.current()
+    name = platform.processor() or platform.machine()
     with contextlib.suppress(OSError, StopIteration):
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         name = next(line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    chosen = target.current()
     return f"{name} ({chosen.cpu}), {torch.get_num_threads()} threads, {8 * chosen.vector_bytes}-bit vectors"
 
 
 def versions(*packages: str) -> dict[str, str]:
-    """Of those that are installed."""
-    found = {"python": platform.python_version()}
+    """Ours, Python's, and those of the packages that are installed."""
+    found = {"driveops": driveops.__version__, "python": platform.python_version()}
     for package in packages:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             found[package] = importlib.metadata.version(package)
     return found
+
+
+def describe_versions(*packages: str) -> str:
+    return ", ".join(f"{package} {version}" for package, version in versions(*packages).items())

@@ -29,7 +29,7 @@ def table(rows: list[Row]) -> Table:
             row.which,
             _times(ours),
             f"{ours.spread:.0%}",
-            figure((ours.peak_bytes or 0) / 1e6),
+            three_digits((ours.peak_bytes or 0) / 1e6),
             f"{row.share_of_limit:.0%} {row.limit}",
             _ratio(best, ours) if best else "",
             ", ".join(f"{peer.name} {_times(peer)} ({_ratio(peer, ours)})" for peer in peers),
@@ -46,8 +46,8 @@ def chart(title: str, rows: list[Row]) -> bytes:
     """A PNG of each row's speed over its best peer's."""
     pairs = [(row, best) for row in rows if (best := row.best_peer)]
     ratios = [best.milliseconds / row.ours.milliseconds for row, best in pairs]
-    drawing = Figure(figsize=(11, 1.3 + 0.27 * len(pairs)), layout="constrained")
-    axes = drawing.subplots()
+    figure = Figure(figsize=(11, 1.3 + 0.27 * len(pairs)), layout="constrained")
+    axes = figure.subplots()
     colours = ["#1f7a8c" if ratio >= 1 else "#c8553d" for ratio in ratios]
     bars = axes.barh(range(len(pairs)), [ratio - 1 for ratio in ratios], left=1, color=colours)
     axes.bar_label(bars, [f"{_ratio(best, row.ours)} {best.name}" for row, best in pairs], padding=4, fontsize=9)
@@ -56,19 +56,19 @@ def chart(title: str, rows: list[Row]) -> bytes:
     axes.xaxis.set_major_formatter("{x:g}×")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.spines[["top", "right"]].set_visible(False)
-    drawing.suptitle(f"Speed over the best peer\n{title}", fontsize=11)
-    drawing.savefig(png := io.BytesIO(), format="png", dpi=100)
+    figure.suptitle(f"Speed over the best peer\n{title}", fontsize=11)
+    figure.savefig(png := io.BytesIO(), format="png", dpi=100)
     return png.getvalue()
 
 
-def figure(value: float) -> str:
+def three_digits(value: float) -> str:
     """About three significant digits, and no exponent."""
     return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2 if value >= 1 else 3}f}"
 
 
 def _times(result: Result) -> str:
-    busy = "" if result.gpu_milliseconds is None else f" [{figure(result.gpu_milliseconds)}]"
-    return figure(result.milliseconds) + busy
+    busy = "" if result.gpu_milliseconds is None else f" [{three_digits(result.gpu_milliseconds)}]"
+    return three_digits(result.milliseconds) + busy
 
 
 def _ratio(peer: Result, ours: Result) -> str:

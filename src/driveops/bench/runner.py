@@ -10,7 +10,7 @@ from torch import Tensor
 
 from driveops.bench import passes
 from driveops.bench.machine import Limits
-from driveops.bench.passes import TOLERANCES
+from driveops.bench.passes import TOLERANCES, Call
 from driveops.bench.timing import gpu_milliseconds, interleave, peak_bytes
 from driveops.bench.workload import Pass, Peer, Workload
 from driveops.compat.installation import installed_names
@@ -58,43 +58,31 @@ def run(workload: Workload, dtype: torch.dtype, device: torch.device, limits: Li
     output = passes.make_call(workload.function, arguments, "forward")()[0]
     grad = torch.randn_like(output) if output.is_floating_point() else None
     for which in workload.passes:
-        calls = {OURS: passes.make_changing_call(workload.function, arguments, which, grad, workload.changing)}
-        results = calls[OURS]()
+        call = passes.make_changing_call(workload.function, arguments, which, grad, workload.changing)
+        results = call()
         expected = passes.reference_results(workload.function, arguments, which, grad)
-        checked = len(results) if workload.layers == 1 else 1
-        error = difference(results[:checked], expected[:checked])
-        if error > TOLERANCES[dtype] * math.sqrt(workload.layers):
-            raise ArithmeticError(f"{workload.operator} {workload.case} {which} is off the reference by {error:.1e}")
+        error = _check_ours(workload, which, results, expected, dtype)
 
+        peer_calls = {}
         left_out = {}
         for peer in workload.peers:
-            if (peer.trains or which == "forward") and not (peer.cpu_f32_only and not _is_cpu_f32(dtype, device)):
-                try:
-                    if peer.name in installed_names():
-                        raise RuntimeError("our adapter stands in for it")
-                    call = passes.make_changing_call(
-                        peer.prepare(*arguments), arguments, which, grad, workload.changing
-                    )
-                    _check_peer(peer, call(), expected, dtype)
-                    calls[peer.name] = call
-                except ImportError:
-                    left_out[peer.name] = "not installed"
-                except Exception as failure:  # A peer may fail in any way, and the others should still be timed.
-                    left_out[peer.name] = str(failure).strip().partition("\n")[0][:100] or type(failure).__name__
+            if not _takes_part(peer, which, dtype, device):
+                continue
+            try:
+                if peer.name in installed_names():
+                    raise RuntimeError("our adapter stands in for it")
+                function = peer.prepare(*arguments)
+                peer_call = passes.make_changing_call(function, arguments, which, grad, workload.changing)
+                _check_peer(peer, peer_call(), expected, dtype)
+                peer_calls[peer.name] = peer_call
+            except ImportError:
+                left_out[peer.name] = "not installed"
+            except Exception as failure:  # A peer may fail in any way, and the others should still be timed.
+                left_out[peer.name] = str(failure).strip().partition("\n")[0][:100] or type(failure).__name__
 
         floors = _floors(workload, arguments, which, results, limits)
         del results, expected
-        timings, peers = interleave(calls, device, seconds), {peer.name: peer for peer in workload.peers}
-        ours, *others = [
-            Result(
-                name,
-                *timings[name][:2],
-                peak_bytes(call, device) if name == OURS or (peers[name].uses_torch and workload.headline) else None,
-                name != OURS and peers[name].yardstick,
-                gpu_milliseconds(call) if device.type == "cuda" else None,
-            )
-            for name, call in calls.items()
-        ]
+        ours, others = _measure(workload, call, peer_calls, device, seconds)
         limit = max(floors, key=floors.__getitem__)
         share = 1e3 * floors[limit] / (ours.gpu_milliseconds or ours.milliseconds)
         dtype_name = str(dtype).removeprefix("torch.")
@@ -111,8 +99,42 @@ def place(workload: Workload, arguments: tuple[Any, ...], dtype: torch.dtype, de
     return [placed(index, argument) for index, argument in enumerate(arguments)]
 
 
-def _is_cpu_f32(dtype: torch.dtype, device: torch.device) -> bool:
-    return dtype is torch.float32 and device.type == "cpu"
+def _measure(
+    workload: Workload, call: Call, peer_calls: dict[str, Call], device: torch.device, seconds: float
+) -> tuple[Result, list[Result]]:
+    """Our result, and the peers'."""
+    calls = {OURS: call, **peer_calls}
+    timings = interleave(calls, device, seconds)
+
+    def result(name: str, has_memory: bool, yardstick: bool) -> Result:
+        return Result(
+            name=name,
+            milliseconds=timings[name].milliseconds,
+            spread=timings[name].spread,
+            peak_bytes=peak_bytes(calls[name], device) if has_memory else None,
+            yardstick=yardstick,
+            gpu_milliseconds=gpu_milliseconds(calls[name], device) if device.type == "cuda" else None,
+        )
+
+    ours = result(OURS, has_memory=True, yardstick=False)
+    peers = [peer for peer in workload.peers if peer.name in peer_calls]
+    return ours, [result(peer.name, peer.uses_torch and workload.headline, peer.yardstick) for peer in peers]
+
+
+def _takes_part(peer: Peer, which: Pass, dtype: torch.dtype, device: torch.device) -> bool:
+    is_cpu_f32 = dtype is torch.float32 and device.type == "cpu"
+    return (peer.trains or which == "forward") and (is_cpu_f32 or not peer.cpu_f32_only)
+
+
+def _check_ours(
+    workload: Workload, which: Pass, results: list[Tensor], expected: list[Tensor], dtype: torch.dtype
+) -> float:
+    """Returns the error."""
+    checked = len(results) if workload.layers == 1 else 1
+    error = difference(results[:checked], expected[:checked])
+    if error > TOLERANCES[dtype] * math.sqrt(workload.layers):
+        raise ArithmeticError(f"{workload.operator} {workload.case} {which} is off the reference by {error:.1e}")
+    return error
 
 
 def _check_peer(peer: Peer, results: list[Tensor], expected: list[Tensor], dtype: torch.dtype) -> None:

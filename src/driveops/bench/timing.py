@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 import torch
 
 _SHORTEST_SAMPLE = 2e-3  # Seconds. Quicker calls are repeated within one sample.
-_FEWEST_ROUNDS, _MOST_ROUNDS = 7, 101
-_SLOW_CALL, _SLOW_SAMPLES = 1.5, 3  # A call of more seconds than that is sampled only so often.
+_FEWEST_ROUNDS = 7
+_MOST_ROUNDS = 101
+_SLOW_CALL = 1.5  # Seconds
+_SLOW_SAMPLES = 3  # A slow call is sampled only so often.
 # Idle threads of one library spin for a while, and would take a core from the next.
 _SETTLING_TIME = 0.02
 
@@ -69,12 +71,12 @@ def _repeats(call: Callable[[], Any], probe: float, device: torch.device) -> int
     return max(1, int(_SHORTEST_SAMPLE / probe))
 
 
-def gpu_milliseconds(call: Callable[[], Any], repeats: int = 5) -> float:
+def gpu_milliseconds(call: Callable[[], Any], device: torch.device, repeats: int = 5) -> float:
     """How long the call keeps the GPU busy: its time when the host is far enough ahead, or in a CUDA graph."""
     with _without_stderr(), torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         for _ in range(repeats):
             call()
-        torch.cuda.synchronize()
+        torch.cuda.synchronize(device)
     recorded: Any = profile.profiler
     on_gpu = [each for each in recorded.kineto_results.events() if each.device_type() == torch.autograd.DeviceType.CUDA]
     return sum(each.duration_ns() for each in on_gpu) / 1e6 / repeats

@@ -49,4 +49,4 @@ def main() -> None:
     except OSError as error:
         sys.exit(f"driveops: {printable(error.filename)}: {error.strerror}" if error.filename else f"driveops: {error}")
     except (ValueError, TypeError, ArithmeticError, MemoryError) as error:
-        sys.exit(f"driveops: {error or type(error).__name__}")
+        sys.exit(f"driveops: {printable(error) or type(error).__name__}")

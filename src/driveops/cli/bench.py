@@ -3,42 +3,33 @@ from typing import Annotated, Any
 
 import typer
 
-from driveops.cli import console, output
-from driveops.cli.console import Dtype
+from driveops.cli import console, options, output
+from driveops.cli.options import Dtype
 from driveops.core import checks
 
-_PACKAGES = (
-    "driveops",
-    "torch",
-    "numba",
-    "triton",
-    "torchvision",
-    "mmcv",
-    "onnxruntime",
-    "openvino",
-    "spconv",
-    "fpsample",
-    "scipy",
-)
+_PEER_PACKAGES = ("torchvision", "mmcv", "onnxruntime", "openvino", "spconv", "fpsample", "scipy")
+_PACKAGES = ("torch", "numba", "triton", *_PEER_PACKAGES)
 
 
 def bench(
-    operators: Annotated[list[str] | None, typer.Argument(help="Only these operators.", show_default=False)] = None,
+    operators: options.Operators = None,
     every_case: Annotated[bool, typer.Option("--all", help="Also the cases beyond the headline ones.")] = False,
     case: Annotated[str | None, typer.Option(help="Only the cases, headline or not, whose name holds this.")] = None,
     dtype: Annotated[list[Dtype] | None, typer.Option(help="May be repeated. The default is f32.")] = None,
-    device: Annotated[str, typer.Option(help="cpu, cuda, cuda:1, …")] = "cpu",
+    device: options.Device = "cpu",
     seconds: Annotated[float, typer.Option(min=0, help="Time a row for this long, and at least seven rounds.")] = 3.0,
     path: Annotated[
         Path | None, typer.Option("--output", "-o", help="The JSON file; the chart goes beside it.")
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
+    force: options.Force = False,
 ) -> None:
     """Check the operators, and time them against the peers that are installed."""
     from driveops.bench import machine, report, runner, scene
     from driveops.bench.workloads import all_workloads
 
-    workloads, where, dtypes = all_workloads(), console.parse_device(device), dtype or [Dtype.f32]
+    where = options.parse_device(device)
+    dtypes = dtype or [Dtype.f32]
+    workloads = all_workloads()
     for name in operators or ():
         checks.one_of("an operator", name, sorted({each.operator for each in workloads}))
     workloads = [each for each in workloads if not operators or each.operator in operators]
@@ -68,7 +59,7 @@ def bench(
         "versions": machine.versions(*_PACKAGES),
         "limits": {name: limit._asdict() for name, limit in limits.items()},
     }
-    console.show(f"{setting['machine']}; {setting['data']}", ", ".join(map(" ".join, setting["versions"].items())))
+    console.show(f"{setting['machine']}; {setting['data']}", machine.describe_versions(*_PACKAGES))
     for name, (bandwidth, rate) in limits.items():
         console.show(f"Limits for {name}: copy {bandwidth / 1e9:.0f} GB/s, matrix {rate / 1e9:,.0f} GFLOP/s")
     console.show(report.table(rows))

@@ -1,30 +1,28 @@
 import itertools
 import platform
-from typing import Annotated
 
 import torch
 import typer
 from rich import box
 from rich.table import Table
 
-import driveops
-from driveops.cli import console
-from driveops.cli.console import Dtype
+from driveops.cli import console, options
+from driveops.cli.options import Dtype
 from driveops.core import backends
 
 
 def check(
-    operators: Annotated[list[str] | None, typer.Argument(help="Only these operators.", show_default=False)] = None,
-    dtype: Annotated[list[Dtype] | None, typer.Option(help="May be repeated. The default is all but f64.")] = None,
-    device: Annotated[str, typer.Option(help="cpu, cuda, cuda:1, …")] = "cpu",
+    operators: options.Operators = None,
+    dtype: options.Dtypes = None,
+    device: options.Device = "cpu",
 ) -> None:
     """Compare every operator and its gradients with the plain-PyTorch reference, and print a table for a bug report."""
     from driveops.bench import checking, machine
     from driveops.bench.other_calls import other_calls
     from driveops.bench.samples import samples_named, seeded
 
-    where = console.parse_device(device)
-    dtypes = list(dict.fromkeys(dtype or console.USUAL_DTYPES))
+    where = options.parse_device(device)
+    dtypes = list(dict.fromkeys(dtype or options.USUAL_DTYPES))
     chosen = samples_named(operators)
     others = {} if operators else seeded(other_calls)
     other_faults = []
@@ -48,10 +46,9 @@ def check(
             if outcome.fault:
                 faults.setdefault(f"{name}: {outcome.fault}", []).append(each)
 
-    versions = {"driveops": driveops.__version__, **machine.versions("torch", "triton", "numba", "llvmlite", "numpy")}
     backend = backends.DESCRIPTIONS[backends.choose((torch.empty(0, device=where),))]
     console.show(
-        ", ".join(map(" ".join, versions.items())),
+        machine.describe_versions("torch", "triton", "numba", "llvmlite", "numpy"),
         f"{platform.platform()}; {where}: {machine.describe(where)}; backend: {backend}",
         table,
         "Each figure is the largest difference from the reference, relative to the largest value.",

@@ -1,39 +1,14 @@
-"""Printing, progress and the options that several commands share."""
+"""Printing and progress."""
 
 import contextlib
-import enum
 import logging
 import sys
 from collections.abc import Callable, Iterator
 
-import torch
 from rich.console import Console, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 _UNWRAPPED = 1000
-
-
-class Dtype(enum.StrEnum):
-    f32 = "f32"
-    f16 = "f16"
-    bf16 = "bf16"
-    f64 = "f64"
-
-    @property
-    def torch(self) -> torch.dtype:
-        return {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16, "f64": torch.float64}[self.value]
-
-
-USUAL_DTYPES = (Dtype.f32, Dtype.f16, Dtype.bf16)
-
-
-def parse_device(name: str) -> torch.device:
-    try:
-        device = torch.device(name)
-        torch.zeros(1, device=device).item()
-    except (RuntimeError, AssertionError, ImportError):
-        raise ValueError(f"--device must be one that torch can use here, such as cpu, got {name!r}") from None
-    return device
 
 
 def show(*things: RenderableType) -> None:
@@ -55,7 +30,8 @@ def progress(steps: int) -> Iterator[Callable[[str], None]]:
     bar = Progress(
         *columns, text, console=console, transient=True, refresh_per_second=2, disable=not console.is_terminal
     )
-    task, begun = bar.add_task("", total=steps), 0
+    task = bar.add_task("", total=steps)
+    begun = 0
 
     def say(description: str) -> None:
         bar.update(task, description=description, completed=max(0, begun - 1), refresh=True)
@@ -77,7 +53,8 @@ def _forwarding(log: logging.Logger, say: Callable[[str], None]) -> Iterator[Non
         def emit(self, record: logging.LogRecord) -> None:
             say(record.getMessage())
 
-    handler, level = Forward(), log.level
+    handler = Forward()
+    level = log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:

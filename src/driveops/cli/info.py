@@ -2,7 +2,6 @@ import torch
 from rich import box
 from rich.table import Table
 
-import driveops
 from driveops.cli import console
 from driveops.core import backends, cache
 from driveops.core.catalogue import CATALOGUE
@@ -16,12 +15,11 @@ def info() -> None:
     """Show versions, the processor, and the backend that each operator has on each device."""
     from driveops.bench import machine
 
-    versions = {"driveops": driveops.__version__, **machine.versions("torch", "numba", "llvmlite", "numpy", "triton")}
     devices = [torch.device("cpu")]
     if (accelerator := torch.accelerator.current_accelerator(check_available=True)) is not None:
         devices += [torch.device(accelerator.type, index) for index in range(torch.accelerator.device_count())]
     console.show(
-        ", ".join(map(" ".join, versions.items())),
+        machine.describe_versions("torch", "numba", "llvmlite", "numpy", "triton"),
         f"CPU: {machine.describe(devices[0])}, {host().fast_memory // 1024} kB of L2 a core",
         f"CPU features: {' '.join(filter(target.current().has, _FEATURES)) or 'none that the kernels use'}",
         *(f"{device}: {machine.describe(device)}" for device in devices if device.type == "cuda"),

@@ -1,6 +1,5 @@
 import dataclasses
 import itertools
-import math
 import re
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, NamedTuple
@@ -10,7 +9,7 @@ import typer
 
 import driveops
 from driveops.cli import console
-from driveops.cli.console import Dtype
+from driveops.cli.options import Dtype
 from driveops.core import checks
 from driveops.core.plan import Plan
 from driveops.core.platform import resolve
@@ -28,7 +27,8 @@ class _Form(NamedTuple):
 def _convolution(
     empty: Empty, n: int, c: int, h: int, w: int, outputs: int | None = None, k: int = 3
 ) -> tuple[Any, ...]:
-    weight, same_size = empty(c if outputs is None else outputs, c, k, k), ((k - 1) // 2, k // 2) * 2
+    weight = empty(c if outputs is None else outputs, c, k, k)
+    same_size = ((k - 1) // 2, k // 2) * 2
     return empty(n, c, h, w), empty(n, 2 * k * k, h, w), weight, None, 1, same_size
 
 
@@ -56,7 +56,8 @@ def plan(
 ) -> None:
     """Show how an operator divides its work for a shape and a platform."""
     checks.one_of("the operator", operator, tuple(_FORMS))
-    target, form = resolve(platform), _FORMS[operator]
+    form = _FORMS[operator]
+    target = resolve(platform)
     if cores is not None:
         target = dataclasses.replace(target, vector_cores=cores, matrix_cores=cores)
     try:
@@ -74,7 +75,7 @@ def plan(
 
 def _describe(title: str, found: Plan) -> Iterator[str]:
     runs = [(len(list(run)), share) for share, run in itertools.groupby(found.shares)]
-    balance = sum(found.shares) / math.prod((len(found.shares), max(found.shares))) if found.shares else 1
+    balance = sum(found.shares) / (len(found.shares) * max(found.shares)) if found.shares else 1
     yield f"\n{title}"
     yield f"  unit    {found.unit}"
     yield f"  shares  {' + '.join(f'{count} × {share:,}' for count, share in runs) or 'none'} ({balance:.0%} even)"

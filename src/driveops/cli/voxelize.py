@@ -1,5 +1,6 @@
 import enum
 import io
+import math
 import os
 import sys
 import warnings
@@ -12,7 +13,8 @@ import typer
 from torch import Tensor
 
 import driveops
-from driveops.cli import console, output
+from driveops.cli import console, options, output
+from driveops.core.checks import LARGEST_INT
 
 Triple = tuple[float, float, float]
 Range = tuple[float, float, float, float, float, float]
@@ -49,10 +51,10 @@ def voxelize(
     max_voxels: Annotated[
         int | None, typer.Option(min=1, help="Voxels a scan, for --hard. The default is all.")
     ] = None,
-    columns: Annotated[int | None, typer.Option(min=3, help="Values per point in a .bin scan.")] = None,
+    columns: options.Columns = None,
     folder: Annotated[Path, typer.Option("--output", "-o", help="The folder to write to.")] = Path(),
     picture: Annotated[bool, typer.Option("--picture", help="Also draw each scan's voxels from above.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
+    force: options.Force = False,
 ) -> None:
     """Voxelize scans, each into an .npz file."""
     from driveops.cli.scan_search import find_scans, name_outputs
@@ -69,7 +71,7 @@ def voxelize(
         raise ValueError("give --preset, or both --size and --range")
     if hard != (max_points is not None) or (max_voxels and not hard):
         raise ValueError("--hard needs --max-points or a preset, and --max-points and --max-voxels need --hard")
-    driveops.voxel_grid_size(voxel_size, _from_corner(point_range))
+    _check_grid(voxel_size, point_range)
 
     def convert(source: Path, stem: str) -> list[Path]:
         arrays = _voxelize(read_scan(source, columns=columns), voxel_size, point_range, max_points, max_voxels)
@@ -114,6 +116,19 @@ def _cause(error: Exception, source: Path) -> str:
     return str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
 
 
+def _check_grid(voxel_size: Triple, point_range: Range) -> None:
+    """The library's own errors would show the range as it is after `_from_corner`."""
+    if not all(0 < size < math.inf for size in voxel_size):
+        raise ValueError(f"--size must be three positive numbers, got {voxel_size}")
+    try:
+        driveops.voxel_grid_size(voxel_size, _from_corner(point_range))
+    except ValueError:
+        raise ValueError(
+            f"--range must be a lower corner and then an upper one, 1 to {LARGEST_INT} voxels of --size {voxel_size} "
+            f"apart along each axis; got {point_range}"
+        ) from None
+
+
 def _from_corner(point_range: Range) -> tuple[float, ...]:
     return 0, 0, 0, *(high - low for low, high in zip(point_range[:3], point_range[3:], strict=True))
 
@@ -121,7 +136,8 @@ def _from_corner(point_range: Range) -> tuple[float, ...]:
 def _voxelize(
     points: Tensor, voxel_size: Triple, point_range: Range, max_points: int | None, max_voxels: int | None
 ) -> dict[str, np.ndarray]:
-    positions, limits = points[:, :3], tuple(point_range)
+    positions = points[:, :3]
+    limits = tuple(point_range)
     # The operators round a range to f32, which would move one in map coordinates.
     if points.dtype is torch.float64 or max(map(abs, point_range)) > 2**14:
         positions = positions.double() - torch.tensor(point_range[:3], dtype=torch.float64)

@@ -1,26 +1,25 @@
 import itertools
 import os
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Any
 
 import torch
-import typer
 
-from driveops.cli import console
-from driveops.cli.console import Dtype
+from driveops.cli import console, options
+from driveops.cli.options import Dtype
 from driveops.core import backends, cache
 
 
 def warmup(
-    operators: Annotated[list[str] | None, typer.Argument(help="Only these operators.", show_default=False)] = None,
-    dtype: Annotated[list[Dtype] | None, typer.Option(help="May be repeated. The default is all but f64.")] = None,
-    device: Annotated[str, typer.Option(help="cpu, cuda, cuda:1, …")] = "cpu",
+    operators: options.Operators = None,
+    dtype: options.Dtypes = None,
+    device: options.Device = "cpu",
 ) -> None:
     """Compile the kernels into the disk cache, so that no later process has to. On a GPU, try and tune them too."""
     from driveops.bench.samples import samples_named
 
-    where = console.parse_device(device)
-    dtypes = dtype or console.USUAL_DTYPES
+    where = options.parse_device(device)
+    dtypes = dtype or options.USUAL_DTYPES
     chosen = samples_named(operators)
     folder = cache.folder()
     folder.mkdir(parents=True, exist_ok=True)

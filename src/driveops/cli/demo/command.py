@@ -6,7 +6,7 @@ import typer
 from rich import box
 from rich.table import Table
 
-from driveops.cli import console, output
+from driveops.cli import console, options, output
 
 _OPERATORS_USED = 5
 
@@ -16,13 +16,13 @@ def demo(
         Path | None,
         typer.Argument(metavar="[FRAME]", help="A frame.json or a scan. The default is a simulated street."),
     ] = None,
-    columns: Annotated[int | None, typer.Option(min=3, help="Values per point in a .bin scan.")] = None,
+    columns: options.Columns = None,
     path: Annotated[Path | None, typer.Option("--output", "-o", help="The PNG file to write.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace a file that exists.")] = False,
+    force: options.Force = False,
 ) -> None:
     """Run one training step of a camera and LiDAR network, check and time its operators, and draw the frame."""
     from driveops.bench.passes import TOLERANCES
-    from driveops.bench.report import figure
+    from driveops.bench.report import three_digits
     from driveops.cli.demo import inputs, picture, step
     from driveops.data import read_frame, simulate_street
 
@@ -49,9 +49,8 @@ def demo(
     table.columns[0].no_wrap = True
     for use, (ours, stock, error) in zip(trained.uses, measurements, strict=True):
         shapes = " → ".join("×".join(map(str, shape)) for shape in (use.arguments[0].shape, use.output_shape))
-        table.add_row(
-            use.function.__name__, shapes, figure(ours), figure(stock), f"{stock / ours:.1f}×", f"{error:.0e}"
-        )
+        times = (three_digits(ours), three_digits(stock))
+        table.add_row(use.function.__name__, shapes, *times, f"{stock / ours:.1f}×", f"{error:.0e}")
     tolerance = TOLERANCES[torch.float32]
     console.show(
         f"{source or 'A simulated street'}: {len(frame.points):,} points, {len(frame.cameras)} cameras, "

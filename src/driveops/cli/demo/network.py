@@ -10,9 +10,13 @@ import driveops
 from driveops.data import Camera, Frame
 from driveops.data.frame import box_points
 
-VOXEL_SIZE, POINT_RANGE = (0.2, 0.2, 0.2), (-51.2, -51.2, -5.0, 51.2, 51.2, 3.0)
+VOXEL_SIZE = (0.2, 0.2, 0.2)
+POINT_RANGE = (-51.2, -51.2, -5.0, 51.2, 51.2, 3.0)
 
-_CHANNELS, _GROUPS, _LEVELS, _ANCHORS = 256, 8, 4, 900
+_CHANNELS = 256
+_GROUPS = 8
+_LEVELS = 4
+_ANCHORS = 900
 _FIXED_POINTS = torch.cat((torch.zeros(1, 3), 0.45 * torch.eye(3), -0.45 * torch.eye(3)))
 _LEARNED_POINTS = 6
 _VOXELS_AT_A_TIME = 1 << 14
@@ -82,7 +86,8 @@ def voxel_centres(voxels: Tensor) -> Tensor:
 def _anchors(boxes: Tensor, voxels: Tensor) -> Tensor:
     """The labelled boxes, then car-sized ones on occupied voxels."""
     centres = voxel_centres(voxels[torch.randint(len(voxels), (_ANCHORS,))])
-    sizes, yaws = torch.tensor([4.5, 1.9, 1.7]).expand(_ANCHORS, 3), torch.pi * torch.rand(_ANCHORS, 1)
+    sizes = torch.tensor([4.5, 1.9, 1.7]).expand(_ANCHORS, 3)
+    yaws = torch.pi * torch.rand(_ANCHORS, 1)
     return torch.cat((boxes[:, :7], torch.cat((centres, sizes, yaws), dim=1)))[:_ANCHORS]
 
 

@@ -29,7 +29,8 @@ _OUTLINE = torch.tensor([[0, 0, 0], [1, 0, 0], [1, 1, 0], [-1, 1, 0], [-1, -1, 0
 
 def draw(frame: Frame, cameras: tuple[Camera, ...], outputs: Outputs) -> bytes:
     """A PNG."""
-    rows, aspect = max(3, math.ceil(len(cameras) / 2)), IMAGE_SIZE[1] / IMAGE_SIZE[0]
+    rows = max(3, math.ceil(len(cameras) / 2))
+    aspect = IMAGE_SIZE[1] / IMAGE_SIZE[0]
     figure = Figure(figsize=(17, 6.5), facecolor=_BACKGROUND)
     widths = [1, 3 * aspect / 9, 3 * aspect / 9]
     grid = figure.add_gridspec(
