@@ -29,9 +29,8 @@ compiled.__spec__.loader.exec_module(compiled)
 def through(extension, call):
     def switched():
         for name, module in list(sys.modules.items()):
-            if name.startswith("mmcv.ops.") and hasattr(module, "ext_module"):
-                module.ext_module = extension
-            if name.endswith("data_preprocessors.voxelize"):
+            is_wrapper = name.startswith("mmcv.ops.") or name.endswith("data_preprocessors.voxelize")
+            if is_wrapper and hasattr(module, "ext_module"):
                 module.ext_module = extension
         return call()
 
@@ -44,8 +43,11 @@ def with_gradients(function, *inputs):
 
 
 torch.manual_seed(0)
-points, scores, cars = scene.sweeps(2), torch.rand(500), torch.rand(500, 5) * torch.tensor([30, 30, 4, 2, 6]) + 0.5
-corners, kitti = torch.cat((cars[:, :2], cars[:, :2] + cars[:, 2:4]), dim=1), scene.frame("kitti")
+points = scene.sweeps(2)
+scores = torch.rand(500)
+cars = torch.rand(500, 5) * torch.tensor([30, 30, 4, 2, 6]) + 0.5
+corners = torch.cat((cars[:, :2], cars[:, :2] + cars[:, 2:4]), dim=1)
+kitti = scene.frame("kitti")
 x, offset, mask, weight = (
     torch.randn(shape) for shape in ((2, 32, 20, 30), (2, 18, 20, 30), (2, 9, 20, 30), (16, 32, 3, 3))
 )

@@ -18,7 +18,7 @@ shift
 cd "$(dirname "$0")/.." && mkdir -p "$results" || exit
 export PYTHONPATH=$PWD/src:$PWD${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1 DRIVEOPS_STRICT=1
 limited=(timeout --kill-after 10 460)
-pytest=(python -m pytest --gpu -q --tb=short -p no:cacheprovider --ignore tests/ops/test_onnx.py)
+pytest=(python -m pytest --gpu -q --tb=short -p no:cacheprovider)
 families=$(python -c "from driveops.bench.samples import families; print(*families())") || exit
 
 # logged NAME COMMAND...: prints the command's last line, and any failed tests.

@@ -24,6 +24,11 @@ MOST_FORWARD_MILLISECONDS = {"centerpoint_encoder": 15.0}
 FULL_BATCH = "6×256×58×100"  # The headline convolutions are of one image, which does not fill an H100.
 
 
+def is_wanted(workload):
+    has_target = workload.headline or workload.operator in MOST_FORWARD_MILLISECONDS or workload.case == FULL_BATCH
+    return has_target and not workload.is_model
+
+
 def judged(text, holds):
     return text if holds is None else f"{text} ({'holds' if holds else 'MISSED'})"
 
@@ -45,12 +50,15 @@ def main():
     parser.add_argument("operators", nargs="*")
     parser.add_argument("--device", type=torch.device, default="cuda")
     options = parser.parse_args()
+    wanted = [each for each in all_workloads() if is_wanted(each)]
+    names = sorted({each.operator for each in wanted})
+    if unknown := set(options.operators).difference(names):
+        parser.error(f"an operator must be one of {', '.join(names)}, got {', '.join(sorted(unknown))}")
     limits = machine.measure_limits(options.device, torch.float16)
     print(machine.describe(options.device), machine.versions("torch", "triton"), limits, flush=True)
     failed = False
-    for workload in all_workloads():
-        is_wanted = workload.headline or workload.operator in MOST_FORWARD_MILLISECONDS or workload.case == FULL_BATCH
-        if not is_wanted or workload.is_model or (options.operators and workload.operator not in options.operators):
+    for workload in wanted:
+        if options.operators and workload.operator not in options.operators:
             continue
         try:
             for row in runner.run(workload, torch.float16, options.device, limits, seconds=0.3):

@@ -24,9 +24,11 @@ import driveops
 from driveops.data import Frame, simulate_street
 
 # The lower bound of z cuts off the road, which holds most of the points.
-VOXEL_SIZE, POINT_RANGE = (0.2, 0.2, 0.2), (-40, -40, -1.7, 40, 40, 0.7)
+POINT_RANGE = (-40, -40, -1.7, 40, 40, 0.7)
+VOXEL_SIZE = (0.2, 0.2, 0.2)
 GRID_SIZE = driveops.voxel_grid_size(VOXEL_SIZE, POINT_RANGE)
-FIRST_UNSEEN_SEED, UNSEEN_STREETS = 1_000_000, 30
+FIRST_UNSEEN_SEED = 1_000_000
+UNSEEN_STREETS = 30
 
 
 class Detector(nn.Module):
@@ -127,38 +129,40 @@ def export(detector, points, path):
 
 def average_precision(frames, detections):
     """In BEV at an IoU of 0.5, over all recall points, for the cars whose centres are in range."""
-    scores, hits, cars = [], [], 0
+    scores = []
+    hits = []
+    cars = 0
     for frame, (boxes, confidence) in zip(frames, detections, strict=True):
         counted = (frame.boxes[:, :2].abs() < POINT_RANGE[3]).all(dim=1)
-        cars, taken = cars + int(counted.sum()), set()
+        cars += int(counted.sum())
+        taken = set()
         for ious, score in zip(driveops.box_iou_bev(boxes, frame.boxes), confidence, strict=True):
             iou, car = (value.item() for value in ious.max(dim=0))
-            if iou < 0.5 or counted[car]:  # Finding a car that is out of range is neither right nor wrong.
-                scores.append(score)
-                hits.append(iou >= 0.5 and car not in taken)
-                taken |= {car} if iou >= 0.5 else set()
+            is_match = iou >= 0.5
+            if is_match and not counted[car]:  # Finding a car that is out of range is neither right nor wrong.
+                continue
+            scores.append(score)
+            hits.append(is_match and car not in taken)
+            if is_match:
+                taken.add(car)
     ranked = torch.tensor(hits, dtype=torch.float64)[torch.tensor(scores).argsort(descending=True)]
     precision = ranked.cumsum(dim=0) / torch.arange(1, len(ranked) + 1)
     return float((precision.flip(0).cummax(dim=0).values.flip(0) * ranked).sum() / cars)
 
 
+def draw_boxes(axes, boxes, **style):
+    for x, y, _, dx, dy, _, yaw in boxes.tolist():
+        corner = (x - dx / 2, y - dy / 2)
+        axes.add_patch(Rectangle(corner, dx, dy, angle=math.degrees(yaw), rotation_point="center", **style))
+
+
 def draw(frames, detections, title, path):
     figure = Figure(figsize=(5 * len(frames), 5.4), layout="constrained")
     for axes, frame, (boxes, scores) in zip(figure.subplots(1, len(frames)), frames, detections, strict=True):
-        axes.scatter(
-            *frame.points[:, :2].T, c=frame.points[:, 2] > POINT_RANGE[2], cmap="Greys", vmin=-0.3, s=0.6, lw=0
-        )
-        for rows, style in (
-            (frame.boxes, {"color": "#a8dcb0"}),
-            (boxes[scores > 0.3], {"color": "#c8321e", "fill": False}),
-        ):
-            for x, y, _, dx, dy, _, yaw in rows.tolist():
-                turn = {
-                    "angle": math.degrees(yaw),
-                    "rotation_point": "center",
-                    "zorder": 0 if rows is frame.boxes else 2,
-                }
-                axes.add_patch(Rectangle((x - dx / 2, y - dy / 2), dx, dy, **turn, **style))
+        is_above_road = frame.points[:, 2] > POINT_RANGE[2]
+        axes.scatter(*frame.points[:, :2].T, c=is_above_road, cmap="Greys", vmin=-0.3, s=0.6, lw=0)
+        draw_boxes(axes, frame.boxes, color="#a8dcb0", zorder=0)
+        draw_boxes(axes, boxes[scores > 0.3], color="#c8321e", fill=False, zorder=2)
         axes.set(xlim=POINT_RANGE[::3], ylim=POINT_RANGE[1::3], aspect="equal")
     figure.suptitle(f"Unseen streets: cars in green, detections in red. {title}")
     figure.savefig(path, dpi=100)
@@ -174,6 +178,8 @@ def main():
     for flag, path in (("--output", options.output), ("--export", options.export)):
         if path and (path.exists() or not path.parent.is_dir()):
             parser.error(f"{flag} must be a new file in a folder that exists, got {path}")
+    if options.output.suffix.lower() != ".png":  # Matplotlib would add a missing suffix, and replace that file.
+        parser.error(f"--output must end in .png, got {options.output}")
     if options.export and options.export.suffix not in (".onnx", ".pt2"):
         parser.error(f"--export must end in .onnx or .pt2, got {options.export}")
     if options.export and options.export.suffix == ".onnx" and not importlib.util.find_spec("onnxscript"):
