@@ -9,7 +9,7 @@ import torch
 import torchvision
 
 from driveops.cpu import matmul, packing
-from driveops.ops.deform_conv import samples
+from driveops.ops.deform_conv import plan, samples
 from driveops.ops.deform_conv.fused import deform_conv2d_fused, packed_weight
 from driveops.ops.deform_conv.samples import channels_last, convolution
 from tests.ops.deform_conv.records import RECORDS
@@ -72,6 +72,16 @@ def test_tiles_that_straddle_images_give_the_same_bits_on_any_threads(layout):
             results.append(deform_conv2d_fused(**arguments))
     assert_close(results[0], expected(**arguments))
     assert_equal(*results)
+
+
+@pytest.mark.parametrize("layout", [dict, channels_last], ids=["planes", "channels-last"])
+@pytest.mark.parametrize("groups", [1, 6], ids=["plain", "depthwise"])
+def test_a_batch_that_is_taken_in_parts_gives_the_same_bits(groups, layout, monkeypatch):
+    arguments = layout(with_residual(convolution((5, 6, 3, 4), 6, groups)))
+    whole = deform_conv2d_fused(**arguments)
+    monkeypatch.setattr(plan, "_COPIED_BYTES_PER_CORE", arguments["input"][:2].nbytes)
+    monkeypatch.setattr("driveops.ops.deform_conv.cpu.for_convolution", plan.for_convolution.__wrapped__)
+    assert_equal(deform_conv2d_fused(**arguments), whole)
 
 
 @pytest.mark.parametrize("case", samples.DEFORM_CONV2D.cases)

@@ -1,6 +1,6 @@
 """Prepares the layouts that the kernels read, and launches them."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -13,21 +13,38 @@ from driveops.ops.deform_conv import cpu_depthwise, cpu_forward, cpu_sample_grad
 from driveops.ops.deform_conv.cpu_filters import make_filters
 from driveops.ops.deform_conv.cpu_input_gradient import input_gradients
 from driveops.ops.deform_conv.cpu_sampling import make_sampler
-from driveops.ops.deform_conv.cpu_tiles import Epilogue, make_epilogue
+from driveops.ops.deform_conv.cpu_tiles import make_epilogue
+from driveops.ops.deform_conv.geometry import Geometry
 from driveops.ops.deform_conv.plan import for_convolution, for_unfold
 
 
+class _Images(NamedTuple):
+    """The tensors of the forward pass that have a batch axis."""
+
+    output: Tensor
+    input: Tensor
+    offset: Tensor
+    mask: Tensor | None
+    residual: Tensor | None
+
+    def split(self, size: int) -> list["_Images"]:
+        batch = len(self.input)
+        if batch <= size:
+            return [self]
+        parts = [slice(first, first + size) for first in range(0, batch, size)]
+        return [_Images._make(None if each is None else each[part] for each in self) for part in parts]
+
+
 def deform_conv2d(output: Tensor, *arguments: Any) -> None:
-    _convolve(make_epilogue(output, residual=None, relu=False), output, *arguments)
+    _convolve(output, *arguments, residual=None, relu=False)
 
 
 def deform_conv2d_fused(output: Tensor, *arguments: Any) -> None:
     *convolution, residual, relu = arguments
-    _convolve(make_epilogue(output, residual, relu), output, *convolution)
+    _convolve(output, *convolution, residual=residual, relu=relu)
 
 
 def _convolve(
-    epilogue: Epilogue,
     output: Tensor,
     input: Tensor,
     offset: Tensor,
@@ -35,26 +52,38 @@ def _convolve(
     bias: Tensor | None,
     mask: Tensor | None,
     *window: Any,
+    residual: Tensor | None,
+    relu: bool,
 ) -> None:
     if output.numel() == 0:
         return
     sizes = geometry.of_convolution(input, offset, weight, bias, mask, *window)
-    plan = for_convolution(settings.current_platform(), sizes)
     dtype = compute_dtype(input.dtype)
-    group_outputs = sizes.out_channels // sizes.groups
-    tile = min(plan.tile, sizes.batch * sizes.pixels)
-    sampler = make_sampler(input, offset, mask)
     bias = zero_row(sizes.out_channels, dtype) if bias is None else layout.dense(bias, dtype)
+    filters: Any
     if sizes.is_depthwise:
-        by_tap = cpu_depthwise.by_tap(weight, like=bias)
-        samples = sums = matmul.scratch_matrix(tile, sizes.channels, dtype)  # Each use becomes a buffer of its own.
-        cpu_depthwise.convolve(plan, sizes, plan.pixels_per_unit, sampler, by_tap, bias, epilogue, samples, sums)
+        filters = cpu_depthwise.by_tap(weight, like=bias)
+    else:
+        filters = make_filters(sizes, weight, packing.factor_dtype(input, weight, depth=weight.shape[1]))
+    at_a_time = for_convolution(settings.current_platform(), sizes).images
+    for images in _Images(output, input, offset, mask, residual).split(at_a_time):
+        _convolve_images(sizes._replace(batch=len(images.input)), images, filters, bias, relu)
+
+
+def _convolve_images(sizes: Geometry, images: _Images, filters: Any, bias: Tensor, relu: bool) -> None:
+    plan = for_convolution(settings.current_platform(), sizes)
+    tile = min(plan.tile, sizes.batch * sizes.pixels)
+    sampler = make_sampler(images.input, images.offset, images.mask)
+    epilogue = make_epilogue(images.output, images.residual, relu)
+    if sizes.is_depthwise:
+        samples = sums = matmul.scratch_matrix(tile, sizes.channels, bias.dtype)  # Each becomes a buffer of its own.
+        cpu_depthwise.convolve(plan, sizes, plan.pixels_per_unit, sampler, filters, bias, epilogue, samples, sums)
         return
-    factors = packing.factor_dtype(input, weight, depth=sizes.channels // sizes.groups)
-    filters = make_filters(sizes, weight, factors)
+    group_outputs = sizes.out_channels // sizes.groups
     # A tile of the residual is transposed into the columns, once they are spent.
-    columns = matmul.scratch_matrix(tile, max(plan.run, group_outputs if epilogue.has_residual else 0), factors)
-    sums = matmul.scratch_matrix(tile, group_outputs, dtype)
+    width = max(plan.run, group_outputs) if epilogue.has_residual else plan.run
+    columns = matmul.scratch_matrix(tile, width, filters.data.dtype)
+    sums = matmul.scratch_matrix(tile, group_outputs, bias.dtype)
     cpu_forward.convolve(plan, sizes, plan.pixels_per_unit, plan.run, sampler, filters, bias, epilogue, columns, sums)
 
 

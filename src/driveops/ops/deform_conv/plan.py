@@ -15,6 +15,10 @@ _DEPTHWISE_TILE = 16
 _RUN = 256  # The usual `ConvolutionPlan.run`.
 _LONGEST_RUN = 3 * _RUN // 2  # A column matrix up to this wide is not cut.
 
+# Of the input's copy as rows. One for a whole batch would leave the cache before it is sampled, and be too large for
+# the allocator to recycle, so that each call would fault its pages in again.
+_COPIED_BYTES_PER_CORE = 4 << 20
+
 # What the Ascend rules let a core hold at a time.
 _ASCEND_TAPS = 2048
 _ASCEND_CHANNELS = 1024
@@ -50,11 +54,13 @@ class ConvolutionPlan(Plan):
     """The tile counts output pixels.
 
     Attributes:
+        images: The forward pass takes so many at a time, and divides each such part as if it were the whole batch.
         pixels_per_unit: Output pixels in one unit of the shares.
         run: How many of a pixel's K·C/groups samples are taken before they are multiplied.
         input_gradient: The pass that also gives the gradients of the offset and the mask.
     """
 
+    images: int
     pixels_per_unit: int
     run: int
     input_gradient: RegionPlan
@@ -79,12 +85,15 @@ def for_convolution(platform: Platform, sizes: Geometry) -> ConvolutionPlan:
         if taps_per_pixel > _ASCEND_TAPS:
             raise no_room(platform, "deform_conv2d", platform.fast_memory * taps_per_pixel // _ASCEND_TAPS)
         unit = "(image, output row)"
+        images = sizes.batch
         pixels_per_unit = sizes.out_width
         shares = even_shares(sizes.batch * sizes.out_height, cores)
         run = depth if depth <= _ASCEND_CHANNELS else min(sizes.channels // sizes.groups, _ASCEND_CHANNELS)
         tile = min(sizes.out_width, _ASCEND_TAPS // taps_per_pixel)
     else:
         unit = "output pixel"
+        image_bytes = 4 * max(1, sizes.channels * sizes.height * sizes.width)
+        images = min(sizes.batch, max(1, cores * _COPIED_BYTES_PER_CORE // image_bytes))
         pixels_per_unit = 1
         shares = even_shares(sizes.batch * sizes.pixels, cores, multiple=_MICRO_KERNEL_ROWS)
         run = depth if depth <= _LONGEST_RUN else _RUN
@@ -98,7 +107,7 @@ def for_convolution(platform: Platform, sizes: Geometry) -> ConvolutionPlan:
         weight_gradient = Plan("(pixel chunk, weight row)", weight_rows, tile=max(1, min(run, _RUN)))
     region_tile = _tile(sizes.channels // sizes.offset_groups + sizes.out_channels, platform)
     input_gradient = _plan_regions(sizes, cores, region_tile)
-    return ConvolutionPlan(unit, shares, tile, pixels_per_unit, max(run, 1), input_gradient, weight_gradient)
+    return ConvolutionPlan(unit, shares, tile, images, pixels_per_unit, max(run, 1), input_gradient, weight_gradient)
 
 
 @cached
