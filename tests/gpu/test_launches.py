@@ -8,6 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import driveops
 from driveops.core import backends
+from driveops.core.gpu_plan import launch
 from driveops.core.operator import OPERATORS
 from driveops.ops.aggregation.samples import aggregation
 from tests.ops.record import all_records
@@ -78,13 +79,22 @@ def test_launch_code_reads_no_values(record, in_order, monkeypatch):
             output = func(*args, **(kwargs or {}))
             if func.namespace == "driveops":
                 operator = OPERATORS[func._opname]
-                if launch := operator.kernel("gpu"):
-                    launch(output, *args)
+                if launch_code := operator.kernel("gpu"):
+                    launch_code(output, *args)
             return output
 
     with RunLaunchCode():
         record.run(record.place(first_case(record), "meta"))
     assert launched
+
+
+def test_a_launch_is_remembered_by_the_names_of_its_constants():
+    from driveops.gpu.layout import _copy_transposed
+
+    plan = launch(1, PIXELS=64, CHANNELS=32)
+    to_rows, _ = _copy_transposed.describe(plan, (), {"PITCH": 0, "TO_ROWS": 1})
+    to_planes, _ = _copy_transposed.describe(plan, (), {"TO_ROWS": 0, "PITCH": 1})
+    assert to_rows != to_planes
 
 
 def test_plans_for_a_gpu():

@@ -66,7 +66,7 @@ class kernel:
         Triton takes tens of microseconds to find the binary for some arguments, so a launch is remembered by all that
         Triton looks at, and by nothing else.
         """
-        key = [plan.warps, plan.stages, plan.all_registers, *plan.blocks.values(), *constants.values()]
+        key = [plan.warps, plan.stages, plan.all_registers, *plan.blocks.items(), *constants.items()]
         values = []
         device = -1
         for argument, is_size in zip(arguments, self._is_size, strict=False):
