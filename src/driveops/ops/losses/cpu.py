@@ -14,6 +14,7 @@ from torch import Tensor
 from driveops.core import memory, settings
 from driveops.core.plan import MOST_LANES, SERIAL
 from driveops.core.tensors import compute_dtype
+from driveops.cpu import layout
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.rows import fill_row
 from driveops.cpu.vector import (
@@ -52,74 +53,75 @@ class _Heatmap(NamedTuple):
 
 
 class _Loss(NamedTuple):
-    """What tells the two losses apart.
+    """One call's logits, and what tells the two losses apart.
 
     Attributes:
         describe: ``describe(targets, first, count, signs, weights)`` fills the last two for `count` logits from
             `first`, and returns how many peaks they hold.
+        block: The logits of one partial sum.
     """
 
+    logits: Any
+    size: int
     describe: Callable[..., int]
     targets: _Classes | _Heatmap
     block: int
     exponent: float
 
 
-def sigmoid_focal_loss(outputs: tuple[Tensor, Tensor], input: Tensor, *arguments: Any) -> None:
-    *rest, reduction = arguments
-    _forward(*outputs, input, _of_classes(input, *rest), len(input), reduction)
+def sigmoid_focal_loss(outputs: tuple[Tensor, Tensor], input: Tensor, *rest: Any) -> None:
+    *arguments, reduction = rest
+    _forward(*outputs, _of_classes(input, *arguments), reduction, rows=len(input))
 
 
-def sigmoid_focal_loss_backward(
-    gradients: list[Tensor], grad: Tensor, divisor: Tensor, input: Tensor, *rest: Any
-) -> None:
+def sigmoid_focal_loss_backward(gradients: list[Tensor], grad: Tensor, divisor: Tensor, *rest: Any) -> None:
+    *arguments, _reduction, _needed = rest
     for gradient in gradients:
-        _backward(gradient, grad, divisor, input, _of_classes(input, *rest[:-2]))
+        _backward(gradient, grad, divisor, _of_classes(*arguments))
 
 
-def gaussian_focal_loss(outputs: tuple[Tensor, Tensor], input: Tensor, *arguments: Any) -> None:
-    *rest, reduction = arguments
-    _forward(*outputs, input, _of_heatmap(*rest), 0, reduction)
+def gaussian_focal_loss(outputs: tuple[Tensor, Tensor], *rest: Any) -> None:
+    *arguments, reduction = rest
+    _forward(*outputs, _of_heatmap(*arguments), reduction, rows=0)
 
 
-def gaussian_focal_loss_backward(
-    gradients: list[Tensor], grad: Tensor, divisor: Tensor, input: Tensor, *rest: Any
-) -> None:
+def gaussian_focal_loss_backward(gradients: list[Tensor], grad: Tensor, divisor: Tensor, *rest: Any) -> None:
+    *arguments, _reduction, _needed = rest
     for gradient in gradients:
-        _backward(gradient, grad, divisor, input, _of_heatmap(*rest[:-2]))
+        _backward(gradient, grad, divisor, _of_heatmap(*arguments))
 
 
 def _of_classes(input: Tensor, target: Tensor, weight: Tensor | None, gamma: float, alpha: float) -> _Loss:
     classes = input.shape[1]
     weights = _NO_WEIGHTS if weight is None else weight.contiguous()
     targets = _Classes(target.contiguous(), weights, weight is not None, classes, alpha)
-    return _Loss(_describe_classes, targets, cpu_plan.block_of_rows(classes), gamma)
+    return _Loss(input.contiguous(), input.numel(), _describe_classes, targets, cpu_plan.block_of_rows(classes), gamma)
 
 
-def _of_heatmap(target: Tensor, alpha: float, beta: float) -> _Loss:
-    return _Loss(_describe_heatmap, _Heatmap(target.contiguous(), beta), cpu_plan.BLOCK, alpha)
+def _of_heatmap(input: Tensor, target: Tensor, alpha: float, beta: float) -> _Loss:
+    targets = _Heatmap(target.contiguous(), beta)
+    return _Loss(input.contiguous(), input.numel(), _describe_heatmap, targets, cpu_plan.BLOCK, alpha)
 
 
-def _forward(output: Tensor, divisor: Tensor, input: Tensor, loss: _Loss, rows: int, reduction: str) -> None:
+def _forward(output: Tensor, divisor: Tensor, loss: _Loss, reduction: str, rows: int) -> None:
     """The mean divides by the sigmoid loss's `rows`, or by the heat map's peaks."""
-    size = input.numel()
-    plan = cpu_plan.divide(settings.current_platform(), size, loss.block)
+    plan = cpu_plan.divide(settings.current_platform(), loss.size, loss.block)
     blocks = sum(plan.shares)
     sums = memory.empty(blocks, torch.float64)
     peaks = memory.empty(blocks, torch.int64)
-    room = Scratch(loss.block + MOST_LANES, output.dtype)
-    _sum_losses(plan, *loss, input.contiguous(), size, room, room, reduction == "none", output, sums, peaks)
-    _finish(SERIAL, sums, peaks, blocks, rows, reduction == "mean", reduction != "none", output, divisor)
+    signs = weights = Scratch(loss.block + MOST_LANES, output.dtype)  # Each becomes a buffer of its own.
+    keeps_each = reduction == "none"
+    is_mean = reduction == "mean"
+    _sum_losses(plan, loss, signs, weights, keeps_each, output, sums, peaks)
+    _add_up(SERIAL, sums, peaks, blocks, rows, is_mean, keeps_each, output, divisor)
 
 
-def _backward(gradient: Tensor, grad: Tensor, divisor: Tensor, input: Tensor, loss: _Loss) -> None:
-    size = input.numel()
-    plan = cpu_plan.divide(settings.current_platform(), size, loss.block)
-    room = Scratch(loss.block + MOST_LANES, compute_dtype(input.dtype))
-    dense = gradient if gradient.is_contiguous() else memory.empty(size, input.dtype).view(input.shape)
-    _differentiate(plan, *loss, input.contiguous(), size, room, room, grad.dim() > 0, grad.contiguous(), divisor, dense)
-    if dense is not gradient:
-        gradient.copy_(dense)
+def _backward(gradient: Tensor, grad: Tensor, divisor: Tensor, loss: _Loss) -> None:
+    plan = cpu_plan.divide(settings.current_platform(), loss.size, loss.block)
+    signs = weights = Scratch(loss.block + MOST_LANES, compute_dtype(gradient.dtype))
+    has_grad_for_each = grad.dim() > 0
+    with layout.filling(gradient) as into:
+        _differentiate(plan, loss, signs, weights, has_grad_for_each, grad.contiguous(), divisor, into)
 
 
 @inline
@@ -151,7 +153,7 @@ def _describe_heatmap(targets: _Heatmap, first: int, count: int, signs: Buffer, 
             weight = square * square
         elif targets.beta == 0:
             weight = one
-        else:
+        else:  # |1 − heat| to the power of beta.
             weight = exp(log1p(where(heat > 1, heat - 2, heat * -1)) * targets.beta)
         is_peak = heat == 1
         store(signs, at, where(is_peak, one, -1.0))
@@ -180,12 +182,7 @@ def _terms(right: Vector, exponent: float, one: Vector) -> tuple[Vector, Vector,
 @kernel
 def _sum_losses(
     share: Share,
-    describe: Callable[..., int],
-    targets: Any,
-    block: int,
-    exponent: float,
-    logits: Buffer,
-    size: int,
+    loss: _Loss,
     signs: Buffer,
     weights: Buffer,
     keeps_each: bool,
@@ -193,32 +190,33 @@ def _sum_losses(
     sums: Buffer,
     peaks: Buffer,
 ) -> None:
-    """Gives each block of the `size` logits its sum and its number of peaks. With `keeps_each` it fills `losses`."""
+    """Gives each block of logits its sum and its number of peaks. With `keeps_each` it fills `losses`."""
     one = splat(signs, 1.0)
     for unit in range(share.start, share.stop):
-        first = unit * block
-        count = min(block, size - first)
-        peaks[unit] = describe(targets, first, count, signs, weights)
+        first = unit * loss.block
+        count = min(loss.block, loss.size - first)
+        peaks[unit] = loss.describe(loss.targets, first, count, signs, weights)
         total = splat(signs, 0.0)
         for at in range(0, count, lanes(signs)):
-            left = count - at
-            _, _, focus, entropy = _terms(load(logits, first + at, left) * load(signs, at, left), exponent, one)
-            loss = focus * entropy * load(weights, at, left)
+            remaining = count - at
+            logits = load(loss.logits, first + at, remaining)
+            _, _, focus, entropy = _terms(logits * load(signs, at, remaining), loss.exponent, one)
+            each = focus * entropy * load(weights, at, remaining)
             if keeps_each:
-                store(losses, first + at, loss, left)
-            total += loss
+                store(losses, first + at, each, remaining)
+            total += each
         sums[unit] = sum_lanes(total)
 
 
 @kernel
-def _finish(
+def _add_up(
     share: Share,
     sums: Buffer,
     peaks: Buffer,
     blocks: int,
     rows: int,
-    is_mean: int,
-    is_reduced: int,
+    is_mean: bool,
+    keeps_each: bool,
     loss: Buffer,
     divisor: Buffer,
 ) -> None:
@@ -230,19 +228,14 @@ def _finish(
         count += peaks[block]
     count = max(1, count) if is_mean else 1
     divisor[0] = count
-    if is_reduced:
+    if not keeps_each:
         loss[0] = total / count
 
 
 @kernel
 def _differentiate(
     share: Share,
-    describe: Callable[..., int],
-    targets: Any,
-    block: int,
-    exponent: float,
-    logits: Buffer,
-    size: int,
+    loss: _Loss,
     signs: Buffer,
     weights: Buffer,
     has_grad_for_each: bool,
@@ -253,15 +246,16 @@ def _differentiate(
     """By the right answer's logit, the derivative of q^γ · −ln p is −q^γ · (γ · p · −ln p + q)."""
     one = splat(signs, 1.0)
     for unit in range(share.start, share.stop):
-        first = unit * block
-        count = min(block, size - first)
-        describe(targets, first, count, signs, weights)
+        first = unit * loss.block
+        count = min(loss.block, loss.size - first)
+        loss.describe(loss.targets, first, count, signs, weights)
         incoming = splat(signs, grad[0] / divisor[0])
         for at in range(0, count, lanes(signs)):
-            left = count - at
-            sign = load(signs, at, left)
-            right, wrong, focus, entropy = _terms(load(logits, first + at, left) * sign, exponent, one)
+            remaining = count - at
+            sign = load(signs, at, remaining)
+            logits = load(loss.logits, first + at, remaining)
+            right, wrong, focus, entropy = _terms(logits * sign, loss.exponent, one)
             if has_grad_for_each:
-                incoming = load(grad, first + at, left)
-            slope = focus * fma(right * entropy, exponent, wrong) * load(weights, at, left)
-            store(gradient, first + at, slope * incoming * (sign * -1), left)
+                incoming = load(grad, first + at, remaining)
+            slope = focus * fma(right * entropy, loss.exponent, wrong) * load(weights, at, remaining)
+            store(gradient, first + at, slope * incoming * (sign * -1), remaining)

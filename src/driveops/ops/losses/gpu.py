@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from driveops.gpu import layout
 from driveops.gpu.kernel import Size, kernel, load_f32, program, split
 from driveops.ops.losses import gpu_plan
 
@@ -33,21 +33,25 @@ class _Loss(NamedTuple):
 
 
 def sigmoid_focal_loss(outputs: tuple[Tensor, Tensor], input: Tensor, *rest: Any) -> None:
-    _forward(*outputs, _of_classes(input, *rest[:-1]), len(input), rest[-1])
+    *arguments, reduction = rest
+    _forward(*outputs, _of_classes(input, *arguments), reduction, rows=len(input))
 
 
 def sigmoid_focal_loss_backward(gradients: list[Tensor], grad: Tensor, divisor: Tensor, *rest: Any) -> None:
+    *arguments, _reduction, _needed = rest
     for gradient in gradients:
-        _backward(gradient, grad, divisor, _of_classes(*rest[:-2]))
+        _backward(gradient, grad, divisor, _of_classes(*arguments))
 
 
-def gaussian_focal_loss(outputs: tuple[Tensor, Tensor], *arguments: Any) -> None:
-    _forward(*outputs, _of_heatmap(*arguments[:-1]), 0, arguments[-1])
+def gaussian_focal_loss(outputs: tuple[Tensor, Tensor], *rest: Any) -> None:
+    *arguments, reduction = rest
+    _forward(*outputs, _of_heatmap(*arguments), reduction, rows=0)
 
 
 def gaussian_focal_loss_backward(gradients: list[Tensor], grad: Tensor, divisor: Tensor, *rest: Any) -> None:
+    *arguments, _reduction, _needed = rest
     for gradient in gradients:
-        _backward(gradient, grad, divisor, _of_heatmap(*rest[:-2]))
+        _backward(gradient, grad, divisor, _of_heatmap(*arguments))
 
 
 def _of_classes(input: Tensor, target: Tensor, weight: Tensor | None, gamma: float, alpha: float) -> _Loss:
@@ -56,10 +60,12 @@ def _of_classes(input: Tensor, target: Tensor, weight: Tensor | None, gamma: flo
 
 
 def _of_heatmap(input: Tensor, target: Tensor, alpha: float, beta: float) -> _Loss:
-    return _Loss(input.contiguous(), input.numel(), target.contiguous(), None, None, alpha, beta)
+    logits = input.contiguous()
+    return _Loss(logits, input.numel(), target.contiguous(), weight=None, classes=None, exponent=alpha, balance=beta)
 
 
-def _forward(output: Tensor, divisor: Tensor, loss: _Loss, rows: int, reduction: str) -> None:
+def _forward(output: Tensor, divisor: Tensor, loss: _Loss, reduction: str, rows: int) -> None:
+    """The mean divides by the sigmoid loss's `rows`, or by the heat map's peaks."""
     plan = gpu_plan.for_logits(loss.size)
     if reduction == "none":
         _find_losses(plan, *loss, output, KEEPS_EACH=True)
@@ -71,11 +77,9 @@ def _forward(output: Tensor, divisor: Tensor, loss: _Loss, rows: int, reduction:
 
 
 def _backward(gradient: Tensor, grad: Tensor, divisor: Tensor, loss: _Loss) -> None:
-    dense = gradient if gradient.is_contiguous() else torch.empty_like(loss.logits)
     plan = gpu_plan.for_logits(loss.size)
-    _differentiate(plan, *loss, grad.contiguous(), divisor, dense, HAS_GRAD_FOR_EACH=grad.dim() > 0)
-    if dense is not gradient:
-        gradient.copy_(dense)
+    with layout.filling(gradient) as into:
+        _differentiate(plan, *loss, grad.contiguous(), divisor, into, HAS_GRAD_FOR_EACH=grad.dim() > 0)
 
 
 @kernel
