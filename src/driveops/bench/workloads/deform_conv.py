@@ -11,16 +11,24 @@ from driveops.ops.deform_conv.op import deform_conv2d
 def _torchvision(*_: Any) -> Function:
     import torchvision.ops
 
-    return lambda input, offset, *rest: torchvision.ops.deform_conv2d(
-        input, offset.to(input.dtype), *rest[:-1], rest[-1].to(input.dtype)
-    )
+    def convolve(input: Tensor, offset: Tensor, *rest: Any) -> Tensor:
+        *others, mask = rest
+        return torchvision.ops.deform_conv2d(input, offset.to(input.dtype), *others, mask.to(input.dtype))
+
+    return convolve
 
 
 def _mmcv(input: Tensor, offset: Tensor, weight: Tensor, *_: Any) -> Function:
     from mmcv.ops import modulated_deform_conv2d
 
-    groups = (input.shape[1] // weight.shape[1], offset.shape[1] // (2 * weight[0, 0].numel()))
-    return lambda input, offset, *rest: modulated_deform_conv2d(input, offset, rest[-1], *rest[:-1], *groups)
+    groups = input.shape[1] // weight.shape[1]
+    offset_groups = offset.shape[1] // (2 * weight[0, 0].numel())
+
+    def convolve(input: Tensor, offset: Tensor, *rest: Any) -> Tensor:
+        *others, mask = rest
+        return modulated_deform_conv2d(input, offset, mask, *others, groups, offset_groups)
+
+    return convolve
 
 
 def _plain_convolution(input: Tensor, offset: Tensor, weight: Tensor, bias: Tensor, *rest: Any) -> Function:
@@ -28,9 +36,11 @@ def _plain_convolution(input: Tensor, offset: Tensor, weight: Tensor, bias: Tens
     groups = input.shape[1] // weight.shape[1]
     images, filters = (each.contiguous(memory_format=torch.channels_last) for each in (input, weight))
 
-    def convolve(input: Tensor, _: Tensor, weight: Tensor, bias: Tensor, *window: Any) -> Tensor:
-        input, weight = _StandIn.apply(input, images), _StandIn.apply(weight, filters)
-        return torch.conv2d(input, weight, bias, window[0], window[1], window[2], groups)
+    def convolve(input: Tensor, _: Tensor, weight: Tensor, bias: Tensor, *rest: Any) -> Tensor:
+        stride, padding, dilation, _mask = rest
+        input = _StandIn.apply(input, images)
+        weight = _StandIn.apply(weight, filters)
+        return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
 
     return convolve
 
@@ -76,8 +86,9 @@ def _workload(
     batch, channels, height, width = shape
 
     def make() -> tuple[Any, ...]:
-        taps = (batch, 9 * offset_groups, (height - 1) // stride + 1, (width - 1) // stride + 1)
-        offset, mask = 2 * torch.randn(taps[0], 2 * taps[1], *taps[2:]), torch.randn(taps).sigmoid()
+        out_size = ((height - 1) // stride + 1, (width - 1) // stride + 1)
+        offset = 2 * torch.randn(batch, 2 * 9 * offset_groups, *out_size)
+        mask = torch.randn(batch, 9 * offset_groups, *out_size).sigmoid()
         weight = torch.randn(out_channels or channels, channels // groups, 3, 3) / (9 * channels // groups) ** 0.5
         return torch.randn(shape), offset, weight, torch.randn(len(weight)), stride, dilation, dilation, mask
 

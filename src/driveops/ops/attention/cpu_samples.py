@@ -56,7 +56,7 @@ def locate_samples(
         width = load(widths, first, remaining)
         y = v * height - 0.5
         x = u * width - 0.5
-        live = are_live(y, x, height, width) & (height > 0)
+        live = are_live(y, x, height, width) & (height > 0)  # An empty map is 0 × 0, and has no live sample.
         place_samples(samples, first, y, x, load(weights, first, remaining), live, for_gradients)
 
 

@@ -131,7 +131,7 @@ def _differentiate(
         for point in range(sizes.points):
             sample = (head * sizes.levels + level) * sizes.points + point
             cell, first_row, weight = _locate(sizes, shapes, starts, locations, weights, head, level, sample, exists)
-            grad_weight, grad_y, grad_x = differentiate_sample(
+            product, by_y, by_x = differentiate_sample(
                 sizes.heads,
                 channels,
                 value,
@@ -147,10 +147,10 @@ def _differentiate(
                 CHANNELS,
             )
             if grad_weights is not None:
-                tl.store(grad_weights + sample, grad_weight, mask=exists)
+                tl.store(grad_weights + sample, product, mask=exists)
             if grad_locations is not None:
-                tl.store(grad_locations + 2 * sample, grad_x * weight * cell.width, mask=exists)  # x = u·W − ½
-                tl.store(grad_locations + 2 * sample + 1, grad_y * weight * cell.height, mask=exists)
+                tl.store(grad_locations + 2 * sample, by_x * weight * cell.width, mask=exists)  # x = u·W − ½
+                tl.store(grad_locations + 2 * sample + 1, by_y * weight * cell.height, mask=exists)
 
 
 @triton.jit

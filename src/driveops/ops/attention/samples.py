@@ -45,7 +45,7 @@ def grouped(
 ) -> Arguments:
     """`channels` are those of one group."""
     axes = zip(size, kernel_size, stride, padding, dilation, strict=True)
-    out_size = [(side + 2 * pad - spread * (taps - 1) - 1) // step + 1 for side, taps, step, pad, spread in axes]
+    out_size = [(side + 2 * pad - apart * (taps - 1) - 1) // step + 1 for side, taps, step, pad, apart in axes]
     samples = (batch, *out_size, groups, kernel_size[0] * kernel_size[1] - remove_center)
     return {
         "input": torch.randn(batch, *size, groups * channels),

@@ -25,7 +25,8 @@ def measure(value: Tensor, spatial_shapes: Tensor, level_starts: Tensor, locatio
     checks.rank("spatial_shapes", spatial_shapes, 2, "(L, 2)")
     checks.rank("locations", locations, 6, "(B, Q, M, L, P, 2)")
     batch, rows, heads, channels = value.shape
-    levels, queries, points = spatial_shapes.shape[0], locations.shape[1], locations.shape[4]
+    levels = spatial_shapes.shape[0]
+    _, queries, _, _, points, _ = locations.shape
     checks.shape("spatial_shapes", spatial_shapes, (levels, 2), "(L, 2)")
     checks.shape("level_starts", level_starts, (levels,), "(L,)")
     checks.shape("locations", locations, (batch, queries, heads, levels, points, 2), "(B, Q, M, L, P, 2)")

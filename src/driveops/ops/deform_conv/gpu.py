@@ -181,10 +181,8 @@ def _differentiate_depthwise(
     size = gpu_plan.chunk_pixels(layer, sampling.pixels, grad.itemsize, sorts=True) if into.sorts else sampling.pixels
     total = None
     for start, stop in sampling.chunks(size):
-        blocks = ceil_div(
-            stop - start, gpu_plan.for_column_gradients(sampling.platform, layer, stop - start).blocks["PIXELS"]
-        )
-        shape = (blocks, layer.taps, layer.channels)
+        plan = gpu_plan.for_column_gradients(sampling.platform, layer, stop - start)
+        shape = (ceil_div(stop - start, plan.blocks["PIXELS"]), layer.taps, layer.channels)
         partial = None if grad_weight is None else grad.new_empty(shape, dtype=torch.float32)
         _pass_on(sampling, start, stop, grad, into, filters=filters, for_weight=partial)
         if partial is not None:
@@ -232,7 +230,8 @@ def _pass_on(
     plan = gpu_plan.for_column_gradients(sampling.platform, layer, stop - start)
     leading = (*sampling.up_to(stop), start, incoming, filters, for_weight)
     if not into.sorts:
-        gpu_backward.differentiate_columns(plan, *leading, *into, None, None, LAYER=layer, UNFOLDED=unfolded)
+        keys = factors = None
+        gpu_backward.differentiate_columns(plan, *leading, *into, keys, factors, LAYER=layer, UNFOLDED=unfolded)
         return
     key_count = sampling.input_pixels * layer.offset_groups
     entries = blank_entries(4 * (stop - start) * layer.taps * layer.offset_groups, key_count, incoming.device)

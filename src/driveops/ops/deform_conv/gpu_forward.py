@@ -178,7 +178,7 @@ def sample_columns(
         samples = blend(fetch_corners(rows + channel, wanted, cell, first_row, LAYER), weights)
         if UNFOLDED:
             area = tl.cast(pixels, INDEX) * LAYER.taps
-            _store_image(columns, None, samples, wanted, slot, channel, area, LAYER.channels, CHANNELS_LAST, False)
+            _store_image(columns, None, samples, wanted, slot, channel, area, LAYER.channels, CHANNELS_LAST, RELU=False)
         else:
             tl.store(columns + column_offsets(slot, channel, LAYER), samples, mask=wanted)
 
@@ -248,9 +248,10 @@ def _store_image(
 ) -> None:
     """Finishes a (pixels, channels) block."""
     if CHANNELS_LAST:
-        _finish(output, residual, _image_offsets(pixel, channel, area, CHANNEL_COUNT, True), values, wanted, RELU)
+        at = _image_offsets(pixel, channel, area, CHANNEL_COUNT, CHANNELS_LAST)
+        _finish(output, residual, at, values, wanted, RELU)
     else:  # Triton cannot see that the pixels are neighbours, and then lays its threads along the last axis.
-        at = _image_offsets(tl.trans(pixel), tl.trans(channel), area, CHANNEL_COUNT, False)
+        at = _image_offsets(tl.trans(pixel), tl.trans(channel), area, CHANNEL_COUNT, CHANNELS_LAST)
         _finish(output, residual, at, tl.trans(values), tl.trans(wanted), RELU)
 
 

@@ -199,9 +199,8 @@ def for_weights(platform: Platform, layer: Layer, pixels: int, itemsize: int) ->
     programs_per_part = layer.taps * channel_blocks * ceil_div(layer.group_outputs, outputs)
     parts = max(1, min(_PROGRAMS_PER_CORE * platform.matrix_cores // programs_per_part, pixels // _SMALLEST_PART))
     warps = 8 if outputs >= 128 else 4
-    return launch(
-        parts * programs_per_part, warps=warps, PIXELS=64 // itemsize, CHANNELS=channels, OUTPUTS=outputs
-    ), parts
+    plan = launch(parts * programs_per_part, warps=warps, PIXELS=64 // itemsize, CHANNELS=channels, OUTPUTS=outputs)
+    return plan, parts
 
 
 def _widest_outputs(platform: Platform, layer: Layer) -> int:

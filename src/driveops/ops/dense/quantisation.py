@@ -27,7 +27,7 @@ def fake_quantise(
     wide = compute_dtype(inputs.dtype)
     narrow = inputs.dtype if highest < torch.finfo(inputs.dtype).max else wide
 
-    limits = _spread(amax.detach().to(wide), inputs, axis)
+    limits = _broadcastable(amax.detach().to(wide), inputs, axis)
     if axis is None:
         scale = _rounded(_rounded(limits.reciprocal(), narrow) * highest, narrow)
     else:
@@ -38,7 +38,7 @@ def fake_quantise(
     return levels.to(wide).div_(scale).to(inputs.dtype)
 
 
-def _spread(amax: Tensor, inputs: Tensor, axis: int | None) -> Tensor:
+def _broadcastable(amax: Tensor, inputs: Tensor, axis: int | None) -> Tensor:
     """In the shape that broadcasts against `inputs`."""
     shape = [1] * inputs.dim()
     count = 1

@@ -41,10 +41,9 @@ def dense_conv(
 
     plan = cpu_plan.for_pixels(settings.current_platform(), sizes)
     depth = sizes.kernel_height * sizes.kernel_width * sizes.channels
-    is_pointwise = transposed or (*weight.shape[2:], *stride, *padding) == (1, 1, 1, 1, 0, 0)
-    windows = scratch_matrix(plan.tile, 0 if is_pointwise else depth, torch.float32)
+    windows = scratch_matrix(plan.tile, 0 if sizes.is_pointwise else depth, torch.float32)
     sums = scratch_matrix(plan.tile, sizes.outputs * sizes.upsampling**2, torch.float32)
-    _convolve(plan, sizes, pixels, matrix, epilogue, is_pointwise, windows, sums)
+    _convolve(plan, sizes, pixels, matrix, epilogue, sizes.is_pointwise, windows, sums)
 
 
 def _as_matrix(weight: Tensor, transposed: bool) -> Matrix:

@@ -25,6 +25,12 @@ class Sizes(NamedTuple):
     dilation_x: int
 
     @property
+    def is_pointwise(self) -> bool:
+        """Whether each place's window is the input pixel of the same number."""
+        is_one_tap = self.kernel_height == self.kernel_width == 1
+        return is_one_tap and self.stride_y == self.stride_x == 1 and self.padding_y == self.padding_x == 0
+
+    @property
     def output_shape(self) -> tuple[int, ...]:
         return self.images, self.outputs, self.out_height * self.upsampling, self.out_width * self.upsampling
 
@@ -40,12 +46,18 @@ def measure(
     """A transposed convolution, whose windows tile its result, is measured as a 1×1 one that is upsampled."""
     images, channels, height, width = input.shape
     if transposed:
-        return Sizes(images, height, width, channels, height, width, weight.shape[1], stride[0], 1, 1, 1, 1, 0, 0, 1, 1)
-    outputs, _, kernel_height, kernel_width = weight.shape
+        outputs = weight.shape[1]
+        upsampling = stride[0]
+        kernel_height = kernel_width = 1
+        stride = dilation = (1, 1)
+        padding = (0, 0)
+    else:
+        outputs, _, kernel_height, kernel_width = weight.shape
+        upsampling = 1
     out_height = (height + 2 * padding[0] - dilation[0] * (kernel_height - 1) - 1) // stride[0] + 1
     out_width = (width + 2 * padding[1] - dilation[1] * (kernel_width - 1) - 1) // stride[1] + 1
     window = (kernel_height, kernel_width, *stride, *padding, *dilation)
-    return Sizes(images, height, width, channels, out_height, out_width, outputs, 1, *window)
+    return Sizes(images, height, width, channels, out_height, out_width, outputs, upsampling, *window)
 
 
 def matrix_axes(transposed: bool) -> tuple[tuple[int, ...], tuple[int, ...]]:

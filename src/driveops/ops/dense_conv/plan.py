@@ -4,23 +4,20 @@ from driveops.ops.dense_conv.geometry import Sizes
 
 POSITIONS = 16  # Of a 4×4 patch, each of which has a product of its own.
 
-_ROWS = 6  # Of the matrix micro-kernel.
-_MOST_ROWS = 96
-_PRODUCTS_PER_OPERATION = 32
+_MICRO_KERNEL_ROWS = 6  # `cpu.matmul.ROWS`
+_SMALLEST_TILE = 24
+_LARGEST_TILE = 96
+_PRODUCTS_PER_ELEMENT = 32  # Multiply-adds that take as long as streaming one element.
+_FEWEST_PATCHES = 64
 _FEWEST_PATCH_CHANNELS = 16
 
 
 def uses_patches(sizes: Sizes) -> bool:
     """Whether Winograd's form pays: its transforms need enough channels, and the weight's enough pixels."""
-    window = (
-        sizes.kernel_height,
-        sizes.kernel_width,
-        sizes.stride_y,
-        sizes.stride_x,
-        sizes.dilation_y,
-        sizes.dilation_x,
-    )
-    return window == (3, 3, 1, 1, 1, 1) and sizes.channels >= _FEWEST_PATCH_CHANNELS and count_patches(sizes) >= 64
+    is_3_by_3 = sizes.kernel_height == sizes.kernel_width == 3
+    has_no_gaps = sizes.stride_y == sizes.stride_x == sizes.dilation_y == sizes.dilation_x == 1
+    is_large = sizes.channels >= _FEWEST_PATCH_CHANNELS and count_patches(sizes) >= _FEWEST_PATCHES
+    return is_3_by_3 and has_no_gaps and is_large
 
 
 def count_patches(sizes: Sizes) -> int:
@@ -44,6 +41,6 @@ def for_patches(platform: Platform, sizes: Sizes, panel_width: int) -> Plan:
 def _divide(platform: Platform, unit: str, units: int, floats_per_unit: int, products_per_unit: int) -> Plan:
     """A tile's operands take half of the fast memory. The weight passes through the rest."""
     fitting = platform.fast_memory // 2 // (4 * floats_per_unit)
-    tile = min(_MOST_ROWS, max(4 * _ROWS, fitting // _ROWS * _ROWS))
-    cores = cores_for(units * products_per_unit // _PRODUCTS_PER_OPERATION, platform)
-    return Plan(unit, even_shares(units, cores, _ROWS), tile)
+    tile = min(_LARGEST_TILE, max(_SMALLEST_TILE, fitting - fitting % _MICRO_KERNEL_ROWS))
+    cores = cores_for(units * products_per_unit // _PRODUCTS_PER_ELEMENT, platform)
+    return Plan(unit, even_shares(units, cores, multiple=_MICRO_KERNEL_ROWS), tile)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from driveops.core import settings
 from driveops.core.plan import MOST_LANES
+from driveops.core.tensors import compute_dtype
 from driveops.cpu.kernel import Scratch, Share, helper, inline, kernel
 from driveops.cpu.rows import fill_row, without_lowest_bit
 from driveops.cpu.vector import Buffer, Vector, cast, clear, flag_bits, lanes, load, lowest_bit, splat, store, where
@@ -30,20 +31,15 @@ def decode_heatmap(
     if count == 0:
         return
     _, classes, height, width = heatmap.shape
-    sizes = _Sizes(classes, height, width, min(kernel_size // 2, max(height, width)), codes.shape[1], count)
-    dtype = outputs[1].dtype
-    _decode(
-        cpu_plan.decode_heatmap(settings.current_platform(), heatmap),
-        heatmap.contiguous(),
-        codes,
-        codes.stride(),
-        sizes,
-        (bounds[0], bounds[1], *cell_size(bounds, width, height)),
-        Scratch(width + 2 * sizes.reach + MOST_LANES, dtype),
-        Scratch(count, dtype),
-        Scratch(count, torch.int64),
-        *outputs,
-    )
+    reach = min(kernel_size // 2, max(height, width))
+    sizes = _Sizes(classes, height, width, reach, columns=codes.shape[1], slots=count)
+    frame = (bounds[0], bounds[1], *cell_size(bounds, width, height))
+    dtype = compute_dtype(heatmap.dtype)
+    tallest = Scratch(width + 2 * reach + MOST_LANES, dtype)
+    ranks = Scratch(count, dtype)
+    places = Scratch(count, torch.int64)
+    plan = cpu_plan.decode_heatmap(settings.current_platform(), heatmap)
+    _decode(plan, heatmap.contiguous(), codes, codes.stride(), sizes, frame, tallest, ranks, places, *outputs)
 
 
 @inline
@@ -70,7 +66,7 @@ def _replace_worst(ranks: Buffer, places: Buffer, size: int, rank: float, place:
     while 2 * hole + 1 < size:
         child = 2 * hole + 1
         sibling = min(child + 1, size - 1)
-        child += _is_worse(ranks[sibling], places[sibling], ranks[child], places[child])
+        child += _is_worse(ranks[sibling], places[sibling], ranks[child], places[child])  # The worse, with no branch.
         if not _is_worse(ranks[child], places[child], rank, place):
             break
         ranks[hole] = ranks[child]

@@ -6,14 +6,10 @@ from typing import NamedTuple
 from torch import Tensor
 
 from driveops.core import settings
-from driveops.core.constants import Constants
-from driveops.core.plan import MOST_LANES
 from driveops.cpu.kernel import Share, inline, kernel
-from driveops.cpu.vector import Buffer, cast, clear, exp, floor, lanes, load, store, truncate, where
+from driveops.cpu.vector import Buffer, cast, clear, exp, floor, lane_numbers, lanes, load, store, truncate, where
 from driveops.ops.heatmap import plan as cpu_plan
 from driveops.ops.heatmap.geometry import BOX_COLUMNS, FAR, cell_size
-
-_LANE_NUMBERS = Constants("f", range(MOST_LANES))
 
 
 class _Axis(NamedTuple):
@@ -35,11 +31,13 @@ def heatmap_codes(
     min_radius: int,
     lenient: bool,
 ) -> None:
-    sizes = cell_size(bounds, *grid_size)
-    axes = tuple([_Axis(bounds[axis], sizes[axis] / stride, stride, grid_size[axis]) for axis in range(2)])
+    width, height = grid_size
+    size_x, size_y = cell_size(bounds, width, height)
+    x_axis = _Axis(low=bounds[0], step=size_x / stride, stride=stride, cells=width)
+    y_axis = _Axis(low=bounds[1], step=size_y / stride, stride=stride, cells=height)
     plan = cpu_plan.for_boxes(settings.current_platform(), labels.numel())
     rows = (boxes.contiguous(), boxes.shape[2], labels.contiguous())
-    _encode(plan, *rows, classes, *axes, min_overlap, min_radius, lenient, *outputs)
+    _encode(plan, *rows, classes, x_axis, y_axis, min_overlap, min_radius, lenient, *outputs)
 
 
 def draw_heatmap(
@@ -47,7 +45,7 @@ def draw_heatmap(
 ) -> None:
     plan = cpu_plan.draw_heatmap(settings.current_platform(), centres, radii, labels, mask, classes, grid_size)
     rows = (centres.contiguous(), radii.contiguous(), labels.contiguous(), mask.contiguous())
-    _draw(plan, *rows, radii.shape[1], classes, *grid_size, _LANE_NUMBERS, heatmap)
+    _draw(plan, *rows, radii.shape[1], classes, *grid_size, heatmap)
 
 
 @inline
@@ -139,7 +137,6 @@ def _draw(
     classes: int,
     width: int,
     height: int,
-    lane_numbers: Buffer,
     heatmap: Buffer,
 ) -> None:
     """Fills planes of the (B·classes, height, width) `heatmap` from the scans' `boxes` rows each."""
@@ -149,18 +146,18 @@ def _draw(
         clear(plane, height * width)
         for row in range(scan * boxes, (scan + 1) * boxes):
             if labels[row] == label and mask[row]:
-                _draw_gaussian(plane, width, height, centres[2 * row], centres[2 * row + 1], radii[row], lane_numbers)
+                _draw_gaussian(plane, width, height, centres[2 * row], centres[2 * row + 1], radii[row])
 
 
 @inline
-def _draw_gaussian(plane: Buffer, width: int, height: int, x: int, y: int, radius: int, lane_numbers: Buffer) -> None:
+def _draw_gaussian(plane: Buffer, width: int, height: int, x: int, y: int, radius: int) -> None:
     sigma = (2 * radius + 1) / 6
     falloff = -0.5 / (sigma * sigma)
     stop = min(width, x + radius + 1)
     for line in range(max(0, y - radius), min(height, y + radius + 1)):
         along = float(line - y)
         for column in range(max(0, x - radius), stop, lanes(plane)):
-            across = load(lane_numbers, 0) + (column - x)
+            across = lane_numbers(plane) + (column - x)
             heat = exp((across * across + along * along) * falloff)
             before = load(plane, line * width + column, stop - column)
             store(plane, line * width + column, where(heat > before, heat, before), stop - column)

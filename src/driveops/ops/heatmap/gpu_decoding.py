@@ -20,22 +20,20 @@ def decode_heatmap(
 ) -> None:
     boxes, scores, labels = outputs
     scans, classes, height, width = heatmap.shape
-    sizes = (classes, height, width)
     heat = (heatmap, *heatmap.stride())
     keys = heatmap.new_empty((scans, classes * height * width), dtype=torch.int64)
     plan = gpu_plan.decode_heatmap(platform_of(heatmap.device), heatmap)
-    _make_keys(plan, *heat, heatmap.numel(), *sizes, min(kernel_size // 2, max(height, width)), keys)
+    reach = min(kernel_size // 2, max(height, width))
+    _make_keys(plan, *heat, heatmap.numel(), classes, height, width, reach, keys)
     best = keys.topk(min(count, keys.shape[1])).values.contiguous()
 
     frame = (bounds[0], bounds[1], *geometry.cell_size(bounds, width, height))
     headings = boxes.new_empty((2, scans, count))
     rows = scans * count
-    _decode(
-        gpu_plan.for_boxes(rows),
-        *(best, best.shape[1], rows, count),
-        *(*heat, codes, *codes.stride(), codes.shape[1], max(1, height), max(1, width), frame),
-        *(boxes, scores, labels, headings),
-    )
+    peaks = (best, best.shape[1], rows, count)
+    coded = (codes, *codes.stride(), codes.shape[1])
+    sides = (max(1, height), max(1, width))  # They divide, also in rows of padding.
+    _decode(gpu_plan.for_boxes(rows), *peaks, *heat, *coded, *sides, frame, boxes, scores, labels, headings)
     torch.atan2(headings[0], headings[1], out=boxes[..., 6])  # Triton has it only in each vendor's library.
 
 
@@ -128,8 +126,9 @@ def _decode(
     code = codes + scan * code_scan_stride + y * code_line_stride + x * code_cell_stride
     step = code_stride.to(INDEX)
     box = boxes + row * (columns - 1)
-    centre_x = unfused_product(x + load_f32(code, is_peak), frame[2]) + frame[0]
-    centre_y = unfused_product(y + load_f32(code + step, is_peak), frame[3]) + frame[1]
+    low_x, low_y, size_x, size_y = frame
+    centre_x = unfused_product(x + load_f32(code, is_peak), size_x) + low_x
+    centre_y = unfused_product(y + load_f32(code + step, is_peak), size_y) + low_y
     tl.store(box, tl.where(is_peak, centre_x, 0.0), mask=wanted)
     tl.store(box + 1, tl.where(is_peak, centre_y, 0.0), mask=wanted)
     tl.store(box + 2, load_f32(code + 2 * step, is_peak), mask=wanted)

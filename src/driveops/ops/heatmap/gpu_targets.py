@@ -26,12 +26,14 @@ def heatmap_codes(
     min_radius: int,
     lenient: bool,
 ) -> None:
-    sizes = geometry.cell_size(bounds, *grid_size)
-    axes = [(bounds[axis], sizes[axis] / stride, stride, float(grid_size[axis])) for axis in range(2)]
+    width, height = grid_size
+    size_x, size_y = geometry.cell_size(bounds, width, height)
+    x_axis = (bounds[0], size_x / stride, stride, float(width))
+    y_axis = (bounds[1], size_y / stride, stride, float(height))
     count = labels.numel()
     rows = (boxes.contiguous(), count, boxes.shape[2], labels.contiguous())
     overlap = (min_overlap, 4 * min_overlap * (1 - min_overlap))
-    _encode(gpu_plan.for_boxes(count), *rows, classes, *axes, overlap, min_radius, int(lenient), *outputs)
+    _encode(gpu_plan.for_boxes(count), *rows, classes, x_axis, y_axis, overlap, min_radius, int(lenient), *outputs)
 
 
 def draw_heatmap(
@@ -44,17 +46,18 @@ def draw_heatmap(
 
 @triton.jit
 def _in_cells(length: tl.tensor, axis: tl.tuple) -> tl.tensor:
-    """`axis` is its lower bound, the two divisors and its number of cells."""
-    return tl.div_rn(tl.div_rn(length, axis[1]), axis[2])
+    _, step, stride, _ = axis
+    return tl.div_rn(tl.div_rn(length, step), stride)
 
 
 @triton.jit
 def _locate(position: tl.tensor, axis: tl.tuple, toward_zero: tl.tensor) -> tl.tuple:
     """The cell, which is −FAR for NaN; the place within it; and whether it is on the map."""
-    place = _in_cells(position - axis[0], axis)
+    low, _, _, cells = axis
+    place = _in_cells(position - low, axis)
     cell = tl.where(toward_zero & (place < 0), tl.ceil(place), tl.floor(place))
     number = tl.where(cell > -_FAR, tl.minimum(cell, _FAR), -_FAR).to(tl.int32)
-    return number, place - cell, (cell >= 0) & (cell < axis[3])
+    return number, place - cell, (cell >= 0) & (cell < cells)
 
 
 @kernel
@@ -92,13 +95,15 @@ def _encode(
     label = tl.load(labels + row, mask=wanted, other=-1)
     is_kept = has_area & has_column & has_line & (label >= 0) & (label < classes) & (is_sound | (lenient != 0))
 
-    linear = unfused_product(length + breadth, overlap[0])
-    radius = tl.sqrt_rn(unfused_product(linear, linear) + unfused_product(length * breadth, overlap[1])) - linear
+    by_sides, by_area = overlap
+    linear = unfused_product(length + breadth, by_sides)
+    radius = tl.sqrt_rn(unfused_product(linear, linear) + unfused_product(length * breadth, by_area)) - linear
     radius = tl.where(has_area & (tl.abs(radius) < _INFINITY), tl.minimum(radius, _FAR), 0.0).to(tl.int32)
     tl.store(radii + row, tl.maximum(radius, min_radius), mask=wanted)
     tl.store(centres + 2 * row, x, mask=wanted)
     tl.store(centres + 2 * row + 1, y, mask=wanted)
-    tl.store(indices + row, tl.where(is_kept, y.to(tl.int64) * tl.cast(x_axis[3], tl.int64) + x, 0), mask=wanted)
+    _, _, _, width = x_axis
+    tl.store(indices + row, tl.where(is_kept, y.to(tl.int64) * tl.cast(width, tl.int64) + x, 0), mask=wanted)
     tl.store(mask + row, is_kept, mask=wanted)
 
     code = codes + row * (columns + 1)

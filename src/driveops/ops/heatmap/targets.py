@@ -65,7 +65,9 @@ def heatmap_targets(
     min_overlap = checks.number("min_overlap", min_overlap, 0, 1)
     min_radius = checks.integer("min_radius", min_radius, 0, FAR)
     bounds = geometry.read_range(point_range)
-    found = ENCODE.call(boxes, labels, classes, sides, bounds, 1.0, min_overlap, min_radius, False)
+    stride = 1.0
+    lenient = False
+    found = ENCODE.call(boxes, labels, classes, sides, bounds, stride, min_overlap, min_radius, lenient)
     centres, radii, codes, indices, mask = found
     return HeatmapTargets(DRAW.call(centres, radii, labels, mask, classes, sides), codes, indices, mask)
 

@@ -24,8 +24,10 @@ def _images(source: Source, x: Tensor) -> tuple[Tensor]:
     """Few values, so that windows are full of ties, which nothing rounds."""
     channels, step = _configuration(x)
     width = _ALIGNED_WIDTH if channels == 1 and step > 1 else _ODD_WIDTH
-    programs_of_many = for_sizes(measure((_MANY, channels, _HEIGHT, width), True), x.itemsize).programs
-    images = ceil_div(source.programs * _MANY, programs_of_many) | 1 if channels else 1
+    many = measure((_MANY, channels, _HEIGHT, width), channels_last=True)
+    programs_of_many = for_sizes(many, x.itemsize).programs
+    images = ceil_div(source.programs * _MANY, programs_of_many) if channels else 1
+    images |= 1  # Odd, so that the last block overhangs.
     pixels = source.integers(-20, 20, images, _HEIGHT, width, channels, dtype=x.dtype)
     pixels[0, 0, :3] = -torch.inf
     pixels[0, 3, 5] = torch.nan

@@ -25,7 +25,7 @@ def path_headings(anchors: Tensor, origin_pos: Tensor | None) -> Tensor:
     checks.shape("origin_pos", origins, (batch, 2), "(B, 2)")
 
     starts = origins[:, None, None].expand(batch, paths, 1, 2)
-    # With gaps in its inputs, atan2 takes one path for every element, however the threads divide them.
+    # Of dense inputs, atan2 would round the tail of each thread's share differently. These have a stride of 2.
     dx, dy = points.diff(dim=2, prepend=starts).contiguous().unbind(3)
     is_moving = (dx > _LEAST_MOTION) | (dy > _LEAST_MOTION)
     headings = torch.atan2(dy, dx).where(is_moving, 0)

@@ -70,7 +70,7 @@ class Gradients(NamedTuple):
     mask: Buffer  # (N·Ho·Wo, G, K)
     padded: Buffer  # That of a block's padded copy.
     products: Buffer  # For `note_products`.
-    needs_input: int
+    needs_input: bool
 
 
 def grouped_sample(output: Tensor, input: Tensor, offset: Tensor, mask: Tensor, *window: Any) -> None:
@@ -110,7 +110,7 @@ def _as_wide(tensor: Tensor, input: Tensor) -> Tensor:
 def _work(sizes: Sizes, geometry: Geometry, blocks: Blocks, input: Tensor, *rest: Any) -> Work:
     depth = padded_depth(blocks.groups * sizes.channels, input.dtype)
     map = _whole_map(geometry)
-    (elements,) = padded_sizes(map, depth)
+    (elements,) = padded_sizes(map, depth)  # A map is a table of one row.
     padded = Scratch(elements, compute_dtype(input.dtype))
     samples = samples_scratch(MOST_GROUPS * round_up(sizes.points, MOST_LANES), input.dtype)
     taps = make_taps(sizes, input, *rest)
@@ -151,7 +151,8 @@ def _sample(share: Share, specialise: Callable[[Sizes], Sizes], work: Work, outp
         for _ in range(pixels):
             for member in range(groups):
                 group = first_group + member
-                locate_taps(sizes, work.geometry, work.taps, pixel, group, samples, member * columns, False)
+                column = member * columns
+                locate_taps(sizes, work.geometry, work.taps, pixel, group, samples, column, for_gradients=False)
             for member in range(groups):
                 padded = work.padded + member * sizes.channels
                 into = output + (pixel.number * pitch + (first_group + member) * sizes.channels)
@@ -190,7 +191,8 @@ def _differentiate(
         for _ in range(sizes.queries):
             for member in range(groups):
                 group = first_group + member
-                locate_taps(sizes, work.geometry, work.taps, pixel, group, samples, member * columns, True)
+                column = member * columns
+                locate_taps(sizes, work.geometry, work.taps, pixel, group, samples, column, for_gradients=True)
             for member in range(groups):
                 row = pixel.number * sizes.heads + first_group + member
                 incoming = grad + row * sizes.channels
