@@ -11,6 +11,7 @@ from torch import Tensor
 
 from driveops.core import memory, settings
 from driveops.cpu.kernel import Share, inline, kernel
+from driveops.cpu.rows import without_lowest_bit
 from driveops.cpu.vector import Buffer, Vector, count_bits, flag_bits, lanes, load, lowest_bit
 from driveops.ops._shared.scans import plan_scans
 from driveops.ops.points.cpu_tree import (
@@ -51,8 +52,9 @@ class Runs(NamedTuple):
 def build_run_boxes(cloud: Cloud, forest: Forest) -> Tensor:
     """For each scan that has a k-d tree, which is longer than a run. They are laid out as the forest's boxes."""
     boxes = memory.empty(forest.boxes.numel(), forest.boxes.dtype)  # type: ignore[attr-defined]
-    plan = plan_scans(len(scan_sizes(cloud)), boxes.numel() // RUN, settings.current_platform())
-    _enclose_runs(plan, cloud, forest, boxes)
+    if boxes.numel():
+        plan = plan_scans(len(scan_sizes(cloud)), boxes.numel() // RUN, settings.current_platform())
+        _enclose_runs(plan, cloud, forest, boxes)
     return boxes
 
 
@@ -129,7 +131,7 @@ def read_in_order(cloud: Cloud, query: Query, start: int, stop: int, found: Buff
             new_count = min(count + count_bits(bits), query.samples)
             for slot in range(count, new_count):
                 found[slot] = start + lowest_bit(bits)
-                bits &= bits - 1
+                bits = without_lowest_bit(bits)
             count = new_count
         start += lanes(xs)
     return count

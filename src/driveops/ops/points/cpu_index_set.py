@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 
 from driveops.cpu.kernel import Scratch, inline
+from driveops.cpu.rows import without_lowest_bit
 from driveops.cpu.vector import Buffer, clear, lowest_bit
 
 
@@ -42,7 +43,7 @@ def add_below(members: IndexSet, indices: Buffer, bits: int, cutoff: int) -> int
     added = 0
     while bits:
         index = indices[lowest_bit(bits)]
-        bits &= bits - 1
+        bits = without_lowest_bit(bits)
         if index < cutoff:
             add_index(members, index)
             added += 1
@@ -57,15 +58,15 @@ def take_lowest(members: IndexSet, most: int, into: Buffer) -> int:
         blocks = _take_word(members.blocks, group)
         while blocks:
             block = 64 * group + lowest_bit(blocks)
-            blocks &= blocks - 1
+            blocks = without_lowest_bit(blocks)
             words = _take_word(members.words, block)
             while words:
                 word = 64 * block + lowest_bit(words)
-                words &= words - 1
+                words = without_lowest_bit(words)
                 bits = _take_word(members.indices, word)
                 while bits != 0 and count < most:
                     into[count] = 64 * word + lowest_bit(bits)
-                    bits &= bits - 1
+                    bits = without_lowest_bit(bits)
                     count += 1
     return count
 

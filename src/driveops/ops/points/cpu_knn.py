@@ -8,6 +8,7 @@ from torch import Tensor
 
 from driveops.core import settings
 from driveops.cpu.kernel import Scratch, Share, helper, inline, kernel
+from driveops.cpu.rows import without_lowest_bit
 from driveops.cpu.vector import Buffer, cast, flag_bits, lanes, load, lowest_bit, store
 from driveops.ops.points import plan as cpu_plan
 from driveops.ops.points.cpu_fitted_bounds import Fits, fitted_bounds, forget_fits, scratch_for_fits
@@ -208,7 +209,7 @@ def _offer_leaf(tree: Tree, leaf: int, point: Point, best: Neighbours, filled: i
     candidates = _slots_within(leaf_squares, best.squares[best.k - 1])
     while candidates:
         slot = lowest_bit(candidates)
-        candidates &= candidates - 1
+        candidates = without_lowest_bit(candidates)
         square = leaf_squares[slot]
         index = tree.indices[leaf * _LEAF_SIZE + slot]
         if _beats_worst(square, index, best):

@@ -10,15 +10,27 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from driveops.core import memory, settings
 from driveops.core.constants import Constants
-from driveops.core.plan import ceil_div
-from driveops.cpu.kernel import inline
+from driveops.core.plan import ceil_div, streaming_plan
+from driveops.core.tensors import compute_dtype
+from driveops.cpu.kernel import Share, inline, kernel
 from driveops.cpu.vector import Buffer, Vector, cast, load
 from driveops.ops._shared import scans
 
 Point = tuple[float, float, float]
 NO_POINT = 2**62
 MOST_LEVELS = 64  # Of any tree, and so the most nodes that a depth-first walk has waiting.
+_WORK_PER_POINT = 6  # Of copying it.
+
+
+class PointRows(NamedTuple):
+    """The points of all scans, as the caller has them."""
+
+    values: Buffer
+    row_stride: int
+    axis_stride: int
+    axes: int
 
 
 class Cloud(NamedTuple):
@@ -48,12 +60,39 @@ class Tree(NamedTuple):
 
 
 def make_cloud(points: Tensor, counts: Tensor | None) -> Cloud:
-    """With the bounds of `scans.bounds`, as plain numbers."""
-    xyz = scans.coordinates(points)
-    total = xyz.shape[1]
+    """`scans.coordinates`, and `scans.bounds` as plain numbers."""
+    cloud = empty_cloud(points, counts)
+    plan = streaming_plan("point", cloud.total, _WORK_PER_POINT, settings.current_platform())
+    _split_axes(plan, point_rows(points), cloud)
+    return cloud
+
+
+def empty_cloud(points: Tensor, counts: Tensor | None) -> Cloud:
+    """With room for the coordinates."""
+    total = points.shape[:-1].numel()
     sizes = [points.shape[-2]] * scans.count_scans(points, None) if counts is None else counts.tolist()
     bounds = itertools.accumulate(sizes, lambda start, size: min(start + max(size, 0), total), initial=0)
-    return Cloud(xyz, total, Constants("q", bounds))  # type: ignore[arg-type]
+    return Cloud(memory.empty(3 * total, compute_dtype(points.dtype)), total, Constants("q", bounds))  # type: ignore[arg-type]
+
+
+def point_rows(points: Tensor) -> PointRows:
+    rows = points.flatten(0, -2)
+    return PointRows(rows, *rows.stride(), axes=rows.shape[1])  # type: ignore[arg-type, misc]
+
+
+@kernel
+def _split_axes(share: Share, rows: PointRows, cloud: Cloud) -> None:
+    for row in range(share.start, share.stop):
+        copy_point(rows, row, cloud, row)
+
+
+@inline
+def copy_point(rows: PointRows, row: int, cloud: Cloud, place: int) -> None:
+    """Points in a plane have z = 0."""
+    point = rows.values + row * rows.row_stride
+    cloud.xyz[place] = point[0]
+    cloud.xyz[cloud.total + place] = point[rows.axis_stride]
+    cloud.xyz[2 * cloud.total + place] = point[2 * rows.axis_stride] if rows.axes > 2 else cast(point, 0)
 
 
 def scan_sizes(cloud: Cloud) -> list[int]:
@@ -95,7 +134,9 @@ def point_at(cloud: Cloud, row: int) -> Point:
 
 @inline
 def squared_distances(x: Vector, y: Vector, z: Vector, point: Point) -> Vector:
-    x, y, z = x - point[0], y - point[1], z - point[2]
+    x = x - point[0]
+    y = y - point[1]
+    z = z - point[2]
     return x * x + y * y + z * z
 
 

@@ -58,6 +58,8 @@ def build_forest(cloud: Cloud, leaf_size: int, no_tree_up_to: int = 0) -> Forest
         "lowest": memory.empty(2 * total, torch.int64),
     }
     forest = Forest(**tensors, leaf_size=leaf_size)
+    if total == 0:
+        return forest
     plan = plan_scans(len(sizes), total * leaf_size, settings.current_platform())
     pitch = max(sizes, default=0) + 80  # Rows that are a power of two apart would contend for the cache.
     integers = Scratch(pitch, torch.int64)

@@ -13,6 +13,7 @@ from torch import Tensor
 from driveops.core import settings
 from driveops.cpu import layout
 from driveops.cpu.kernel import Scratch, Share, helper, inline, kernel
+from driveops.cpu.rows import without_lowest_bit
 from driveops.cpu.vector import Buffer, lanes, lowest_bit
 from driveops.ops.points import plan as cpu_plan
 from driveops.ops.points.cpu_index_set import (
@@ -172,7 +173,7 @@ def _read_in_order(
         bits = hit_bits(points.xs + first, points.pitch, stop - first, cylinder)
         while bits:
             found[count] = first + lowest_bit(bits)
-            bits &= bits - 1
+            bits = without_lowest_bit(bits)
             count += 1
             if count == samples:
                 return count

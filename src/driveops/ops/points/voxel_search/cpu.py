@@ -109,5 +109,7 @@ def _read_line(
 
 @inline
 def _squared_distance(a: Point, b: Point) -> float:
-    x, y, z = a[0] - b[0], a[1] - b[1], a[2] - b[2]
+    x = a[0] - b[0]
+    y = a[1] - b[1]
+    z = a[2] - b[2]
     return x * x + y * y + z * z
