@@ -86,6 +86,7 @@ RECORDS = [
     built("boxes", "aligned_overlap_with_margin", lambda size: (torch.rand(size, 5), torch.rand(size, 5), 0.01)),
     built("deform_conv", "deform_conv2d_fused", residual_block),
     built("points", "cube_neighbours", neighbours),
+    built("points", "furthest_sample_in_runs", lambda size: (torch.rand(size, 3), one_scan(size), one_scan(1), 1)),
     built("points", "furthest_sample_of_stack", lambda size: (torch.rand(size, 3), one_scan(size), one_scan(1), 1)),
     built("points", "renumber_in_stack", renumbering, FORMS),
     built("points", "three_nearest_in_runs", runs),

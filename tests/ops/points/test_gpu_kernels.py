@@ -71,11 +71,12 @@ def test_stacked_scans_cost_one_launch_more(device):
     count.assert_within(6, waits=0)
 
 
-def test_sampling_a_stack(device):
+@pytest.mark.parametrize("name", ["furthest_sample_of_stack", "furthest_sample_in_runs"])
+def test_sampling_a_stack(name, device):
     """One scan has more points than fit in registers, one has none, and one is not sampled."""
     counts, sample_counts = torch.tensor([2100, 0, 9, 5]), torch.tensor([5, 1, 0, 7]).int()
     points = with_strays(lattice(2114, 3, steps=3))
-    assert_as_the_reference(ops.furthest_sample_of_stack, device, points, counts, sample_counts, 13)
+    assert_as_the_reference(getattr(ops, name), device, points, counts, sample_counts, 13)
 
 
 @pytest.mark.parametrize("form", ["rows", "ball", "nearest"])

@@ -8,9 +8,7 @@ from torch import Tensor
 from driveops.compat.shared import batched_points
 from driveops.compat.shared import points as pointnet
 from driveops.core import checks
-from driveops.core.tensors import compute_dtype
-from driveops.ops._shared.into import is_plain_cpu_call
-from driveops.ops.points.library_sampling import WITH_TREE_TIES
+from driveops.ops.points.library_sampling import PAST_PADDING
 
 __all__ = [
     "ball_query",
@@ -24,24 +22,10 @@ __all__ = [
     "three_nn",
 ]
 
-_PADDING = 1e-3  # The squared distance from the origin within which a point counts as padding.
-
 
 def furthest_point_sampling(xyz: Tensor, samples: int) -> Tensor:
-    """It starts at index 0 wherever that lies, and from then on passes over the padding."""
-    checks.rank("xyz", xyz, 3, "(B, N, 3)")
-    checks.shape("xyz", xyz, (*xyz.shape[:2], 3), "(B, N, 3)")
-    checks.dtype("xyz", xyz, checks.FLOATS)
-    x, y, z = xyz.detach().to(compute_dtype(xyz.dtype)).square().unbind(2)
-    # In f32 the bound is rounded up, so this is the compiled kernel's ≤.
-    candidates = xyz.detach().masked_fill((x + y + z < _PADDING)[..., None], math.nan)
-    with_first = torch.cat((xyz.detach()[:, :1], candidates[:, 1:]), dim=1)
-    taken = WITH_TREE_TIES.call(with_first, checks.integer("samples", samples, 0), False)
-    if is_plain_cpu_call(taken) and taken[:, 1:].all():  # No scan has run out of points.
-        return taken
-    repeated = WITH_TREE_TIES.call(candidates, 1, False)  # Once all are taken, this one is again and again.
-    taken[:, 1:] = taken[:, 1:].where(taken[:, 1:] > 0, repeated)
-    return taken
+    checks.tensors(xyz=xyz)
+    return PAST_PADDING.call(xyz, checks.integer("samples", samples, 0))
 
 
 def ball_query(centres: Tensor, xyz: Tensor, radius: float, samples: int) -> Tensor:

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from driveops.core import settings
-from driveops.core.plan import ceil_div, round_up
+from driveops.core.constants import Constants
+from driveops.core.plan import MOST_LANES, ceil_div, round_up
 from driveops.core.tensors import compute_dtype
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
-from driveops.cpu.rows import fill_row
+from driveops.cpu.rows import fill_row, without_lowest_bit
 from driveops.cpu.vector import Buffer, Vector, flag_bits, lanes, load, lowest_bit, max_lanes, splat, store, where
 from driveops.ops._shared.scans import plan_scans
 from driveops.ops.points.cpu_tree import (
@@ -50,13 +51,23 @@ class Distances(NamedTuple):
 def furthest_point_sample(output: Tensor, points: Tensor, samples: int, counts: Tensor | None) -> None:
     if output.numel() == 0:
         return
-    cloud = make_cloud(points, counts)
+    sample_bounds = Constants("q", range(0, output.numel() + 1, samples))
+    sample_cloud(make_cloud(points, counts), sample_bounds, output, is_stacked=counts is not None, for_none=-1)
+
+
+def sample_cloud(cloud: Cloud, sample_bounds: Constants, output: Tensor, is_stacked: bool, for_none: int) -> None:
+    """Each scan fills its run of the flat int64 `output`, which (B + 1,) `sample_bounds` give.
+
+    Args:
+        is_stacked: Whether indices count through all scans.
+        for_none: What a scan without a finite point gives: −1, or 0 for its first point.
+    """
     sizes = scan_sizes(cloud)
     longest = max(1, *sizes)
     leaves = count_leaves(longest, _LARGEST_LEAF)
-    leaf_size = round_up(ceil_div(longest, leaves), 16)  # The smallest that needs no more leaves.
+    leaf_size = round_up(ceil_div(longest, leaves), MOST_LANES)  # The smallest that needs no more leaves.
     nodes = 2 * leaves + _CHILDREN  # With room for whole vectors.
-    dtype = compute_dtype(points.dtype)
+    dtype = cloud.xyz.dtype  # type: ignore[attr-defined]
     distances = Distances(
         nearest=Scratch(leaves * leaf_size, dtype),  # type: ignore[arg-type]
         furthest=Scratch(nodes, dtype),  # type: ignore[arg-type]
@@ -65,9 +76,8 @@ def furthest_point_sample(output: Tensor, points: Tensor, samples: int, counts: 
         nodes=nodes,
     )
     queue = Scratch(nodes, torch.int64)
-    is_stacked = counts is not None
     plan = plan_scans(len(sizes), cloud.total, settings.current_platform())
-    _sample(plan, cloud, build_forest(cloud, leaf_size), samples, is_stacked, output, distances, queue)
+    _sample(plan, cloud, build_forest(cloud, leaf_size), sample_bounds, is_stacked, for_none, output, distances, queue)
 
 
 def furthest_sample_by_distance(output: Tensor, distances: Tensor, samples: int) -> None:
@@ -76,7 +86,7 @@ def furthest_sample_by_distance(output: Tensor, distances: Tensor, samples: int)
         output.fill_(-1)
         return
     plan = plan_scans(matrices, matrices * count, settings.current_platform())
-    nearest = Scratch(round_up(count, 16), compute_dtype(distances.dtype))
+    nearest = Scratch(round_up(count, MOST_LANES), compute_dtype(distances.dtype))
     _sample_rows(plan, distances.contiguous(), count, samples, output, nearest)
 
 
@@ -99,8 +109,9 @@ def _sample(
     share: Share,
     cloud: Cloud,
     forest: Forest,
-    samples: int,
+    sample_bounds: Buffer,
     is_stacked: int,
+    for_none: int,
     output: Buffer,
     distances: Distances,
     queue: Buffer,
@@ -109,10 +120,12 @@ def _sample(
         tree = tree_of(forest, scan)
         first = cloud.bounds[scan]
         offset = first if is_stacked else 0
-        taken = output + scan * samples
+        taken = output + sample_bounds[scan]
+        samples = sample_bounds[scan + 1] - sample_bounds[scan]
         last = tree.lowest[1] if tree.leaves else NO_POINT
+        repeated = for_none if last == NO_POINT else last
         for step in range(samples):
-            taken[step] = -1 if last == NO_POINT else last + offset
+            taken[step] = -1 if repeated < 0 else repeated + offset
         if last == NO_POINT:
             continue
         top = _top_level(tree)
@@ -177,7 +190,7 @@ def _enqueue_near(distances: Distances, first: int, count: int, sample: Point, q
         near = flag_bits(x * x + y * y + z * z < load(distances.furthest, node, first + count - node, _UNUSED))
         while near:
             queue[length] = node + lowest_bit(near)
-            near &= near - 1
+            near = without_lowest_bit(near)
             length += 1
     return length
 
@@ -201,11 +214,11 @@ def _lower_leaf(tree: Tree, leaf: int, sample: Point, distances: Distances) -> N
     largest = max_lanes(greatest)
     node = tree.leaves + leaf
     distances.furthest[node] = largest
-    distances.winners[node] = tree.indices[leaf * tree.leaf_size + _first_at(largest, nearest)]
+    distances.winners[node] = tree.indices[leaf * tree.leaf_size + first_at(largest, nearest)]
 
 
 @inline
-def _first_at(square: float, squares: Buffer) -> int:
+def first_at(square: float, squares: Buffer) -> int:
     """The first place that holds the value; there is one."""
     place = 0
     while not flag_bits(load(squares, place) == square):
@@ -226,20 +239,32 @@ def _furthest_of(squares: Buffer, indices: Buffer, count: int) -> tuple[float, i
     index = NO_POINT
     while equal:
         index = min(index, indices[lowest_bit(equal)])
-        equal &= equal - 1
+        equal = without_lowest_bit(equal)
     return largest, index
 
 
 @kernel
 def _sample_rows(share: Share, distances: Buffer, count: int, samples: int, output: Buffer, nearest: Buffer) -> None:
     """`nearest` has room for whole vectors."""
-    step = lanes(nearest)
     for scan in range(share.start, share.stop):
-        fill_row(nearest, math.inf, (count + step - 1) // step * step)
+        forget_samples(nearest, count)
         last = 0
         for sample in range(samples):
             output[scan * samples + sample] = last
-            row, largest = distances + (scan * count + last) * count, splat(nearest, -math.inf)
-            for i in range(0, count, step):
-                largest = _greater(_lower(nearest, i, load(row, i, count - i, -math.inf)), largest)
-            last = _first_at(max_lanes(largest), nearest)
+            largest = lower_by_row(nearest, distances + (scan * count + last) * count, count)
+            last = first_at(largest, nearest)
+
+
+@inline
+def forget_samples(nearest: Buffer, count: int) -> None:
+    step = lanes(nearest)
+    fill_row(nearest, math.inf, (count + step - 1) // step * step)
+
+
+@inline
+def lower_by_row(nearest: Buffer, row: Buffer, count: int) -> float:
+    """Takes in a sample's `count` distances, and gives the largest that then remains."""
+    largest = splat(nearest, -math.inf)
+    for i in range(0, count, lanes(nearest)):
+        largest = _greater(_lower(nearest, i, load(row, i, count - i, -math.inf)), largest)
+    return max_lanes(largest)

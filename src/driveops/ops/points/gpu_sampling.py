@@ -36,6 +36,10 @@ def furthest_sample_of_stack(output: Tensor, points: Tensor, counts: Tensor, sam
     _run(output.zero_(), points, counts, by_distance=False, rules="tree ties", sample_counts=sample_counts)
 
 
+def furthest_sample_in_runs(output: Tensor, points: Tensor, counts: Tensor, sample_counts: Tensor, total: int) -> None:
+    _run(output.zero_(), points, counts, by_distance=False, rules="ours", sample_counts=sample_counts)
+
+
 def _run(
     output: Tensor,
     source: Tensor,
@@ -75,7 +79,7 @@ def _sample(
 ) -> None:
     """Fills one scan's row of (B, samples) `output`, from `xyz` or from (B, N, N) `distances`.
 
-    With (B + 1,) `sample_bounds`, it fills the scan's run of a flat `output` instead.
+    With (B + 1,) `sample_bounds`, it fills the scan's run of a flat `output` instead, with its first point for none.
 
     The state is each point's distance to its nearest sample. That of the scan's first block of points stays in
     registers with their coordinates, and the rest is in (total,) `nearest`. A step is one pass, in which each lane
@@ -128,7 +132,7 @@ def _sample(
         largest = tl.max(furthest)
         sample = _ranked(tl.min(tl.where(furthest == largest, rank, _LAST_RANK)), RULES)
         exists = (count > 0) if xyz is None else (largest >= 0)
-        if RULES == "ours":
+        if RULES == "ours" and sample_bounds is None:
             taken = tl.where(exists, sample if bounds is None else first + sample, -1)
         elif RULES == "half":
             taken = tl.where(step < count, sample, 0)

@@ -105,6 +105,7 @@ furthest_sample_by_distance = Trial(configuration=_only_dtypes, make=_matrices)
 furthest_point_sample_in_half = Trial(configuration=_only_dtypes, make=_half_cloud)
 furthest_sample_with_tree_ties = Trial(configuration=_last_argument, make=_tied)
 furthest_sample_of_stack = Trial(configuration=_only_dtypes, make=_tied_stack)
+furthest_sample_in_runs = furthest_sample_of_stack
 knn = Trial(configuration=lambda *arguments: slots_for(arguments[-1]), make=_nearest)
 knn_distances = knn
 ball_query = Trial(configuration=_last_argument, make=_shells)

@@ -1,6 +1,6 @@
 """Furthest point sampling with other libraries' rounding and ties, on which a trained model may depend.
 
-Each operator gives int32 indices, with a scan's first point for none.
+Each operator gives a scan's first point for none, and all but `IN_RUNS` give int32 indices.
 """
 
 import functools
@@ -14,10 +14,12 @@ from torch import Tensor
 from driveops.core import checks
 from driveops.core.backends import Backends
 from driveops.core.operator import Operator
+from driveops.core.tensors import compute_dtype
 from driveops.ops._shared import scans
 from driveops.ops.points import sampling
 
 THREAD_BITS = 10  # mmcv's kernel has up to 1024 threads.
+PADDING = 1e-3  # The squared distance from the origin within which pointnet2 takes a point for padding.
 
 
 def _in_half(points: Tensor, samples: int) -> Tensor:
@@ -55,6 +57,17 @@ def _with_tree_ties(source: Tensor, samples: int, by_distance: bool) -> Tensor:
     return (order[taken] if len(order) else taken).int()
 
 
+def _past_padding(points: Tensor, samples: int) -> Tensor:
+    """As `_with_tree_ties`. It starts at index 0 wherever that lies, and from then on passes over the padding."""
+    x, y, z = points.detach().to(compute_dtype(points.dtype)).square().unbind(2)
+    is_padding = x + y + z < PADDING  # In f32 the bound is rounded up, so this is the compiled kernel's ≤.
+    candidates = points.detach().masked_fill(is_padding[..., None], math.nan)
+    taken = WITH_TREE_TIES.call(torch.cat((points.detach()[:, :1], candidates[:, 1:]), dim=1), samples, False)
+    repeated = WITH_TREE_TIES.call(candidates, 1, False)  # Once all are taken, this one is again and again.
+    taken[:, 1:] = taken[:, 1:].where(taken[:, 1:] > 0, repeated)
+    return taken
+
+
 def _of_stack(points: Tensor, counts: Tensor, sample_counts: Tensor, total: int) -> Tensor:
     """As `_with_tree_ties`, of stacked (N, 3) points with a number of samples for each scan: (total,) rows in all.
 
@@ -66,6 +79,20 @@ def _of_stack(points: Tensor, counts: Tensor, sample_counts: Tensor, total: int)
     for (start, stop), (first, end) in zip(point_spans, sample_spans, strict=True):
         taken[first:end] = start + _with_tree_ties(points[None, start:stop], end - first, by_distance=False)[0]
     return taken
+
+
+def _in_runs(points: Tensor, counts: Tensor, sample_counts: Tensor, total: int) -> Tensor:
+    """As `_of_stack`, with ties that go to the lowest index."""
+    taken = sampling.furthest_point_sample(points, max(sample_counts.tolist(), default=0), counts=counts)
+    runs = as_runs(taken, counts, sample_counts)[:total]
+    return torch.nn.functional.pad(runs, (0, total - len(runs)))
+
+
+def as_runs(taken: Tensor, counts: Tensor, sample_counts: Tensor) -> Tensor:
+    """Each scan's own number of its (B, samples) rows of the stack, with its first row for −1."""
+    firsts = counts.cumsum(0) - counts
+    is_wanted = torch.arange(taken.shape[1], device=taken.device) < sample_counts[:, None]
+    return taken.maximum(firsts[:, None])[is_wanted]
 
 
 def _by_preference(count: int, device: torch.device) -> Tensor:
@@ -91,22 +118,28 @@ def _infer_in_half(points: Tensor, samples: int) -> Tensor:
 
 def _infer_with_tree_ties(source: Tensor, samples: int, by_distance: bool) -> Tensor:
     checks.rank("source", source, 3, "(B, N, 3) or (B, N, N)")
-    taken = (
-        sampling.FROM_DISTANCES.infer(source, samples)
-        if by_distance
-        else sampling.FROM_POINTS.infer(source, samples, None)
-    )
+    if by_distance:
+        taken = sampling.FROM_DISTANCES.infer(source, samples)
+    else:
+        taken = sampling.FROM_POINTS.infer(source, samples, None)
     return torch.empty_like(taken, dtype=torch.int32)
 
 
-def _infer_of_stack(points: Tensor, counts: Tensor, sample_counts: Tensor, total: int) -> Tensor:
+def _infer_past_padding(points: Tensor, samples: int) -> Tensor:
+    checks.rank("xyz", points, 3, "(B, N, 3)")
+    checks.shape("xyz", points, (*points.shape[:2], 3), "(B, N, 3)")
+    checks.dtype("xyz", points, checks.FLOATS)
+    return _infer_with_tree_ties(points, samples, by_distance=False)
+
+
+def _infer_runs(points: Tensor, counts: Tensor, sample_counts: Tensor, total: int, dtype: torch.dtype) -> Tensor:
     scans.check_cloud("points", points, "counts", counts)
     checks.shape("sample_counts", sample_counts, tuple(counts.shape), "(B,)")
     checks.dtype("sample_counts", sample_counts, checks.INTEGERS)
     checks.same_device("points", points, sample_counts=sample_counts)
     checks.size("total", total)
     checks.fits_memory("total", 8 * total)
-    return points.new_empty(total, dtype=torch.int32)
+    return points.new_empty(total, dtype=dtype)
 
 
 def _validate_stack(points: Tensor, counts: Tensor, sample_counts: Tensor, total: int) -> None:
@@ -123,15 +156,30 @@ IN_HALF = Operator(
 )
 WITH_TREE_TIES = Operator(
     "furthest_sample_with_tree_ties(Tensor source, SymInt samples, bool by_distance) -> Tensor",
-    backends=Backends(__package__, gpu="gpu_sampling"),
+    backends=Backends(__package__, cpu="cpu_library_sampling", gpu="gpu_sampling"),
     infer=_infer_with_tree_ties,
     reference=_with_tree_ties,
     differentiable=False,
 )
+PAST_PADDING = Operator(
+    "furthest_sample_past_padding(Tensor points, SymInt samples) -> Tensor",
+    backends=Backends(__package__, cpu="cpu_library_sampling"),
+    infer=_infer_past_padding,
+    reference=_past_padding,
+    differentiable=False,
+)
+IN_RUNS = Operator(
+    "furthest_sample_in_runs(Tensor points, Tensor counts, Tensor sample_counts, SymInt total) -> Tensor",
+    backends=Backends(__package__, cpu="cpu_library_sampling", gpu="gpu_sampling"),
+    infer=functools.partial(_infer_runs, dtype=torch.int64),
+    reference=_in_runs,
+    validate=_validate_stack,
+    differentiable=False,
+)
 OF_STACK = Operator(
     "furthest_sample_of_stack(Tensor points, Tensor counts, Tensor sample_counts, SymInt total) -> Tensor",
-    backends=Backends(__package__, gpu="gpu_sampling"),
-    infer=_infer_of_stack,
+    backends=Backends(__package__, cpu="cpu_library_sampling", gpu="gpu_sampling"),
+    infer=functools.partial(_infer_runs, dtype=torch.int32),
     reference=_of_stack,
     validate=_validate_stack,
     differentiable=False,
