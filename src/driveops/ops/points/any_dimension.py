@@ -78,9 +78,8 @@ def _nearest(points: Tensor, queries: Tensor, counts: Tensor, query_counts: Tens
         step = max(1, most_pairs // (len(candidates) * longest))
         for chunk, chunk_rows in zip(asking.split(step, dim=1), rows.split(step, dim=1), strict=True):
             squares, places = _least(_squares(chunk, candidates), min(k, longest))
-            found[chunk_rows, : places.shape[2]] = (places + starts[first:stop, None, None]).where(
-                squares < math.inf, -1
-            )
+            nearest = places + starts[first:stop, None, None]
+            found[chunk_rows, : places.shape[2]] = nearest.where(squares < math.inf, -1)
     return found[:-1]
 
 

@@ -1,7 +1,7 @@
 """Searches by brute force among points with any number of coordinates. Lanes run along the points."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,7 +12,8 @@ from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.rows import without_lowest_bit
 from driveops.cpu.vector import Buffer, flag_bits, lanes, load, lowest_bit, splat, store
 from driveops.ops._shared import scans
-from driveops.ops.points import any_dimension, reference
+from driveops.ops.points import any_dimension
+from driveops.ops.points.cpu_edges import list_pairs
 
 _VECTORS = 4  # Of points in a block, so that their sums overlap.
 _LARGEST_BLOCK = _VECTORS * MOST_LANES
@@ -38,7 +39,7 @@ def radius_query_in_any_dimension(
     checks.fits_memory("max_num_neighbors", 16 * len(queries) * slots)
     found = memory.empty(len(queries) * slots, torch.int64).view(len(queries), slots)
     _find_within(plan, search, radius * radius, slots, found)
-    return torch.stack(reference.list_edges(found))
+    return list_pairs(found)
 
 
 def knn_in_any_dimension(
@@ -58,8 +59,8 @@ def _prepare(points: Tensor, queries: Tensor, counts: Tensor, query_counts: Tens
     scan_of_query = torch.searchsorted(scans.bounds(queries, query_counts), numbers, right=True) - 1
     columns = torch.nn.functional.pad(points.T, (0, _LARGEST_BLOCK)).contiguous()
     axes, pitch = columns.shape
-    parts: Any = (columns, pitch, axes, queries.contiguous(), scan_of_query, starts)
-    search = _Search(*parts, Scratch(_LARGEST_BLOCK, points.dtype))  # type: ignore[call-arg]
+    squares = Scratch(_LARGEST_BLOCK, points.dtype)
+    search = _Search(columns, pitch, axes, queries.contiguous(), scan_of_query, starts, squares)  # type: ignore[arg-type]
     return streaming_plan("query", len(queries), longest * axes, settings.current_platform()), search, longest
 
 

@@ -79,7 +79,9 @@ def ball_query(
     min_radius: float,
     radius: float,
     with_centre: bool,
+    through_all_scans: bool = False,
 ) -> None:
+    """With `through_all_scans`, the indices of a batch count as those of stacked scans do."""
     cloud = make_cloud(points, counts)
     # Reading a small scan in order costs less than the walk.
     forest = build_forest(cloud, _LEAF_SIZE, no_tree_up_to=RUN + 4 * samples)
@@ -92,7 +94,7 @@ def ball_query(
     )
     low, high = squared(points, min_radius, radius)
     shell = Shell(low, high, with_centre)
-    is_stacked = counts is not None
+    is_stacked = through_all_scans or counts is not None
     plan = cpu_plan.ball_query(settings.current_platform(), points, queries, counts, query_counts, samples)
     run_boxes = build_run_boxes(cloud, forest)
     query_cloud = make_cloud(queries, query_counts)

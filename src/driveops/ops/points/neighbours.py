@@ -4,14 +4,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from driveops.core import checks, symbols
-from driveops.core.backends import Backends, is_on_gpu
+from driveops.core import checks, memory, replay, symbols
+from driveops.core.backends import Backends, is_on_gpu, load_function
 from driveops.core.catalogue import publish
 from driveops.core.changing_numbers import allow_changing_numbers
 from driveops.core.data_dependent import DataDependentOperator
 from driveops.core.operator import Operator
 from driveops.core.results import result
+from driveops.core.torch_private import never_traced
 from driveops.ops._shared import scans
+from driveops.ops._shared.into import is_plain_cpu_call
 from driveops.ops.points import plan, reference
 
 MOST_NEAREST = 1024  # A query's time grows with the square of k.
@@ -92,12 +94,44 @@ def radius_query(
     Returns:
         (E,) queries and (E,) points, sorted by query and then by point. In a batch they count through all B·M and B·N.
     """
-    checks.tensors(points=points, queries=queries)
     max_points = checks.integer("max_points", max_points, 0)
+    radius = checks.number("radius", radius, 0)
+    if is_plain_cpu_call(points, queries, counts, query_counts):
+        return Edges(*_search_on_cpu("list_edges", points, queries, counts, query_counts, max_points, radius))
+    checks.tensors(points=points, queries=queries)
     checks.fits_memory("max_points", _slot_bytes(queries, max_points))
     found = ball_query(points, queries, radius, max_points, counts=counts, query_counts=query_counts).flatten(0, -2)
     query, point = EDGES.call(found)
     return Edges(query, point if points.dim() == 2 else point + query // queries.shape[1] * points.shape[1])
+
+
+def radius_pairs(
+    points: Tensor, queries: Tensor, counts: Tensor, query_counts: Tensor, max_points: int, radius: float
+) -> Tensor:
+    """The edges of `radius_query`, stacked as (2, E). The two numbers must already have been checked."""
+    if is_plain_cpu_call(points, queries, counts, query_counts):
+        return _search_on_cpu("list_pairs", points, queries, counts, query_counts, max_points, radius)
+    return torch.stack(radius_query(points, queries, radius, max_points, counts=counts, query_counts=query_counts))
+
+
+@never_traced
+def _search_on_cpu(listing: str, *arguments: Any) -> Any:
+    """`listing` names the function of `cpu_edges` that lays out the result."""
+    return load_function(f"{__package__}.cpu_edges", listing)(replay.run(_find_rows_on_cpu, arguments))
+
+
+def _find_rows_on_cpu(
+    points: Tensor, queries: Tensor, counts: Tensor | None, query_counts: Tensor | None, max_points: int, radius: float
+) -> Tensor:
+    """(all queries, max_points). The kernel itself counts through the points of all scans."""
+    checks.tensors(points=points, queries=queries)
+    checks.optional_tensors(counts=counts, query_counts=query_counts)
+    found = memory.prefer_huge_pages(allocate_slots("max_points", points, queries, counts, query_counts, max_points))
+    replay.check_values(validate_search, points, queries, counts, query_counts)
+    search: Any = _WITHIN.kernel("cpu")
+    shell = {"min_radius": 0.0, "radius": radius, "with_centre": False}
+    search(found, points, queries, counts, query_counts, max_points, **shell, through_all_scans=True)
+    return found.flatten(0, -2)
 
 
 def query_shell(
@@ -202,7 +236,7 @@ _WITHIN = Operator(
 allow_changing_numbers(_WITHIN, min_radius=0.0, radius=1.0)
 EDGES = DataDependentOperator(
     "list_edges(Tensor found) -> (Tensor, Tensor)",
-    backends=Backends(__package__, gpu="gpu_edges"),
+    backends=Backends(__package__, cpu="cpu_edges", gpu="gpu_edges"),
     check=_check_found,
     allocate=lambda total, found: (found.new_empty(total), found.new_empty(total)),
     reference=reference.list_edges,
