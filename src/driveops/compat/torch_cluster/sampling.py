@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-import driveops
-from driveops.compat.torch_cluster.batches import as_points, find_starts
+from driveops.compat.torch_cluster.batches import as_points, count_points
 from driveops.core import checks
 from driveops.ops._shared.graph_break import outside_graphs
 from driveops.ops.points import any_dimension
+from driveops.ops.points.library_sampling import IN_RUNS, as_runs
 
 
 @outside_graphs
@@ -22,32 +22,30 @@ def fps(
     batch_size: int | None = None,
     ptr: Tensor | Sequence[int] | None = None,
 ) -> Tensor:
-    """Every scan is sampled as often as the one that needs most, and then keeps its own number."""
     points = as_points("src", src)
-    starts = find_starts(batch_size, batch=(points, batch))[0] if ptr is None else _as_starts(ptr, points)
-    counts = starts.diff()
-    if len(counts) == 0:
-        return counts
-    wanted = (counts.float() * _as_ratio(ratio, src, len(counts))).ceil()
-    extremes = (starts[0], starts[-1], counts.min(), *wanted.nan_to_num(-1).clamp(-1, 2**40).long().aminmax())
-    first, stop, fewest_points, fewest_samples, samples = torch.stack(extremes).tolist()
-    if first < 0 or stop > len(points) or fewest_points < 0:
-        raise ValueError(f"ptr must rise, from 0 to at most {len(points)}; got {starts[:32].tolist()}")
-    if fewest_samples < 0 or samples > checks.LARGEST_INT:
+    first = 0
+    if ptr is None:
+        (counts,) = count_points(batch_size, batch=(points, batch))
+    else:
+        first, stop, counts = _read_ptr(ptr, points)
+        points = points[first:stop]
+    wanted = (counts.float() * _as_ratio(ratio, src, len(counts))).ceil_()
+    sample_counts = wanted.tolist()
+    if not all(0 <= each <= checks.LARGEST_INT for each in sample_counts):
         raise ValueError(f"ratio must be from 0 to 1, got {ratio}")
-    if samples == 0:
+    if not any(sample_counts):
         return counts.new_empty(0)
 
-    rows = torch.arange(first, stop, device=points.device)
-    if random_start:
-        rows = _rotated(rows, starts, counts)
-    points = points[rows] if random_start else points[first:stop]
+    rows = _from_random_starts(counts, len(points)) if random_start else None
+    if rows is not None:
+        points = points[rows]
     if points.shape[1] > 3:
-        taken = any_dimension.furthest_sample(points, counts, samples)
+        taken = as_runs(any_dimension.furthest_sample(points, counts, int(max(sample_counts))), counts, wanted)
     else:
-        taken = driveops.furthest_point_sample(points, samples, counts=counts)
-    taken = taken.maximum(starts[:-1, None] - first)  # A scan without a finite point gives its first.
-    return rows[taken[torch.arange(samples, device=points.device) < wanted[:, None]]]
+        taken = IN_RUNS.call(points, counts, wanted.long(), int(sum(sample_counts)))
+    if rows is not None:
+        taken = rows[taken]
+    return taken + first if first else taken
 
 
 def grid_cluster(pos: Tensor, size: Tensor, start: Tensor | None = None, end: Tensor | None = None) -> Tensor:
@@ -79,18 +77,23 @@ def _check_cells(cells: Tensor, extents: Tensor) -> None:
         raise ValueError(f"pos and size must be finite and span fewer than 2⁶³ cells, got {reach} along the axes")
 
 
-def _as_starts(ptr: Tensor | Sequence[int], points: Tensor) -> Tensor:
+def _read_ptr(ptr: Tensor | Sequence[int], points: Tensor) -> tuple[int, int, Tensor]:
+    """The row at which the first scan starts, that at which the last one stops, and the (B,) counts."""
     starts = torch.as_tensor(ptr, device=points.device)
     checks.dtype("ptr", starts, checks.INTEGERS)
     checks.rank("ptr", starts, 1, "(B + 1,)")
-    return starts.long().contiguous()
+    rows = starts.tolist() if len(starts) > 1 else [0]
+    if rows[0] < 0 or rows[-1] > len(points) or rows != sorted(rows):
+        raise ValueError(f"ptr must rise, from 0 to at most {len(points)}; got {rows[:32]}")
+    return rows[0], rows[-1], starts.long().diff()
 
 
-def _as_ratio(ratio: Tensor | float | None, src: Tensor, scans: int) -> Tensor:
+def _as_ratio(ratio: Tensor | float | None, src: Tensor, scans: int) -> Tensor | float:
     """A number is rounded to the points' dtype, which can decide whether a product is whole."""
     if not isinstance(ratio, Tensor):
         number = 0.5 if ratio is None else checks.number("ratio", ratio, minimum=0)
-        return src.new_full((), number, dtype=src.dtype if src.is_floating_point() else torch.float32)
+        is_half = src.is_floating_point() and src.itemsize < 4
+        return src.new_full((), number) if is_half else number  # The product rounds it to f32.
     if ratio.dim() > 1 or ratio.numel() not in (1, scans):
         raise ValueError(
             f"ratio must be one number or one for each of {scans} batch elements, got {tuple(ratio.shape)}"
@@ -98,8 +101,10 @@ def _as_ratio(ratio: Tensor | float | None, src: Tensor, scans: int) -> Tensor:
     return ratio.detach().to(src.device)
 
 
-def _rotated(rows: Tensor, starts: Tensor, counts: Tensor) -> Tensor:
-    """Each scan's rows, from a random one of them on and then round again."""
+def _from_random_starts(counts: Tensor, total: int) -> Tensor:
+    """(total,): each scan's rows, from a random one of them on and then round again."""
+    rows = torch.arange(total, device=counts.device)
+    starts = counts.cumsum(0) - counts
     scan = torch.searchsorted(starts, rows, right=True) - 1
     shifts = torch.randint_like(counts, 2**62)
     return starts[scan] + (rows + shifts[scan]) % counts[scan]

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.compat.torch_cluster.batches import as_points, find_starts
+from driveops.compat.torch_cluster.batches import as_points, count_points
 from driveops.core import checks
 from driveops.ops._shared.graph_break import outside_graphs
 from driveops.ops.points import any_dimension
-from driveops.ops.points.neighbours import MOST_NEAREST
+from driveops.ops.points.neighbours import EDGES, MOST_NEAREST, radius_pairs
 
 _FLOWS = ("source_to_target", "target_to_source")
 
@@ -35,7 +35,7 @@ def knn(
 ) -> Tensor:
     """Takes `batch_size`. torch_geometric looks for that word here, and without a docstring ignores the package."""
     k = checks.integer("k", k, minimum=0)
-    return torch.stack(_edges(_nearest(_search(x, y, batch_x, batch_y, batch_size), k, cosine)))
+    return torch.stack(EDGES.call(_nearest(_search(x, y, batch_x, batch_y, batch_size), k, cosine)))
 
 
 @outside_graphs
@@ -53,7 +53,8 @@ def knn_graph(
     checks.one_of("flow", flow, _FLOWS)
     k = checks.integer("k", k, minimum=0)
     found = _nearest(_search(x, x, batch, batch, batch_size), k if loop else k + 1, cosine)
-    return _directed(_edges(found if loop else _without_loops(found)), flow)
+    query, point = EDGES.call(found if loop else _without_loops(found))
+    return torch.stack((point, query) if flow == "source_to_target" else (query, point))
 
 
 @outside_graphs
@@ -68,7 +69,7 @@ def radius(
     batch_size: int | None = None,
     ignore_same_index: bool = False,
 ) -> Tensor:
-    return torch.stack(_within(_search(x, y, batch_x, batch_y, batch_size), r, max_num_neighbors, ignore_same_index))
+    return _within(_search(x, y, batch_x, batch_y, batch_size), r, max_num_neighbors, ignore_same_index)
 
 
 @outside_graphs
@@ -83,7 +84,8 @@ def radius_graph(
     batch_size: int | None = None,
 ) -> Tensor:
     checks.one_of("flow", flow, _FLOWS)
-    return _directed(_within(_search(x, x, batch, batch, batch_size), r, max_num_neighbors, not loop), flow)
+    edges = _within(_search(x, x, batch, batch, batch_size), r, max_num_neighbors, skips_loops=not loop)
+    return edges.flip(0) if flow == "source_to_target" else edges
 
 
 @outside_graphs
@@ -100,16 +102,16 @@ def nearest(x: Tensor, y: Tensor, batch_x: Tensor | None = None, batch_y: Tensor
 def _search(x: Tensor, y: Tensor, batch_x: Tensor | None, batch_y: Tensor | None, batch_size: int | None) -> _Search:
     points = as_points("x", x)
     if x is y and batch_x is batch_y:
-        counts = find_starts(batch_size, batch=(points, batch_x))[0].diff()
+        (counts,) = count_points(batch_size, batch=(points, batch_x))
         return _Search(points, points, counts, counts)
     queries = as_points("y", y)
     checks.same_device("x", x, y=y)
     if x.numel() and y.numel():
         checks.dtype("y", y, (x.dtype,))
-        if x[0].numel() != y[0].numel():
+        if x.shape[1:].numel() != y.shape[1:].numel():
             raise ValueError(f"y must have as many coordinates as x, {tuple(x.shape)}; got {tuple(y.shape)}")
-    starts, query_starts = find_starts(batch_size, batch_x=(points, batch_x), batch_y=(queries, batch_y))
-    return _Search(points, queries, starts.diff(), query_starts.diff())
+    counts, query_counts = count_points(batch_size, batch_x=(points, batch_x), batch_y=(queries, batch_y))
+    return _Search(points, queries, counts, query_counts)
 
 
 def _nearest(search: _Search, k: int, cosine: bool) -> Tensor:
@@ -125,36 +127,26 @@ def _nearest(search: _Search, k: int, cosine: bool) -> Tensor:
     return driveops.knn(points, queries, k, counts=counts, query_counts=query_counts).indices
 
 
-def _within(search: _Search, r: float, most: int, skips_loops: bool) -> tuple[Tensor, Tensor]:
-    points, queries, counts, query_counts = search
+def _within(search: _Search, r: float, most: int, skips_loops: bool) -> Tensor:
+    points, queries, counts, _ = search
     r = checks.number("r", r, minimum=0)
     most = min(checks.integer("max_num_neighbors", most, minimum=0, maximum=2**63 - 1), len(points))
     if most == 0 or len(queries) == 0:
-        return counts.new_empty(0), counts.new_empty(0)
+        return counts.new_empty((2, 0))
     slots = most + 1 if skips_loops else most
     checks.fits_memory("max_num_neighbors", 12 * len(queries) * slots)
-    if points.shape[1] > 3:
-        query, point = any_dimension.IN_ANY_DIMENSION.call(*search, slots, r)
-    else:
-        query, point = driveops.radius_query(points, queries, r, slots, counts=counts, query_counts=query_counts)
+    find = any_dimension.IN_ANY_DIMENSION.call if points.shape[1] > 3 else radius_pairs
+    edges = find(*search, slots, r)
     if not skips_loops:
-        return query, point
+        return edges
+    query, point = edges
     # The spare slot was for the query itself, and only one that found itself may use it.
     rank = torch.arange(len(query), device=query.device) - torch.searchsorted(query, query)
     is_loop = query == point
     has_loop = torch.zeros_like(queries[:, 0], dtype=torch.int64).index_add_(0, query, is_loop.long())
     kept = (~is_loop & (rank < most + has_loop[query])).nonzero()[:, 0]
-    return query[kept], point[kept]
+    return edges[:, kept]
 
 
 def _without_loops(found: Tensor) -> Tensor:
     return found.where(found != torch.arange(len(found), device=found.device)[:, None], -1)
-
-
-def _edges(found: Tensor) -> tuple[Tensor, Tensor]:
-    query, slot = (found >= 0).nonzero().unbind(1)
-    return query, found[query, slot]
-
-
-def _directed(edges: tuple[Tensor, Tensor], flow: str) -> Tensor:
-    return torch.stack(edges[::-1] if flow == "source_to_target" else edges)
