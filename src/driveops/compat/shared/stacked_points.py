@@ -9,7 +9,7 @@ from driveops.core.backends import is_on_gpu
 from driveops.ops._shared.links.gathering import NUMBER_POINTS, sum_rows
 from driveops.ops._shared.links.op import SUM_LINKS
 from driveops.ops._shared.links.planes import SUM_INTO_PLANES, has_plane_kernels
-from driveops.ops.points.stacks.op import RENUMBER
+from driveops.ops.points.stacks.op import GROUP, RENUMBER
 
 
 def ball_query(
@@ -23,12 +23,12 @@ def ball_query(
 def group_points(features: Tensor, counts: Tensor, indices: Tensor, index_counts: Tensor, output: Tensor) -> None:
     """(N, C) at (M, S) into (M, C, S), with zeros for an index that is outside its scan."""
     checks.rank("features", features, 2, "(N, C)")
-    rows = _rows(indices, counts, index_counts, len(features))
     if has_plane_kernels(features):
-        queries, samples = indices.shape
-        arguments = (features, None, rows, None, None, None, queries, samples)
-        fill_by(SUM_INTO_PLANES, arguments, (queries, features.shape[1], samples), output=output)
+        checks.rank("index", indices, 2, "(M, S)")
+        shape = (indices.shape[0], features.shape[1], indices.shape[1])
+        fill_by(GROUP, (features, indices, counts, index_counts), shape, output=output)
     else:
+        rows = _rows(indices, counts, index_counts, len(features))
         fill(output=(output, sum_rows(features, None, rows, indices.shape).mT))
 
 

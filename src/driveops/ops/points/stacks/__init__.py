@@ -1,1 +1,1 @@
-"""PointNet++'s ways of numbering the points of stacked scans, which only the adapters need."""
+"""PointNet++'s ways of numbering and grouping the points of stacked scans, which only the adapters need."""

@@ -2,6 +2,7 @@ import torch
 from torch import Tensor
 
 from driveops.core.checks import LARGEST_INT
+from driveops.ops._shared.links.reference import sum_links
 
 FORMS = (
     "rows",  # From indices within a scan to rows of the stack, with −1 for one that is outside its scan.
@@ -27,3 +28,9 @@ def renumber_in_stack(index: Tensor, counts: Tensor | None, index_counts: Tensor
     within_scan = (index.where(index >= 0, index[:, :1].clamp(min=0)) - first).clamp(min=0)
     within_scan[:, :1].masked_fill_(index[:, :1] < 0, -1)
     return within_scan
+
+
+def group_in_stack(features: Tensor, index: Tensor, counts: Tensor, index_counts: Tensor) -> Tensor:
+    rows = renumber_in_stack(index, counts, index_counts, "rows").flatten()
+    found = sum_links(features, weights=None, sources=rows, targets=None, order=None, starts=None, size=len(rows))
+    return found.view(*index.shape, features.shape[1]).mT
