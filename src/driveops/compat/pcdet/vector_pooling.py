@@ -55,9 +55,8 @@ def vector_pool_wrapper(
     width = _channels_per_cell("sums", sums, cells, features.shape[1])
     check_output("triples", triples, (checks.integer("room", room, 0), 3), torch.int32)
 
-    search = Search(
-        xyz, centres, counts, centre_counts, checks.number("radius", radius, 0), bool(kind == 1), grid, True
-    )
+    radius = checks.number("radius", radius, 0)
+    search = Search(xyz, centres, counts, centre_counts, radius, bool(kind == 1), grid, spills=True)
     most = _most(limit, checks.LARGEST_INT)
     groups = features.detach().unflatten(1, (-1, width))
     if takes_first:

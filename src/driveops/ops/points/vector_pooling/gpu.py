@@ -35,7 +35,9 @@ def first_in_cells(
     grid: list[int],
     spills: bool,
 ) -> None:
-    plan = gpu_plan.first_in_cells(platform_of(points.device), points, queries, grid, spills)
+    plan = gpu_plan.first_in_cells(
+        platform_of(points.device), points, queries, counts, query_counts, radius, ball, grid
+    )
     search = describe_search(coordinates(points), points, queries, counts, query_counts)
     _take_first_in_cells(plan, *search, *make_cube(points, radius, ball, grid, spills), *output)
 

@@ -18,8 +18,17 @@ def cube_neighbours(platform: Platform, points: Tensor, queries: Tensor, *_: Any
     return launch(queries.shape[:-1].numel(), warps=1, POINTS=POINTS)
 
 
-def first_in_cells(platform: Platform, points: Tensor, queries: Tensor, *rest: Any) -> Launch:
-    grid = rest[-2]
+def first_in_cells(
+    platform: Platform,
+    points: Tensor,
+    queries: Tensor,
+    counts: Tensor | None,
+    query_counts: Tensor | None,
+    radius: float,
+    ball: bool,
+    grid: list[int],
+    *_: Any,
+) -> Launch:
     return launch(queries.shape[:-1].numel() * ceil_div(math.prod(grid), CELLS), warps=1, POINTS=POINTS, CELLS=CELLS)
 
 

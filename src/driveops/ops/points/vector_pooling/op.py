@@ -1,17 +1,21 @@
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from driveops.core import checks
+from driveops.core import checks, memory, replay
+from driveops.core.backends import load_function
 from driveops.core.catalogue import publish
 from driveops.core.checks import IntOrInts
 from driveops.core.results import result
+from driveops.core.torch_private import never_traced
 from driveops.ops._shared import scans
+from driveops.ops._shared.into import is_plain_cpu_call
 from driveops.ops._shared.links.gathering import sum_rows
 from driveops.ops._shared.links.op import LIST_LINKS, SUM_LINKS
-from driveops.ops.points.vector_pooling.searches import FIRST_IN_CELLS, LARGEST_RADIUS, NEIGHBOURS, Search
+from driveops.ops.points.neighbours import validate_search
+from driveops.ops.points.vector_pooling.searches import FIRST_IN_CELLS, LARGEST_RADIUS, NEIGHBOURS, Search, check_search
 
 
 @result
@@ -61,18 +65,15 @@ def vector_pool(
         (…, M, X, Y, Z, C) features; (…, M, X, Y, Z, 3) offsets of the points from the query, reduced in the same way;
         and (…, M, X, Y, Z) int64, how many points each cell used. All are zero for an empty cell.
     """
-    checks.tensors(points=points, features=features, queries=queries)
-    checks.optional_tensors(counts=counts, query_counts=query_counts)
-    scans.check_cloud("points", points, "counts", counts)
-    check_features(points, features)
     checks.one_of("reduce", reduce, ("mean", "first"))
     grid = checks.integers("grid_size", grid_size, 3, 1)
     most = checks.LARGEST_INT if max_points is None else checks.integer("max_points", max_points, 0)
     radius = checks.number("radius", radius, 0, LARGEST_RADIUS)
-    shape = (*queries.shape[:-1], *grid)
-    checks.fits_memory("grid_size", math.prod(shape) * (32 + features.shape[-1] * features.element_size()))
-
     search = Search(points, queries, counts, query_counts, radius, bool(ball), grid, spills=False)
+    if reduce == "mean" and is_plain_cpu_call(features, *search) and not _gets_gradient(features):
+        return _pool_on_cpu(search, features, most)
+
+    shape = _check(search, features)
     rows = features.flatten(0, -2)
     if reduce == "first":
         pooled, _ = pool_first(search, rows, most)
@@ -83,6 +84,43 @@ def vector_pool(
         pooled.offsets.to(points.dtype).view(*shape, 3),
         pooled.counts.view(shape),
     )
+
+
+def _gets_gradient(features: Tensor) -> bool:
+    return features.requires_grad and torch.is_grad_enabled()
+
+
+def _check(search: Search, features: Tensor) -> tuple[int, ...]:
+    """Gives the shape of all cells, (…, M, X, Y, Z)."""
+    checks.tensors(points=search.points, features=features, queries=search.queries)
+    checks.optional_tensors(counts=search.counts, query_counts=search.query_counts)
+    scans.check_cloud("points", search.points, "counts", search.counts)
+    check_features(search.points, features)
+    shape = (*search.queries.shape[:-1], *search.grid)
+    checks.fits_memory("grid_size", math.prod(shape) * (32 + features.shape[-1] * features.element_size()))
+    return shape
+
+
+@never_traced
+def _pool_on_cpu(search: Search, features: Tensor, most: int) -> PooledVectors:
+    return PooledVectors(*replay.run(_average_on_cpu, (features, most, *search)))
+
+
+def _average_on_cpu(features: Tensor, most: int, *arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """`pool_all` without its lists, and so with no size to wait for. The arguments are those of a `Search`."""
+    search = Search(*arguments)
+    shape = _check(search, features)
+    check_search(search)
+    replay.check_values(validate_search, *search)
+    output = (
+        features.new_empty((*shape, features.shape[-1])),
+        search.points.new_empty((*shape, 3)),
+        features.new_empty(shape, dtype=torch.int64),
+    )
+    for tensor in output:
+        memory.prefer_huge_pages(tensor)
+    load_function(f"{__package__}.cpu_means", "average_cells")(output, search, features, most)
+    return output
 
 
 def check_features(points: Tensor, features: Tensor) -> None:

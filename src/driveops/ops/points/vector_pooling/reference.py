@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -29,7 +29,7 @@ class Cube(NamedTuple):
     spills: int
 
 
-def make_cube(points: Tensor, radius: float, ball: bool, grid: list[int], spills: bool) -> Cube:
+def make_cube(points: Tensor, radius: float, ball: bool, grid: Sequence[int], spills: bool) -> Cube:
     radius = rounded(points, radius)
     high = squared(points, radius)[0] if ball else math.inf
     side_x, side_y, side_z = (rounded(points, 2 * radius / cells) for cells in grid)

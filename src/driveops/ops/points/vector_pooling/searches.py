@@ -17,6 +17,7 @@ from driveops.core.data_dependent import DataDependentOperator
 from driveops.core.operator import Operator
 from driveops.core.tensors import compute_dtype
 from driveops.ops._shared import scans
+from driveops.ops.points.neighbours import validate_search
 from driveops.ops.points.vector_pooling import plan, reference
 
 LARGEST_RADIUS = 1e18  # Its square is finite in f32, so no point at infinity is found.
@@ -35,7 +36,7 @@ class Search(NamedTuple):
     spills: bool  # As in OpenPCDet, a point on an upper face is one cell beyond the grid, and so in the next line.
 
 
-def _check(search: Search) -> None:
+def check_search(search: Search) -> None:
     scans.check_search(search.points, search.queries, search.counts, search.query_counts)
     checks.number("radius", search.radius, 0, LARGEST_RADIUS)
     cells = math.prod(checks.one_for_each_axis("grid_size", search.grid, 3, 1))
@@ -43,14 +44,9 @@ def _check(search: Search) -> None:
     checks.fits_memory("grid_size", 32 * cells * math.prod(search.queries.shape[:-1]))
 
 
-def _validate(points: Tensor, queries: Tensor, counts: Tensor | None, query_counts: Tensor | None, *_: Any) -> None:
-    scans.validate_counts("counts", points, counts)
-    scans.validate_counts("query_counts", queries, query_counts)
-
-
 def _infer_first(*arguments: Any) -> list[Tensor]:
     search = Search(*arguments)
-    _check(search)
+    check_search(search)
     points = search.points
     shape = (math.prod(search.queries.shape[:-1]), math.prod(search.grid))
     return [
@@ -61,7 +57,7 @@ def _infer_first(*arguments: Any) -> list[Tensor]:
 
 def _check_neighbours(*arguments: Any) -> None:
     *search, most, _ = arguments
-    _check(Search(*search))
+    check_search(Search(*search))
     checks.integer("max_points", most, 0)
 
 
@@ -103,7 +99,7 @@ FIRST_IN_CELLS = Operator(
     infer=_infer_first,
     reference=reference.first_in_cells,
     plan=plan.first_in_cells,
-    validate=_validate,
+    validate=validate_search,
     differentiable=False,
 )
 allow_changing_numbers(FIRST_IN_CELLS, radius=1.0)
@@ -117,7 +113,7 @@ NEIGHBOURS = DataDependentOperator(
     allocate=lambda total, points, queries, *rest: reference.allocate_neighbours(total, queries, locates=rest[-1]),
     reference=reference.cube_neighbours,
     plan=plan.cube_neighbours,
-    validate=_validate,
+    validate=validate_search,
     padding=-1,
 )
 allow_changing_numbers(NEIGHBOURS, radius=1.0)
