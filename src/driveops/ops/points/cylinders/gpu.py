@@ -68,9 +68,8 @@ def _find_in_cylinder(
         along = _project(offset, first_axis)
         beside = _project(offset, second_axis)
         above = _project(offset, third_axis)
-        hits = (
-            (along > low) & (along < high) & (unfused_product(beside, beside) + unfused_product(above, above) < square)
-        )
+        from_axis = unfused_product(beside, beside) + unfused_product(above, above)
+        hits = (along > low) & (along < high) & (from_axis < square)
         found = append_hits(output + query * samples, found, samples, hits, base + index)
         start += POINTS
     fill_out(output + query * samples, found, samples, POINTS)

@@ -7,6 +7,7 @@ from torch import Tensor
 from driveops.core.gpu_plan import platform_of
 from driveops.gpu.kernel import Size, kernel, program, split
 from driveops.ops.points.gpu_clouds import coordinates, load_centre, load_points, squared_distances
+from driveops.ops.points.gpu_search import append_hits, fill_out
 from driveops.ops.points.voxel_search import gpu_plan
 from driveops.ops.points.voxel_search.reference import FAR_CELL, largest_square
 
@@ -82,14 +83,9 @@ def _search_windows(
         row = tl.load(table + cell, mask=start + lane < window, other=-1)
         is_point = (row >= 0) & (row < total)
         hits = squared_distances(load_points(xyz, total, row.to(INDEX), is_point), centre) <= high
-        hit_count = tl.sum(hits.to(tl.int32))
-        if hit_count > 0:
-            place = count + tl.cumsum(hits.to(tl.int32), axis=0) - 1
-            tl.store(found + place, row, mask=hits & (place < samples))
+        count = append_hits(found, count, samples, hits, row)
         start += CELLS
-        count += hit_count
-    for spare in range(count, samples, CELLS):
-        tl.store(found + spare + lane, -1, mask=spare + lane < samples)
+    fill_out(found, count, samples, CELLS)
 
 
 @triton.jit
