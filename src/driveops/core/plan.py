@@ -9,6 +9,7 @@ from driveops.core.platform import Platform
 
 MOST_LANES = 16  # Of a vector of f32, on any processor.
 FLOATS_PER_LINE = 16  # Of the cache.
+MICRO_KERNEL_ROWS = 6  # That a matrix product takes at a time. Its code is written out for so many.
 
 # A core is woken only for this many simple vector operations or more: tens of microseconds. Less than that is
 # quicker on the calling thread, above all when another process holds the other cores.

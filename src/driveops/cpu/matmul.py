@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from driveops.core.plan import FLOATS_PER_LINE, cached, ceil_div
+from driveops.core.plan import FLOATS_PER_LINE, MICRO_KERNEL_ROWS, cached, ceil_div
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import target
 from driveops.cpu.kernel import Scratch, helper, inline
@@ -34,7 +34,7 @@ from driveops.cpu.vector import (
     zero_panel,
 )
 
-ROWS = 6
+ROWS = MICRO_KERNEL_ROWS
 _Rows = tuple[int, int, int, int, int, int]  # One integer for each of the micro-kernel's rows.
 _Panels = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
 

@@ -8,14 +8,15 @@ from torch import Tensor
 
 from driveops.compat.mmcv.sparse_maps import has_centre, window_of
 from driveops.compat.shared.names import gradients
-from driveops.compat.shared.sparse import map_of_cells, own_copy, transposed_map_of_cells
+from driveops.compat.shared.sparse import map_of_cells, transposed_map_of_cells
+from driveops.compat.shared.sparse_indices import own_copy
 from driveops.compat.shared.tensor_notes import made_once, notes_on
 from driveops.core import checks
 from driveops.core.backends import is_on_gpu
 from driveops.ops.sparse import maps, ordering
 from driveops.ops.sparse.convolution import convolve
 from driveops.ops.sparse.irregular_tables import with_own_rows
-from driveops.ops.sparse.op import POOLING
+from driveops.ops.sparse.pooling import POOLING
 from driveops.ops.sparse.tied_maxima import gradient_to_every_maximum
 
 _HAS_CENTRE = "has centre"  # A note on `indice_pairs`: a submanifold layer reads them as they are.

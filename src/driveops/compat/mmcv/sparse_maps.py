@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from driveops.compat.shared import sparse
+from driveops.compat.shared import sparse, sparse_indices
 from driveops.compat.shared.spconv2 import trained_with_spconv2
 from driveops.compat.shared.tensor_notes import made_once
 from driveops.core import checks
@@ -40,9 +40,9 @@ def _forward_route(layer: Any, input: Any) -> sparse.Route:
         return _transposed_route(layer, input, window, shape)
     found, is_borrowed = sparse.find_map(layer, input, window, sparse.make_map, partial(_can_borrow, layer, input))
     if not layer.subm:
-        return sparse.Route(found.table, sparse.handed_out(found.out_indices), list(output_grid(shape, window)))
+        return sparse.Route(found.table, sparse_indices.handed_out(found.out_indices), list(output_grid(shape, window)))
     table = found.table if has_centre(found) else made_once(found.table, "own rows", lambda: with_own_rows(found.table))
-    indices = sparse.handed_out(found.out_indices) if is_borrowed else sparse.passed_on(input.indices, found)
+    indices = sparse_indices.handed_out(found.out_indices) if is_borrowed else sparse.passed_on(input.indices, found)
     return sparse.Route(table, indices, list(shape))
 
 
@@ -52,13 +52,15 @@ def _transposed_route(layer: Any, input: Any, window: Window, shape: Triple) -> 
     out_shape = transposed_grid(shape, window._replace(dilation=(1,) * len(shape)), output_padding)
 
     def make_map(indices: Tensor, *_: Any) -> sparse.Map:
-        return sparse.transposed_map_of_cells(sparse.shared_copy(indices), shape, input.batch_size, window, out_shape)
+        return sparse.transposed_map_of_cells(
+            sparse_indices.shared_copy(indices), shape, input.batch_size, window, out_shape
+        )
 
     if layer.indice_key is None:  # It would be kept under its window, where a regular layer would find it.
         found = make_map(input.indices)
     else:
         found, _ = sparse.find_map(layer, input, window, make_map, partial(_can_borrow, layer, input))
-    return sparse.Route(found.table, sparse.handed_out(found.out_indices), list(out_shape))
+    return sparse.Route(found.table, sparse_indices.handed_out(found.out_indices), list(out_shape))
 
 
 def _can_borrow(layer: Any, input: Any, found: sparse.Map) -> bool:

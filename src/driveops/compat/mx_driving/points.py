@@ -14,7 +14,7 @@ from driveops.ops.points.library_sampling import IN_HALF
 def furthest_point_sampling(point_xyz: Tensor, num_points: int) -> Tensor:
     """f16 is computed in f16, and bf16 in f32."""
     if point_xyz.dtype is torch.float16:
-        return IN_HALF.call(point_xyz, checks.integer("samples", num_points, 0))
+        return IN_HALF.call(point_xyz, checks.integer("num_points", num_points, 0))
     return pointnet.furthest_point_sample(point_xyz, num_points)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from driveops.compat.shared import sparse
+from driveops.compat.shared import sparse, sparse_indices
 from driveops.compat.shared.spconv2 import trained_with_spconv2
 from driveops.compat.shared.tensor_notes import made_once
 from driveops.ops._shared.graph_break import outside_graphs
@@ -32,7 +32,7 @@ def _strided_route(layer: Any, input: Any) -> sparse.Route:
         found = found._replace(out_indices=found.out_indices[inside], out_shape=shape, table=found.table[inside])
     if layer.indice_key is not None:
         sparse.keep(input, layer.indice_key, found)
-    return sparse.Route(found.table, sparse.handed_out(found.out_indices), list(shape))
+    return sparse.Route(found.table, sparse_indices.handed_out(found.out_indices), list(shape))
 
 
 def _submanifold_route(layer: Any, input: Any) -> sparse.Route:

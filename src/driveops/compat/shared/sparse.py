@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from driveops.compat.shared.tensor_notes import keeps_notes, notes_on
+from driveops.compat.shared.sparse_indices import are_the_same, handed_out, recognisable, shared_copy
 from driveops.core import checks
 from driveops.core.backends import is_on_gpu
-from driveops.core.torch_private import any_requires_grad, nothing_intercepts
+from driveops.core.torch_private import any_requires_grad
 from driveops.ops._shared.epilogue import Epilogue
 from driveops.ops._shared.reduction.grid import check_rows
-from driveops.ops.sparse import convolution, kept, ordering
+from driveops.ops.sparse import convolution, ordering
 from driveops.ops.sparse.ordering import Ordering
 from driveops.ops.sparse.planes import to_contiguous_grid
 from driveops.ops.sparse.sites import Sites, inverse_table, narrowed
@@ -26,7 +26,6 @@ from driveops.ops.sparse.window import Window
 
 _WARNED = "driveops warned of a shared key"  # An entry of `indice_dict`, which reaches the layers that follow.
 _WARNED_LAYERS: weakref.WeakSet[Any] = weakref.WeakSet()
-_SAME_CELLS = "same cells"  # A note on a caller's indices: the maps' own tensor that equals them.
 
 
 class Map(NamedTuple):
@@ -75,21 +74,6 @@ def make_map(indices: Tensor, shape: Any, batch_size: Any, window: Window, subm:
     return map_of_cells(shared_copy(indices), shape, batch_size, window, subm)
 
 
-def shared_copy(indices: Tensor) -> Tensor:
-    """As `own_copy`. On a GPU it is made once for a tensor of indices, which `are_the_same` then need not compare."""
-    notes = notes_on(indices)
-    has_copy = _SAME_CELLS in notes and nothing_intercepts((indices,))  # A tracer would take it for a constant.
-    cells = notes[_SAME_CELLS] if has_copy else own_copy(indices)
-    if keeps_notes(cells):
-        notes[_SAME_CELLS] = cells
-    return cells
-
-
-def own_copy(indices: Tensor) -> Tensor:
-    """In int32, and no inference tensor, so that training can use it and its edits are counted."""
-    return kept.make(narrowed, indices)
-
-
 def map_of_cells(cells: Tensor, shape: Any, batch_size: Any, window: Window, subm: bool) -> Map:
     """The map holds `cells` itself."""
     sites = _sites(cells, shape, batch_size, window)
@@ -115,25 +99,9 @@ def _map_between(sites: Sites, reached: Sites, table: Tensor, window: Window, su
     return Map(window, subm, sites.cells, list(sites.sizes[1:]), reached.cells, list(reached.sizes[1:]), table)
 
 
-def handed_out(cells: Tensor) -> Tensor:
-    """A copy of a map's cells for a layer's output, which the next layer recognises without comparing them."""
-    indices = kept.make(torch.clone, cells) if keeps_notes(cells) else cells.clone()
-    notes_on(indices)[_SAME_CELLS] = cells
-    return indices
-
-
 def passed_on(indices: Tensor, found: Map) -> Tensor:
     """The indices of a submanifold layer's output, given a map that fits them."""
     return recognisable(indices, found.indices)
-
-
-def recognisable(indices: Tensor, cells: Tensor) -> Tensor:
-    """A caller's indices, which equal a map's cells.
-
-    An inference tensor on a GPU gives way to a copy, since each later layer would have to compare it.
-    """
-    needs_copy = keeps_notes(indices) and indices.is_inference() and indices.dtype is torch.int32
-    return handed_out(cells) if needs_copy else indices
 
 
 def keep(input: Any, key: Any, found: Map) -> Map:
@@ -173,17 +141,6 @@ def _fits(found: Map, input: Any, window: Window, subm: bool) -> bool:
     shape = [int(size) for size in input.spatial_shape]
     is_alike = (found.window, found.subm, found.shape) == (window, subm, shape)
     return is_alike and are_the_same(input.indices, found.indices)
-
-
-def are_the_same(indices: Tensor, cells: Tensor) -> bool:
-    """Whether a caller's indices equal a map's cells."""
-    notes = notes_on(indices)
-    if notes.get(_SAME_CELLS) is cells:
-        return True
-    if not torch.equal(cells, indices.to(torch.promote_types(indices.dtype, torch.int32))):
-        return False
-    notes[_SAME_CELLS] = cells
-    return True
 
 
 def _warn_of_borrowing(layer: Any, input: Any, found: Map) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from driveops.compat.shared import sparse
+from driveops.compat.shared import sparse_indices
 from driveops.compat.spconv.sizes import get_deconv_output_size
 from driveops.compat.spconv.tensor import SparseConvTensor, checked_sizes
 from driveops.core.torch_private import nothing_intercepts
@@ -134,7 +134,7 @@ def _find_map(input: SparseConvTensor, find: Callable[[Sites], tuple[Sites, Tens
     sizes = checked_sizes(input)
     cells = input._known_cells
     if cells is None or cells.sites.sizes != sizes or not _are_current(input, cells):
-        indices = sparse.shared_copy(input.indices)
+        indices = sparse_indices.shared_copy(input.indices)
         cells = Cells(indices, Sites(indices, sizes))
     try:
         found = find(cells.sites)
@@ -148,16 +148,16 @@ def _find_map(input: SparseConvTensor, find: Callable[[Sites], tuple[Sites, Tens
 
 
 def _are_current(input: SparseConvTensor, cells: Cells) -> bool:
-    return input.indices.device == cells.indices.device and sparse.are_the_same(input.indices, cells.indices)
+    return input.indices.device == cells.indices.device and sparse_indices.are_the_same(input.indices, cells.indices)
 
 
 def _record(layer: Any, input: SparseConvTensor, cells: Cells, out_cells: Cells, table: Tensor) -> Record:
     """spconv hands on the very tensors that it was given, and so an edit of one shows in all that share it."""
     is_kept = layer.subm or layer.indice_key is not None
-    indices = sparse.recognisable(input.indices, cells.indices) if is_kept else input.indices
+    indices = sparse_indices.recognisable(input.indices, cells.indices) if is_kept else input.indices
     return Record(
         indices=indices,
-        out_indices=indices if layer.subm else sparse.handed_out(out_cells.indices),
+        out_indices=indices if layer.subm else sparse_indices.handed_out(out_cells.indices),
         spatial_shape=list(cells.sites.sizes[1:]),
         out_spatial_shape=list(out_cells.sites.sizes[1:]),
         ksize=list(layer.kernel_size),

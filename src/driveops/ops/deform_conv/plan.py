@@ -2,12 +2,11 @@ import dataclasses
 import math
 from typing import Any
 
-from driveops.core.plan import Plan, cached, ceil_div, cores_for, even_shares, no_room
+from driveops.core.plan import MICRO_KERNEL_ROWS, Plan, cached, ceil_div, cores_for, even_shares, no_room
 from driveops.core.platform import Platform
 from driveops.ops.deform_conv import geometry
 from driveops.ops.deform_conv.geometry import Geometry
 
-_MICRO_KERNEL_ROWS = 6  # `cpu.matmul.ROWS`
 _TILE_STEP = 48  # Tiles are whole blocks of the micro-kernel and of the transposition (16 rows).
 _SMALLEST_TILE = 96  # A smaller one uses each weight too few times.
 _LARGEST_TILE = 192
@@ -95,7 +94,7 @@ def for_convolution(platform: Platform, sizes: Geometry) -> ConvolutionPlan:
         image_bytes = 4 * max(1, sizes.channels * sizes.height * sizes.width)
         images = min(sizes.batch, max(1, cores * _COPIED_BYTES_PER_CORE // image_bytes))
         pixels_per_unit = 1
-        shares = even_shares(sizes.batch * sizes.pixels, cores, multiple=_MICRO_KERNEL_ROWS)
+        shares = even_shares(sizes.batch * sizes.pixels, cores, multiple=MICRO_KERNEL_ROWS)
         run = depth if depth <= _LONGEST_RUN else _RUN
         tile = _DEPTHWISE_TILE if sizes.is_depthwise else _tile(run + group_outputs, platform)
 

@@ -1,10 +1,9 @@
-from driveops.core.plan import Plan, cached, ceil_div, cores_for, even_shares
+from driveops.core.plan import MICRO_KERNEL_ROWS, Plan, cached, ceil_div, cores_for, even_shares
 from driveops.core.platform import Platform
 from driveops.ops.dense_conv.geometry import Sizes
 
 POSITIONS = 16  # Of a 4×4 patch, each of which has a product of its own.
 
-_MICRO_KERNEL_ROWS = 6  # `cpu.matmul.ROWS`
 _SMALLEST_TILE = 24
 _LARGEST_TILE = 96
 _PRODUCTS_PER_ELEMENT = 32  # Multiply-adds that take as long as streaming one element.
@@ -41,6 +40,6 @@ def for_patches(platform: Platform, sizes: Sizes, panel_width: int) -> Plan:
 def _divide(platform: Platform, unit: str, units: int, floats_per_unit: int, products_per_unit: int) -> Plan:
     """A tile's operands take half of the fast memory. The weight passes through the rest."""
     fitting = platform.fast_memory // 2 // (4 * floats_per_unit)
-    tile = min(_LARGEST_TILE, max(_SMALLEST_TILE, fitting - fitting % _MICRO_KERNEL_ROWS))
+    tile = min(_LARGEST_TILE, max(_SMALLEST_TILE, fitting - fitting % MICRO_KERNEL_ROWS))
     cores = cores_for(units * products_per_unit // _PRODUCTS_PER_ELEMENT, platform)
-    return Plan(unit, even_shares(units, cores, multiple=_MICRO_KERNEL_ROWS), tile)
+    return Plan(unit, even_shares(units, cores, multiple=MICRO_KERNEL_ROWS), tile)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from driveops.core import memory, settings
-from driveops.core.plan import cached, round_up, streaming_plan
+from driveops.core.plan import MICRO_KERNEL_ROWS, cached, round_up, streaming_plan
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import target
 from driveops.cpu.kernel import Share, inline, kernel
@@ -33,8 +33,8 @@ from driveops.cpu.vector import (
     zero_panel,
 )
 
-BLOCK = 6  # Rows that are multiplied together.
-Starts = tuple[int, int, int, int, int, int]  # Where each of them starts.
+BLOCK = MICRO_KERNEL_ROWS
+Starts = tuple[int, int, int, int, int, int]  # Where each row of a block starts.
 
 
 @cached
