@@ -2,18 +2,21 @@ import dataclasses
 import math
 from typing import Any
 
-from driveops.core.plan import Plan, cached, ceil_div, cores_for, even_shares, no_room
+from driveops.core.plan import MICRO_KERNEL_ROWS, Plan, cached, ceil_div, cores_for, even_shares, no_room
 from driveops.core.platform import Platform
 from driveops.ops.deform_conv import geometry
 from driveops.ops.deform_conv.geometry import Geometry
 
-_MICRO_KERNEL_ROWS = 6  # `cpu.matmul.ROWS`
 _TILE_STEP = 48  # Tiles are whole blocks of the micro-kernel and of the transposition (16 rows).
 _SMALLEST_TILE = 96  # A smaller one uses each weight too few times.
 _LARGEST_TILE = 192
 _DEPTHWISE_TILE = 16
 _RUN = 256  # The usual `ConvolutionPlan.run`.
 _LONGEST_RUN = 3 * _RUN // 2  # A column matrix up to this wide is not cut.
+
+# Of the input's copy as rows. One for a whole batch would leave the cache before it is sampled, and be too large for
+# the allocator to recycle, so that each call would fault its pages in again.
+_COPIED_BYTES_PER_CORE = 4 << 20
 
 # What the Ascend rules let a core hold at a time.
 _ASCEND_TAPS = 2048
@@ -50,11 +53,13 @@ class ConvolutionPlan(Plan):
     """The tile counts output pixels.
 
     Attributes:
+        images: The forward pass takes so many at a time, and divides each such part as if it were the whole batch.
         pixels_per_unit: Output pixels in one unit of the shares.
         run: How many of a pixel's K·C/groups samples are taken before they are multiplied.
         input_gradient: The pass that also gives the gradients of the offset and the mask.
     """
 
+    images: int
     pixels_per_unit: int
     run: int
     input_gradient: RegionPlan
@@ -79,14 +84,17 @@ def for_convolution(platform: Platform, sizes: Geometry) -> ConvolutionPlan:
         if taps_per_pixel > _ASCEND_TAPS:
             raise no_room(platform, "deform_conv2d", platform.fast_memory * taps_per_pixel // _ASCEND_TAPS)
         unit = "(image, output row)"
+        images = sizes.batch
         pixels_per_unit = sizes.out_width
         shares = even_shares(sizes.batch * sizes.out_height, cores)
         run = depth if depth <= _ASCEND_CHANNELS else min(sizes.channels // sizes.groups, _ASCEND_CHANNELS)
         tile = min(sizes.out_width, _ASCEND_TAPS // taps_per_pixel)
     else:
         unit = "output pixel"
+        image_bytes = 4 * max(1, sizes.channels * sizes.height * sizes.width)
+        images = min(sizes.batch, max(1, cores * _COPIED_BYTES_PER_CORE // image_bytes))
         pixels_per_unit = 1
-        shares = even_shares(sizes.batch * sizes.pixels, cores, multiple=_MICRO_KERNEL_ROWS)
+        shares = even_shares(sizes.batch * sizes.pixels, cores, multiple=MICRO_KERNEL_ROWS)
         run = depth if depth <= _LONGEST_RUN else _RUN
         tile = _DEPTHWISE_TILE if sizes.is_depthwise else _tile(run + group_outputs, platform)
 
@@ -98,7 +106,7 @@ def for_convolution(platform: Platform, sizes: Geometry) -> ConvolutionPlan:
         weight_gradient = Plan("(pixel chunk, weight row)", weight_rows, tile=max(1, min(run, _RUN)))
     region_tile = _tile(sizes.channels // sizes.offset_groups + sizes.out_channels, platform)
     input_gradient = _plan_regions(sizes, cores, region_tile)
-    return ConvolutionPlan(unit, shares, tile, pixels_per_unit, max(run, 1), input_gradient, weight_gradient)
+    return ConvolutionPlan(unit, shares, tile, images, pixels_per_unit, max(run, 1), input_gradient, weight_gradient)
 
 
 @cached
