@@ -64,6 +64,8 @@ def other_calls() -> dict[str, list[Any]]:
         "scatter_argmax": listed[:3],
         "scatter_listed": listed,
         "scatter_listed_backward": [torch.randn(2, 2), torch.tensor([[1, 1], [0, 2]]), *listed, [True]],
+        "scatter_max_int32": listed[:3],
+        "scatter_max_int32_backward": [torch.randn(2, 2), torch.tensor([[1, 1], [0, 2]]).int(), *listed[:3], [True]],
         "sparse_fused_conv": [*ordered[:5], torch.randn(2, 4), True],
         "sparse_order": [table],
         "sparse_ordered_conv": ordered,
