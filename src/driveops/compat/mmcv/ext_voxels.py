@@ -5,9 +5,9 @@ from typing import Any
 from torch import Tensor
 
 import driveops
-from driveops.compat.shared.names import gradients
-from driveops.compat.shared.outputs import check_output, fill
+from driveops.compat.shared.outputs import check_output, fill_by
 from driveops.compat.shared.voxels import fill_cells, fill_voxels
+from driveops.core.operator import OPERATORS
 from driveops.ops._shared.graph_break import outside_graphs
 from driveops.ops._shared.voxel_grid.grid import Convention
 from driveops.ops.scatter.along_axis import count_rows
@@ -53,6 +53,5 @@ def dynamic_point_to_voxel_backward(
     reduce_count: Tensor,
     reduce_type: str,
 ) -> None:
-    arguments = (feats.detach(), coors_idx, len(reduced_feats), reduce_type)
-    (gradient,) = gradients("scatter_reduce", grad_reduced_feats, *arguments, needed=[True])
-    fill(grad_feats=(grad_feats, gradient))
+    arguments = (grad_reduced_feats.detach(), feats.detach(), coors_idx, len(reduced_feats), reduce_type, [True])
+    fill_by(OPERATORS["scatter_reduce_backward"], arguments, tuple(feats.shape), grad_feats=grad_feats)
