@@ -47,15 +47,6 @@ def write_keys(keys: Tensor, cells: Tensor, columns: Sequence[int], sizes: Seque
     _pack(plan, cells, row_stride, offsets, _padded(sizes), tuple(key_strides), outside, keys)
 
 
-def enclosing_grid(cells: Tensor) -> list[int]:
-    """The sizes of the smallest grid, of at least one cell, that holds every cell with no negative entry."""
-    rows, axes = cells.shape
-    row_stride, offsets = _layout(cells, range(axes))
-    largest = memory.empty(MOST_AXES, torch.int64)
-    _find_largest(SERIAL, cells, rows, row_stride, offsets, largest)
-    return [each + 1 for each in largest.tolist()[:axes]]
-
-
 def sort(keys: Tensor, largest: int) -> tuple[Tensor, Tensor]:
     """Keys from 0 to `largest` in rising order, and where each came from. It is stable, and overwrites `keys`."""
     count = len(keys)
@@ -82,24 +73,6 @@ def _layout(cells: Tensor, columns: Sequence[int]) -> tuple[int, tuple[int, ...]
     """The stride between rows, and where in a row each of `columns` lies."""
     row_stride, column_stride = cells.stride()
     return row_stride, _padded([column * column_stride for column in columns])
-
-
-@kernel
-def _find_largest(
-    share: Share, cells: Buffer, rows: int, row_stride: int, offsets: tuple[int, ...], largest: Buffer
-) -> None:
-    """Fills (MOST_AXES,) `largest` with each column's maximum, or with 0 if that is larger."""
-    first = second = third = fourth = 0  # Locals stay in registers, which a buffer's elements would not.
-    for row in range(rows):
-        cell = cells + row * row_stride
-        first = max(first, cell[offsets[0]])
-        second = max(second, cell[offsets[1]])
-        third = max(third, cell[offsets[2]])
-        fourth = max(fourth, cell[offsets[3]])
-    largest[0] = first
-    largest[1] = second
-    largest[2] = third
-    largest[3] = fourth
 
 
 @inline

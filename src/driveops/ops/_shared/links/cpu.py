@@ -16,7 +16,7 @@ from driveops.core.plan import MOST_LANES, SERIAL
 from driveops.core.tensors import compute_dtype
 from driveops.cpu import layout
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
-from driveops.cpu.row_lists import sort_by_row
+from driveops.cpu.row_lists import fill_lists, sort_by_row
 from driveops.cpu.rows import copy_row, fill_row, prefetch_row
 from driveops.cpu.vector import Buffer, Vector, clear, fma, lanes, load, prefetch, splat, store, sum_lanes
 from driveops.ops._shared.links.plan import count_links, plan_copies, plan_products, plan_sums, run_length
@@ -137,8 +137,7 @@ def sum_links_backward(
 
 def list_links(output: list[Tensor], targets: Tensor, size: int) -> None:
     order, starts = output
-    _, all_starts = sort_by_row(targets, size, order)
-    starts.copy_(all_starts[: len(starts)])
+    fill_lists(order, starts, targets, size)
 
 
 def number_points(output: Tensor, index: Tensor, points: int) -> None:
