@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from driveops.compat.shared.outputs import add_gradients, add_to, fill, fill_by
+from driveops.compat.shared.outputs import add_gradients, add_to, fill_by, fill_planes
 from driveops.core import checks
 from driveops.ops._shared.links.planes import has_plane_kernels
 from driveops.ops.points.gathering_backward import features_gradient
@@ -48,7 +48,7 @@ def _gather(features: Tensor, indices: Tensor, weights: Tensor | None, output: T
     if has_plane_kernels(features):
         fill_by(planes.GATHER, *planes.read_arguments(features, indices, weights), output=output)
     else:
-        fill(output=(output, planes.gather_as_rows(features, indices, weights)))
+        fill_planes(*planes.as_links(features, indices, weights), output=output)
 
 
 def _spread(grad: Tensor, indices: Tensor, weights: Tensor | None, grad_features: Tensor) -> None:

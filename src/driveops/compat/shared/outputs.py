@@ -3,6 +3,7 @@
 Each keyword is an argument's name, with the pair of that tensor and its values. All are checked before any is written.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from driveops.core import checks
 from driveops.core.operator import OPERATORS, Operator
 from driveops.ops._shared.into import call_into
+from driveops.ops._shared.links.planes import SUM_INTO_PLANES, is_being_saved, sum_into_planes
 
 
 def fill(**outputs: tuple[Tensor, Tensor]) -> None:
@@ -31,6 +33,16 @@ def fill_by(operator: Operator, arguments: tuple[Any, ...], shape: tuple[int, ..
     if not (isinstance(tensor, Tensor) and tensor.shape == shape and call_into(operator, arguments, [tensor])):
         (result,) = _as_list(operator.call(*arguments))
         fill(**{name: (tensor, result.view(shape))})
+
+
+def fill_planes(links: tuple[Any, ...], shape: tuple[int, ...], **output: Tensor) -> None:
+    """As `fill_by` with SUM_LINKS and its arguments, for an output of the `shape` (images, C, …)."""
+    images, area = shape[0], math.prod(shape[2:])
+    if is_being_saved():
+        ((name, tensor),) = output.items()
+        fill(**{name: (tensor, sum_into_planes(links, images, area).view(shape))})
+    else:
+        fill_by(SUM_INTO_PLANES, (*links[:-1], images, area), shape, **output)
 
 
 def add_by(operator: Operator, arguments: tuple[Any, ...], kernel_adds_first: bool = False, **outputs: Tensor) -> None:

@@ -3,10 +3,10 @@
 from torch import Tensor
 
 import driveops
-from driveops.compat.shared.outputs import add_gradients, add_to, fill, fill_by
+from driveops.compat.shared.outputs import add_gradients, add_to, fill, fill_by, fill_planes
 from driveops.core import checks
 from driveops.core.backends import is_on_gpu
-from driveops.ops._shared.links.gathering import NUMBER_POINTS, sum_rows
+from driveops.ops._shared.links.gathering import NUMBER_POINTS, links_of_runs
 from driveops.ops._shared.links.op import SUM_LINKS
 from driveops.ops._shared.links.planes import SUM_INTO_PLANES, has_plane_kernels
 from driveops.ops.points.stacks.op import GROUP, RENUMBER
@@ -29,7 +29,8 @@ def group_points(features: Tensor, counts: Tensor, indices: Tensor, index_counts
         fill_by(GROUP, (features, indices, counts, index_counts), shape, output=output)
     else:
         rows = _rows(indices, counts, index_counts, len(features))
-        fill(output=(output, sum_rows(features, None, rows, indices.shape).mT))
+        links = links_of_runs(features, None, rows, indices.shape)
+        fill_planes(links, (indices.shape[0], features.shape[1], indices.shape[1]), output=output)
 
 
 def group_points_backward(

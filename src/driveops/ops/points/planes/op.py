@@ -9,9 +9,10 @@ from driveops.core.backends import Backends
 from driveops.core.gradient import define_backward
 from driveops.core.operator import Operator
 from driveops.ops._shared.links import reference
+from driveops.ops._shared.links.gathering import links_of_runs, rows_of
 from driveops.ops._shared.links.op import link_weights
-from driveops.ops._shared.links.planes import has_plane_kernels
-from driveops.ops.points.gathering import gather_points, interpolate_points
+from driveops.ops._shared.links.planes import has_plane_kernels, sum_into_planes
+from driveops.ops.points.gathering import interpolation_links
 
 
 def gather_planes(features: Tensor, index: Tensor, weights: Tensor | None) -> Tensor:
@@ -22,14 +23,20 @@ def gather_planes(features: Tensor, index: Tensor, weights: Tensor | None) -> Te
     if has_plane_kernels(features):
         arguments, shape = read_arguments(features, index, weights)
         return GATHER.call(*arguments).view(shape)
-    return gather_as_rows(features, index, weights).clone(memory_format=torch.contiguous_format)
+    links, shape = as_links(features, index, weights)
+    return sum_into_planes(links, shape[0], math.prod(shape[2:])).view(shape)
 
 
-def gather_as_rows(features: Tensor, index: Tensor, weights: Tensor | None) -> Tensor:
-    """As `gather_planes`, with the channels innermost in memory."""
+def as_links(features: Tensor, index: Tensor, weights: Tensor | None) -> tuple[tuple[Any, ...], tuple[int, ...]]:
+    """The arguments of SUM_LINKS, and the shape of the result of `gather_planes`."""
+    checks.tensors(features=features)
+    checks.rank("features", features, 3, "(B, C, N)")
+    rows = features.mT
     if weights is None:
-        return gather_points(features.mT, index).movedim(-1, 1)
-    return interpolate_points(features.mT, index, weights.detach()).movedim(-1, 1)
+        links = links_of_runs(rows, None, rows_of(rows, index, least_axes=1), index.shape)
+        return links, (*features.shape[:2], *index.shape[1:])
+    links, _ = interpolation_links(rows, index, weights.detach())
+    return links, (*features.shape[:2], *index.shape[1:-1])
 
 
 def read_arguments(
