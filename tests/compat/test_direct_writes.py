@@ -7,7 +7,7 @@ import driveops
 from driveops.compat import sparse4d
 from driveops.compat.bevfusion import voxels as bevfusion
 from driveops.compat.mmcv import ext_points, ext_voxels
-from driveops.compat.mx_driving import camera, dense, voxels
+from driveops.compat.mx_driving import bev, scatter, voxels
 from driveops.compat.shared import points as pointnet
 from driveops.compat.torch_scatter.segments import segment_csr
 from driveops.ops.aggregation.samples import aggregation
@@ -38,7 +38,7 @@ def assert_bev_pool_fills_planes(channels, side, dtype, device):
         return rows.new_zeros(3, 2, side, side + 2, channels).index_put((batch, z, y, x), rows, True).movedim(-1, 1)
 
     def pooled(rows):
-        return camera.bev_pool(rows, cells.to(device), 3, 2, side, side + 2)
+        return bev.bev_pool(rows, cells.to(device), 3, 2, side, side + 2)
 
     found = with_gradient(pooled, features.to(device), grad.to(device))
     assert found[0].is_contiguous()
@@ -100,7 +100,7 @@ def test_planes_have_the_same_bits_on_any_number_of_threads():
     def results(count):
         with threads(count):
             grouped = with_gradient(lambda each: pointnet.group_points(each, index), features.view(2, 40, -1), grad)
-            return [camera.bev_pool(features, cells, 2, 1, 30, 30), *grouped]
+            return [bev.bev_pool(features, cells, 2, 1, 30, 30), *grouped]
 
     assert_equal(results(1), results(3))
 
@@ -180,8 +180,8 @@ def test_the_short_ways_to_maxima_keep_the_libraries_rules(odd, repeats):
 
     def results():
         by_segment = segment_csr(src, torch.tensor([0, 2, 2, 3]), reduce="max")
-        trained = with_gradient(lambda rows: dense.scatter_max(rows, index)[0], src, torch.ones_like(src))
-        return [by_segment, *dense.scatter_max(src, index), *trained]
+        trained = with_gradient(lambda rows: scatter.scatter_max(rows, index)[0], src, torch.ones_like(src))
+        return [by_segment, *scatter.scatter_max(src, index), *trained]
 
     with driveops.backend("reference"):
         expected = results()

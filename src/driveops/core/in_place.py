@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops.core import backends, guard, replay, torch_private
+from driveops.core import backends, replay, torch_private
 from driveops.core.operator import Operator, gradient_function
 from driveops.core.tensors import span
 
@@ -23,7 +23,6 @@ class InPlaceOperator(Operator):
             schema, infer=check, reference=functional.reference, backends=functional.backends, plan=functional.plan
         )
         self.backward = functional.backward
-        self._guard = functional._guard
         save, backward = functional.gradient
 
         def forward(ctx: Any, target: Tensor, *others: Any) -> Tensor:
@@ -46,8 +45,7 @@ class InPlaceOperator(Operator):
             replay.run(self._overwrite_on_cpu, _apart(target, others))
         else:
             self._check(arguments)
-            has_kernel = backend == "gpu" and self.backends.gpu is not None
-            if not has_kernel or self._guard.run((target,), _apart(target, others)) is guard.NO_KERNEL:
+            if not (backend == "gpu" and self._functional.fill_on_gpu(target, _apart(target, others))):
                 target.copy_(self.reference(*arguments))
         torch.autograd.graph.increment_version(target)
 

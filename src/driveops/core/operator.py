@@ -111,6 +111,10 @@ class Operator:
         backend = choose((tensor,))
         return backend if getattr(self.backends, backend, None) else "reference"
 
+    def fill_on_gpu(self, output: Any, arguments: tuple[Any, ...]) -> bool:
+        """Runs the GPU kernel on checked arguments. Returns False if there is none that may serve."""
+        return self.backends.gpu is not None and self._guard.run((output,), arguments) is not guard.NO_KERNEL
+
     def fake(self, *arguments: Any) -> Any:
         """The outputs that a tracer sees."""
         return self.infer(*arguments)
@@ -181,9 +185,7 @@ class Operator:
             return replay.run(self._run_on_cpu, arguments, self.validate)
         if backend == "gpu" and self.backends.gpu is not None:
             output = self._check(arguments)
-            if self._guard.run((output,), arguments) is guard.NO_KERNEL:
-                return self._fill_from_reference(output, arguments)
-            return output
+            return output if self.fill_on_gpu(output, arguments) else self._fill_from_reference(output, arguments)
         return self._run_reference(*arguments)
 
     def _run_on_cpu(self, *arguments: Any, validate: Callable[..., None] | None = None) -> Any:

@@ -6,7 +6,7 @@ import torch
 import driveops
 from driveops.compat.bevfusion import pooling
 from driveops.compat.mmcv import ext_voxels
-from driveops.compat.mx_driving import camera, dense, voxels
+from driveops.compat.mx_driving import bev, scatter, voxels
 from tests.gpu.counting import counting
 from tests.ops.record import as_list
 from tests.support import assert_close
@@ -62,9 +62,9 @@ CALLS = [
     (voxels.voxelization, lambda: (floats(30, 4), *GRID, 3, 9), 11, 2),
     (voxels.dynamic_scatter, lambda: (floats(30, 4), ints(3, 30, 3)), 10, 2),
     (voxels.unique_voxel, lambda: (ints(9, 30),), 11, 1),
-    (camera.bev_pool, lambda: (floats(30, 4), ints(2, 30, 4), 2, 2, 2, 2), 7, 0),
-    (camera.bev_pool_v2, lambda: (*ranks(), 5 * torch.arange(6).int(), ints(7, 6)), 18, 1),
-    (camera.bev_pool_v3, ranks, 11, 0),
+    (bev.bev_pool, lambda: (floats(30, 4), ints(2, 30, 4), 2, 2, 2, 2), 7, 0),
+    (bev.bev_pool_v2, lambda: (*ranks(), 5 * torch.arange(6).int(), ints(7, 6)), 18, 1),
+    (bev.bev_pool_v3, ranks, 11, 0),
     (pooling.bev_pool_forward, lambda: (floats(30, 4), ints(2, 30, 4), *intervals(), 2, 2, 2, 2), 12, 1),
     (pooling.bev_pool_backward, lambda: (floats(2, 2, 2, 2, 4), ints(2, 30, 4), *intervals(), 2, 2, 2, 2), 10, 1),
     (pooling.bev_pool_v2_forward, lambda: by_depth(floats(*BEV_SHAPE)), 16, 1),
@@ -74,13 +74,13 @@ CALLS = [
         23,
         1,
     ),
-    (camera.npu_voxel_pooling_train, lambda: (ints(3, 2, 15, 3), floats(2, 15, 4), (3, 3, 2)), 12, 0),
-    (dense.scatter_add, lambda: rows(30), 6, 1),
-    (dense.scatter_add, lambda: (*rows(30), None, 0, 5), 4, 0),
-    (dense.scatter_add, lambda: (*rows(30, 4), None, 0, 5), 12, 0),
-    (dense.scatter_mean, lambda: (*rows(30), floats(5, 4)), 14, 0),
-    (dense.scatter_max, lambda: (*rows(30), floats(5, 4)), 14, 0),
-    (dense.graph_softmax, lambda: rows(30), 20, 1),
+    (bev.npu_voxel_pooling_train, lambda: (ints(3, 2, 15, 3), floats(2, 15, 4), (3, 3, 2)), 12, 0),
+    (scatter.scatter_add, lambda: rows(30), 6, 1),
+    (scatter.scatter_add, lambda: (*rows(30), None, 0, 5), 4, 0),
+    (scatter.scatter_add, lambda: (*rows(30, 4), None, 0, 5), 12, 0),
+    (scatter.scatter_mean, lambda: (*rows(30), floats(5, 4)), 14, 0),
+    (scatter.scatter_max, lambda: (*rows(30), floats(5, 4)), 14, 0),
+    (scatter.graph_softmax, lambda: rows(30), 20, 1),
 ]
 
 
@@ -106,8 +106,8 @@ def test_an_index_out_of_range_reaches_no_other_row(device):
     index = torch.tensor([[0, 2, 1], [-1, 1, 1]], device=device)
     out = torch.zeros(2, 2, device=device)
     with counting():  # In which the interpreter, like a GPU, does not check the index.
-        dense.scatter_mean(src, index, out, dim=1)
+        scatter.scatter_mean(src, index, out, dim=1)
     assert out.tolist() == [[1, 1], [0, 1]]
     with counting():
-        sums = dense.scatter_add(src, index, dim=1, dim_size=2)
+        sums = scatter.scatter_add(src, index, dim=1, dim_size=2)
     assert sums.tolist() == [[1, 1], [0, 2]]

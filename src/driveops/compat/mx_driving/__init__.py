@@ -17,6 +17,7 @@ _PARTS_OF = {
     "patcher": [f"patcher.{part}" for part in _PATCHER_PARTS],
 }
 _PARTS = [
+    "bev",
     "borders",
     "boxes",
     "camera",
@@ -27,6 +28,7 @@ _PARTS = [
     "points",
     "quantisation",
     "rotated",
+    "scatter",
     "sparse",
     "voxels",
 ]

@@ -8,7 +8,7 @@ from torch import Tensor
 import driveops
 from driveops.compat.bevfusion import pooling
 from driveops.compat.mmcv import ext_images
-from driveops.compat.mx_driving import camera, voxels
+from driveops.compat.mx_driving import bev, voxels
 from driveops.compat.shared.names import gradients_by_autograd
 from driveops.core import checks
 from driveops.ops.voxelize.conventions import in_cells
@@ -62,7 +62,7 @@ def npu_bev_pool_v2(
     """From the sizes B, D, H and W, to a (B, D, H, W, C) grid."""
     ranks = (ranks_depth, ranks_feat, ranks_bev)
     shape = (*sizes, feat.shape[-1])
-    arguments = camera.by_intervals(depth.detach(), feat.detach(), *ranks, shape, interval_starts, interval_lengths)
+    arguments = bev.by_intervals(depth.detach(), feat.detach(), *ranks, shape, interval_starts, interval_lengths)
     return driveops.bev_pool(*arguments).movedim(1, -1)
 
 
@@ -80,7 +80,7 @@ def npu_bev_pool_v2_backward(
     """Each point goes by its own ranks. The intervals only told Ascend's cores which points to take."""
 
     def pool(*tensors: Any) -> Tensor:
-        return driveops.bev_pool(*camera.by_ranks(*tensors, bev_feat_shape=(*sizes, feat.shape[-1])))  # type: ignore[misc]
+        return driveops.bev_pool(*bev.by_ranks(*tensors, bev_feat_shape=(*sizes, feat.shape[-1])))  # type: ignore[misc]
 
     checks.rank("grad_out", grad_out, 5, "(B, D, H, W, C)")
     tensors = (depth, feat, ranks_depth, ranks_feat, ranks_bev)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops.compat.mx_driving import dense, sparse
+from driveops.compat.mx_driving import scatter, sparse
 from driveops.compat.shared.names import function_class
 
 
@@ -34,4 +34,4 @@ def _with_forward(name: str, function: Callable[..., Any]) -> type:
 
 
 SubMConvFunction = _with_forward("SubMConvFunction", indice_subm_conv)
-ScatterMaxFunction = _with_forward("ScatterMaxFunction", dense.scatter_max)
+ScatterMaxFunction = _with_forward("ScatterMaxFunction", scatter.scatter_max)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from driveops.core import backends, guard, memory
+from driveops.core import backends, memory
 from driveops.core.operator import Operator
 from driveops.core.torch_private import any_requires_grad, nothing_intercepts
 
@@ -62,7 +62,7 @@ def call_into(
             memory.prefer_huge_pages(view)
         kernel: Any = operator.kernel("cpu")
         kernel(into, *arguments, **({"adds_first": True} if kernel_adds_first else {}))
-    elif operator._guard.run((into,), arguments) is guard.NO_KERNEL:
+    elif not operator.fill_on_gpu(into, arguments):
         return False
     for output in outputs:
         torch.autograd.graph.increment_version(output)

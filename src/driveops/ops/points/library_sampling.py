@@ -64,7 +64,8 @@ def _past_padding(points: Tensor, samples: int) -> Tensor:
     candidates = points.detach().masked_fill(is_padding[..., None], math.nan)
     taken = WITH_TREE_TIES.call(torch.cat((points.detach()[:, :1], candidates[:, 1:]), dim=1), samples, False)
     repeated = WITH_TREE_TIES.call(candidates, 1, False)  # Once all are taken, this one is again and again.
-    taken[:, 1:] = taken[:, 1:].where(taken[:, 1:] > 0, repeated)
+    later = taken[:, 1:]
+    torch.where(later > 0, later, repeated, out=later)
     return taken
 
 

@@ -10,7 +10,7 @@ from driveops.bench.workload import plain
 from driveops.bench.workloads.adapters.row import empty, row
 from driveops.bench.workloads.bev import bevdet_frustum, bevfusion_frustum
 from driveops.compat.bevfusion import pooling
-from driveops.compat.mx_driving import camera
+from driveops.compat.mx_driving import bev
 
 _FINE, _COARSE = 360, 128  # Cells along a side.
 
@@ -83,11 +83,11 @@ def _shape(features: Tensor) -> tuple[int, ...]:
 
 
 def _mx_v2(depth: Tensor, features: Tensor, ranks: Tensor, starts: Tensor, lengths: Tensor, _: Tensor) -> Tensor:
-    return camera.bev_pool_v2(depth, features, ranks[0], ranks[1], ranks[2], _shape(features), starts, lengths)
+    return bev.bev_pool_v2(depth, features, ranks[0], ranks[1], ranks[2], _shape(features), starts, lengths)
 
 
 def _mx_v3(depth: Tensor, features: Tensor, ranks: Tensor, starts: Tensor, lengths: Tensor, _: Tensor) -> Tensor:
-    return camera.bev_pool_v3(depth, features, ranks[0], ranks[1], ranks[2], _shape(features))
+    return bev.bev_pool_v3(depth, features, ranks[0], ranks[1], ranks[2], _shape(features))
 
 
 def _v2_forward(depth: Tensor, features: Tensor, ranks: Tensor, starts: Tensor, lengths: Tensor, _: Tensor) -> Tensor:
@@ -113,7 +113,7 @@ WORKLOADS = [
         "mx_driving.bev_pool",
         _LIFTED,
         _lifted,
-        lambda features, geometry: camera.bev_pool(features, geometry, *_SIZES),
+        lambda features, geometry: bev.bev_pool(features, geometry, *_SIZES),
         _native,
         plain("index_add_", _index_add),
         trains=True,
@@ -128,7 +128,7 @@ WORKLOADS = [
         "mx_driving.npu_voxel_pooling_train",
         _LIFTED,
         _in_frustum,
-        lambda cells, features: camera.npu_voxel_pooling_train(cells, features, (_FINE, _FINE, 1)).movedim(1, -1),
+        lambda cells, features: bev.npu_voxel_pooling_train(cells, features, (_FINE, _FINE, 1)).movedim(1, -1),
         lambda features, cells: _native(features, cells).squeeze(1),
     ),
     row(

@@ -12,7 +12,7 @@ from driveops.bench.workloads.adapters.row import empty, row
 from driveops.bench.workloads.scatter import indexed_points, points_with_cells, segments
 from driveops.compat.bevfusion import voxels as bevfusion
 from driveops.compat.mmcv import ext_voxels
-from driveops.compat.mx_driving import dense, voxels
+from driveops.compat.mx_driving import scatter, voxels
 from driveops.compat.torch_scatter import by_index
 from driveops.compat.torch_scatter.segments import segment_csr
 
@@ -118,10 +118,10 @@ WORKLOADS = [
         "mx_driving.dynamic_scatter", _three_columns, lambda a, b: voxels.dynamic_scatter(a, b), _maxima_by_cell
     ),
     _scatter_row(
-        "mx_driving.scatter_max", _without_size, lambda a, b: dense.scatter_max(a, b), driveops.scatter_max, True
+        "mx_driving.scatter_max", _without_size, lambda a, b: scatter.scatter_max(a, b), driveops.scatter_max, True
     ),
     _scatter_row(
-        "mx_driving.scatter_mean", _without_size, lambda a, b: dense.scatter_mean(a, b), driveops.scatter_mean
+        "mx_driving.scatter_mean", _without_size, lambda a, b: scatter.scatter_mean(a, b), driveops.scatter_mean
     ),
     _scatter_row(
         "torch_scatter.scatter_max",
