@@ -1,13 +1,15 @@
 """`iou3d_nms_cuda`. Boxes are (N, 7), and their overlap has the margin of mmcv's."""
 
+import torch
 from torch import Tensor
 
 from driveops.compat.shared import boxes as conventions
-from driveops.compat.shared.outputs import check_output, fill
+from driveops.compat.shared.outputs import check_output, fill, fill_by
+from driveops.core.tensors import compute_dtype
 from driveops.ops._shared.boxes.table import check_boxes
 from driveops.ops._shared.graph_break import outside_graphs
-from driveops.ops.boxes.margin.overlap import aligned_overlap_with_margin, overlap_with_margin
-from driveops.ops.boxes.margin.reference import SMALLEST_UNION
+from driveops.ops.boxes.margin.overlap import IOU, aligned_overlap_with_margin
+from driveops.ops.boxes.margin.reference import over_union
 
 __all__ = [
     "boxes_aligned_iou_bev_cpu",
@@ -22,21 +24,21 @@ __all__ = [
 
 
 def boxes_overlap_bev_gpu(boxes_a: Tensor, boxes_b: Tensor, output: Tensor) -> None:
-    conventions.fill_overlaps(*_footprints(boxes_a, boxes_b), output=output)
+    conventions.fill_overlaps(*_checked(boxes_a, boxes_b), output=output)
 
 
 def boxes_iou_bev_gpu(boxes_a: Tensor, boxes_b: Tensor, output: Tensor) -> None:
-    a, b = _footprints(boxes_a, boxes_b)
-    fill(output=(output, _iou(overlap_with_margin(a, b, conventions.NMS3D_MARGIN), a[:, None], b)))
+    a, b = _checked(boxes_a, boxes_b)
+    fill_by(IOU, (a, b, conventions.NMS3D_MARGIN), (len(a), len(b)), output=output)
 
 
 def boxes_aligned_overlap_bev_gpu(boxes_a: Tensor, boxes_b: Tensor, output: Tensor) -> None:
-    _fill_pairs(output, aligned_overlap_with_margin(*_footprints(boxes_a, boxes_b), conventions.NMS3D_MARGIN))
+    _fill_pairs(output, aligned_overlap_with_margin(*_checked(boxes_a, boxes_b), conventions.NMS3D_MARGIN))
 
 
 def boxes_aligned_iou_bev_cpu(boxes_a: Tensor, boxes_b: Tensor, output: Tensor) -> None:
-    a, b = _footprints(boxes_a, boxes_b)
-    _fill_pairs(output, _iou(aligned_overlap_with_margin(a, b, conventions.NMS3D_MARGIN), a, b))
+    a, b = _checked(boxes_a, boxes_b)
+    _fill_pairs(output, over_union(aligned_overlap_with_margin(a, b, conventions.NMS3D_MARGIN), a, b))
 
 
 boxes_iou_bev_cpu = boxes_iou_bev_gpu
@@ -57,18 +59,12 @@ def nms_normal_gpu(boxes: Tensor, keep: Tensor, threshold: float) -> int:
     return _keep(conventions.nms(boxes, boxes.new_zeros(len(boxes)), threshold, rotated=False), keep, len(boxes))
 
 
-def _footprints(boxes_a: Tensor, boxes_b: Tensor) -> tuple[Tensor, Tensor]:
-    """A half type, as under autocast, is widened, since an area may overflow it."""
+def _checked(boxes_a: Tensor, boxes_b: Tensor) -> tuple[Tensor, Tensor]:
+    """In one dtype. A half type, as under autocast, is widened, since an area may overflow it."""
     check_boxes("boxes_a", boxes_a, (7,), (2,), "N")
     check_boxes("boxes_b", boxes_b, (7,), (2,), "M")
-    a, b = (conventions.footprints(each.detach()) for each in (boxes_a, boxes_b))
-    return (a.float() if a.itemsize == 2 else a), (b.float() if b.itemsize == 2 else b)
-
-
-def _iou(shared: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """It overwrites `shared`."""
-    areas = a[..., 2] * a[..., 3] + b[..., 2] * b[..., 3]
-    return shared.div_(areas.sub_(shared).clamp_(min=SMALLEST_UNION))
+    dtype = compute_dtype(torch.promote_types(boxes_a.dtype, boxes_b.dtype))
+    return boxes_a.detach().to(dtype), boxes_b.detach().to(dtype)
 
 
 def _fill_pairs(output: Tensor, values: Tensor) -> None:

@@ -5,6 +5,7 @@ from torch import Tensor
 import driveops
 from driveops.compat.pcdet.boxes import CPU_MARGIN, with_margin
 from driveops.compat.shared import roi_pooling
+from driveops.compat.shared.boxes import fill_points_in_boxes
 from driveops.compat.shared.outputs import fill
 from driveops.core import checks
 from driveops.ops._shared.graph_break import outside_graphs
@@ -15,7 +16,7 @@ __all__ = ["backward", "forward", "points_in_boxes_cpu", "points_in_boxes_gpu"]
 
 def points_in_boxes_gpu(boxes: Tensor, points: Tensor, output: Tensor) -> None:
     """(B, M): the first box that holds each point, or −1."""
-    fill(output=(output, driveops.points_in_boxes(points, with_margin("boxes", boxes))))
+    fill_points_in_boxes(output, points, with_margin("boxes", boxes), every_box=False)
 
 
 def points_in_boxes_cpu(boxes: Tensor, points: Tensor, output: Tensor) -> None:

@@ -2,12 +2,14 @@ import torch
 from torch import Tensor
 
 import driveops
-from driveops.compat.shared.outputs import fill_by
+from driveops.compat.shared.outputs import fill, fill_by
 from driveops.core import checks
-from driveops.core.operator import OPERATORS
+from driveops.ops._shared.boxes import table
 from driveops.ops._shared.boxes.table import check_boxes
 from driveops.ops.boxes.foreground import box_iof_bev
 from driveops.ops.boxes.margin import nms as margin_nms
+from driveops.ops.boxes.margin.overlap import OVERLAP
+from driveops.ops.boxes.points import find_into
 
 NMS3D_MARGIN = 1e-2
 
@@ -29,8 +31,7 @@ def with_open_sides(boxes: Tensor) -> Tensor:
 
 
 def footprints(boxes: Tensor) -> Tensor:
-    """(N, 5) of (N, 7). Indexing with a list would copy the list to the device, and wait for that."""
-    return torch.cat((boxes[:, :2], boxes[:, 3:5], boxes[:, 6:]), dim=1)
+    return table.footprints(boxes)
 
 
 def from_corners(boxes: Tensor) -> Tensor:
@@ -54,13 +55,20 @@ def ratio(a: Tensor, b: Tensor, of_union: bool, aligned: bool) -> Tensor:
 
 
 def fill_overlaps(a: Tensor, b: Tensor, **output: Tensor) -> None:
-    """The (N, M) areas that five-column boxes share, with the margin."""
-    fill_by(OPERATORS["overlap_with_margin"], (a, b, NMS3D_MARGIN), (len(a), len(b)), **output)
+    """The (N, M) areas that boxes share, with the margin."""
+    fill_by(OVERLAP, (a, b, NMS3D_MARGIN), (len(a), len(b)), **output)
+
+
+def fill_points_in_boxes(output: Tensor, points: Tensor, boxes: Tensor, every_box: bool) -> None:
+    """With `points_in_boxes_mask` if `every_box`, and else with `points_in_boxes`."""
+    if not find_into(output, points, boxes, every_box):
+        find = driveops.points_in_boxes_mask if every_box else driveops.points_in_boxes
+        fill(output=(output, find(points, boxes)))
 
 
 def nms_with_margin(boxes: Tensor, threshold: float) -> Tensor:
     """The kept rows of seven-column boxes that are already sorted by score."""
-    return margin_nms.nms_with_margin(footprints(boxes).float(), float(threshold), NMS3D_MARGIN)
+    return margin_nms.nms_with_margin(boxes.float(), float(threshold), NMS3D_MARGIN)
 
 
 def nms(boxes: Tensor, scores: Tensor, threshold: float, rotated: bool = True) -> Tensor:

@@ -7,10 +7,11 @@ A box's frame has its origin at the box's centre and its axes along the box's si
 import math
 
 from driveops.cpu.kernel import helper, inline
-from driveops.cpu.vector import Buffer, Vector, absolute, load, splat, where
+from driveops.cpu.vector import Buffer, Vector, absolute, flag_bits, load, splat, where
+from driveops.ops._shared.boxes.cpu_table import RADIUS
 from driveops.ops._shared.boxes.table import AREA, Box
 
-_RADIUS_ROW = Box._fields.index("radius")
+_ROUNDING = 1e-12  # Of a length, relative to the boxes' own.
 _PARALLEL_SLOPE = 1e-15  # A line with less slope than this is parallel to a slab,
 _ON_FACE = 1e-12  # and runs along its face if it is this close to it, as a part of the slab's half width.
 
@@ -54,7 +55,7 @@ def are_near(a: Box, table: Buffer, boxes: int, first: int, count: int) -> Vecto
     """Whether the circle round `a` meets those round `load_boxes`'s. That rules out most pairs for little work."""
     dx = load(table, first, count) - a.x
     dy = load(table, boxes + first, count) - a.y
-    reach = load(table, _RADIUS_ROW * boxes + first, count, -math.inf) + a.radius
+    reach = load(table, RADIUS * boxes + first, count, -math.inf) + a.radius
     return dx * dx + dy * dy < reach * absolute(reach)  # A square that keeps the sign of a void box's −inf.
 
 
@@ -94,7 +95,7 @@ def _clamp_to_unit(value: Vector) -> Vector:
 
 @inline
 def _choose_footprint(flags: Vector, a: Box, b: Box) -> Box:
-    """The footprint of `a` where a flag is set, and of `b` elsewhere. The other fields are not to be read."""
+    """The footprint of `a` where a flag is set, and of `b` elsewhere. The other fields are always those of `a`."""
     return Box(
         x=where(flags, a.x, b.x),
         y=where(flags, a.y, b.y),
@@ -109,9 +110,45 @@ def _choose_footprint(flags: Vector, a: Box, b: Box) -> Box:
 
 
 @inline
-def _half_axes(box: Box, cos: Vector, sin: Vector) -> tuple[Vector, Vector, Vector, Vector]:
+def half_axes(box: Box, cos: Vector, sin: Vector) -> tuple[Vector, Vector, Vector, Vector]:
     """The vectors u and v from a box's centre to the middles of its front and left sides, if it has that yaw."""
     return box.half_x * cos, box.half_x * sin, box.half_y * sin * -1, box.half_y * cos
+
+
+@inline
+def are_touching(a: Box, b: Box) -> Vector:
+    """Whether the footprints share any area, by the separating axis test on both axes of both boxes."""
+    x, y = turned_back(b.x - a.x, b.y - a.y, a)
+    cos, sin = turned_back(b.cos, b.sin, a)
+    ux, uy, vx, vy = half_axes(b, cos, sin)
+    touching = a.radius + b.radius > 0
+    touching &= absolute(x) < a.half_x + absolute(ux) + absolute(vx)
+    touching &= absolute(y) < a.half_y + absolute(uy) + absolute(vy)
+    touching &= absolute(x * cos + y * sin) < b.half_x + a.half_x * absolute(cos) + a.half_y * absolute(sin)
+    touching &= absolute(y * cos - x * sin) < b.half_y + a.half_x * absolute(sin) + a.half_y * absolute(cos)
+    return touching
+
+
+@inline
+def may_share(box: Box, others: Box, area: Vector) -> bool:
+    """False only if the box shares less than the `area` with each of the others.
+
+    It is a quick bound, from rectangles round the others that are parallel to the box.
+    """
+    x, y = turned_back(others.x - box.x, others.y - box.y, box)
+    cos, sin = turned_back(others.cos, others.sin, box)
+    ux, uy, vx, vy = half_axes(others, cos, sin)
+    rounding = (box.radius + others.radius) * _ROUNDING
+    length = _shared_length(box.half_x, absolute(ux) + absolute(vx), x) + rounding
+    width = _shared_length(box.half_y, absolute(uy) + absolute(vy), y) + rounding
+    is_below = (length < 0) | (width < 0) | (length * width < area)
+    return (flag_bits(others.radius > 0) & ~flag_bits(is_below)) != 0
+
+
+@inline
+def _shared_length(half: Vector, other_half: Vector, offset: Vector) -> Vector:
+    """Of two intervals; negative if they are apart."""
+    return minimum(offset + other_half, half) - maximum(offset - other_half, half * -1)
 
 
 @helper
@@ -141,14 +178,7 @@ def shared_area(a: Box, b: Box) -> Vector:
     half_x, half_y = frame.half_x, frame.half_y
     x, y = turned_back(other.x - frame.x, other.y - frame.y, frame)
     cos, sin = turned_back(other.cos, other.sin, frame)
-    ux, uy, vx, vy = _half_axes(other, cos, sin)
-
-    # The separating axis test, on both axes of both boxes, so that boxes that are apart get exactly 0.
-    touching = a.radius + b.radius > 0
-    touching &= absolute(x) < half_x + absolute(ux) + absolute(vx)
-    touching &= absolute(y) < half_y + absolute(uy) + absolute(vy)
-    touching &= absolute(x * cos + y * sin) < other.half_x + half_x * absolute(cos) + half_y * absolute(sin)
-    touching &= absolute(y * cos - x * sin) < other.half_y + half_x * absolute(sin) + half_y * absolute(cos)
+    ux, uy, vx, vy = half_axes(other, cos, sin)
 
     # The other box's corners, counter-clockwise.
     x0, y0 = x + ux + vx, y + uy + vy
@@ -157,7 +187,8 @@ def shared_area(a: Box, b: Box) -> Vector:
     x3, y3 = x + ux - vx, y + uy - vy
     area = _edge_integral(x0, y0, x1, y1, half_x, half_y) + _edge_integral(x1, y1, x2, y2, half_x, half_y)
     area += _edge_integral(x2, y2, x3, y3, half_x, half_y) + _edge_integral(x3, y3, x0, y0, half_x, half_y)
-    return where(touching & (area > 0), minimum(area, half_x * half_y * 4), 0.0)
+    is_real = are_touching(frame, other) & (area > 0)  # Boxes that are apart get exactly 0.
+    return where(is_real, minimum(area, half_x * half_y * 4), 0.0)
 
 
 @inline
@@ -219,7 +250,7 @@ def gradient(a: Box, b: Box, measure: int, grad: Vector) -> tuple[Vector, ...]:
     # How much of each side of `a` lies in `b`.
     x, y = turned_back(a.x - b.x, a.y - b.y, b)
     cos, sin = turned_back(a.cos, a.sin, b)
-    ux, uy, vx, vy = _half_axes(a, cos, sin)
+    ux, uy, vx, vy = half_axes(a, cos, sin)
     front, front_moment = _side_inside(x + ux, y + uy, sin * -1, cos, a.half_y, b)
     back, back_moment = _side_inside(x - ux, y - uy, sin, cos * -1, a.half_y, b)
     left, left_moment = _side_inside(x + vx, y + vy, cos * -1, sin * -1, a.half_x, b)

@@ -1,7 +1,7 @@
 """`table.make_table` as a kernel. For a few boxes, its two dozen torch operations cost far more than their use."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from driveops.cpu.vector import Buffer, cast
 from driveops.ops._shared.boxes.table import FOOTPRINT, Box
 
 FIELDS = len(Box._fields)
+X, Y, Z, HALF_X, HALF_Y, HALF_Z, COS, SIN, RADIUS = range(FIELDS)  # The rows of a table.
 _FOOTPRINT_COLUMNS = len(FOOTPRINT)
 _WORK_PER_BOX = 64
 
@@ -24,6 +25,14 @@ class Rows(NamedTuple):
     columns: int
     row_stride: int
     column_stride: int
+
+
+class Table(NamedTuple):
+    """Boxes as columns. The rows are the fields of `Box`, and then any that a kernel adds."""
+
+    values: Any  # (fields, pitch): a tensor here, and a buffer in a kernel.
+    fields: int
+    pitch: int
 
 
 def make_table(boxes: Tensor, dtype: torch.dtype, solid: bool) -> Tensor:
@@ -49,33 +58,54 @@ def _tabulate(share: Share, boxes: Buffer, rows: Rows, solid: int, table: Buffer
 @inline
 def describe_box(box: Buffer, rows: Rows, solid: int, column: Buffer) -> None:
     """Fills one `column` of a (9, rows.boxes) table, as `table.describe` does."""
-    step = rows.column_stride
-    has_z = rows.columns > _FOOTPRINT_COLUMNS
-    sides = box + (3 if has_z else 2) * step
-    one = cast(column, 1)
-    x = cast(column, box[0])
-    y = cast(column, box[step])
-    z = cast(column, box[2 * step]) if solid else cast(column, 0)
-    dx = cast(column, sides[0])
-    dy = cast(column, sides[step])
-    dz = cast(column, sides[2 * step]) if solid else one
-    yaw = cast(column, sides[(3 if has_z else 2) * step])
+    x, y, dx, dy, yaw = read_footprint(box, rows)
+    z = box[2 * rows.column_stride] if solid else 0
+    dz = box[5 * rows.column_stride] if solid else 1
+    write_box(column, rows.boxes, x, y, z, dx, dy, dz, yaw)
 
+
+@inline
+def read_footprint(box: Buffer, rows: Rows) -> tuple[float, float, float, float, float]:
+    """x, y, dx, dy and yaw as they are given."""
+    step = rows.column_stride
+    if rows.columns == _FOOTPRINT_COLUMNS:
+        return box[0], box[step], box[2 * step], box[3 * step], box[4 * step]
+    return box[0], box[step], box[3 * step], box[4 * step], box[6 * step]
+
+
+@inline
+def write_box(
+    column: Buffer, pitch: int, x: float, y: float, z: float, dx: float, dy: float, dz: float, yaw: float
+) -> None:
+    """Fills one `column` of a (9, pitch) table, from a box's parameters."""
+    x, y, z = cast(column, x), cast(column, y), cast(column, z)
+    dx, dy, dz = cast(column, dx), cast(column, dy), cast(column, dz)
+    yaw = cast(column, yaw)
     is_valid = dx > 0 and dy > 0 and dz > 0
     for value in (x, y, z, dx, dy, dz, yaw):
         is_valid &= math.isfinite(value)
     if not is_valid:
-        x = y = z = dx = dy = dz = yaw = one
+        x = y = z = dx = dy = dz = yaw = cast(column, 1)
     angle = yaw * 1.0  # In f64, so that every device rounds to the same f32.
-    radius = math.hypot(dx, dy) / 2 if is_valid else -math.inf
 
-    pitch = rows.boxes
-    column[0] = x
-    column[pitch] = y
-    column[2 * pitch] = z
-    column[3 * pitch] = dx / 2
-    column[4 * pitch] = dy / 2
-    column[5 * pitch] = dz / 2
-    column[6 * pitch] = math.cos(angle)
-    column[7 * pitch] = math.sin(angle)
-    column[8 * pitch] = radius
+    column[X * pitch] = x
+    column[Y * pitch] = y
+    column[Z * pitch] = z
+    column[HALF_X * pitch] = dx / 2
+    column[HALF_Y * pitch] = dy / 2
+    column[HALF_Z * pitch] = dz / 2
+    column[COS * pitch] = math.cos(angle)
+    column[SIN * pitch] = math.sin(angle)
+    column[RADIUS * pitch] = math.hypot(dx, dy) / 2 if is_valid else -math.inf
+
+
+@inline
+def value_at(table: Table, field: int, column: int) -> float:
+    return table.values[field * table.pitch + column]
+
+
+@inline
+def copy_column(source: Table, column: int, target: Table, place: int, fields: int) -> None:
+    """The loop is unrolled if `fields` is a constant."""
+    for field in range(fields):
+        target.values[field * target.pitch + place] = value_at(source, field, column)

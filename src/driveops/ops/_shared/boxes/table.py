@@ -42,6 +42,13 @@ def check_boxes(
     checks.dtype(name, boxes, checks.FLOATS)
 
 
+def footprints(boxes: Tensor) -> Tensor:
+    """(…, 5) of (…, 7 + E) or (…, 5). Indexing with a list would copy the list to the device, and wait for that."""
+    if boxes.shape[-1] == len(FOOTPRINT):
+        return boxes
+    return torch.cat((boxes[..., :2], boxes[..., 3:5], boxes[..., 6:7]), dim=-1)
+
+
 def describe(boxes: Tensor, dtype: torch.dtype, solid: bool) -> Box:
     """Of (…, 7 + E) or (…, 5) boxes. Unless `solid`, z and the height are not read.
 

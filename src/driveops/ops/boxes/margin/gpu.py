@@ -1,5 +1,7 @@
 """The kernels of plain overlaps and NMS, with another table and the polygon of `gpu_polygon`."""
 
+from typing import Any
+
 import torch
 import triton.language as tl
 from torch import Tensor
@@ -19,9 +21,11 @@ _ROWS = THREADS // gpu_plan.COLUMNS  # One pair for each thread, whose registers
 
 
 def overlap_with_margin(output: Tensor, a: Tensor, b: Tensor, margin: float) -> None:
-    margin = float(margin)
-    plan = gpu_plan.every_pair(len(a), len(b), _ROWS)
-    pairwise(plan, _table(a, margin), _table(b, margin), len(a), len(b), output, margin, FUNCTION=gpu_polygon.area)
+    _fill_every_pair(output, a, b, float(margin), gpu_polygon.area)
+
+
+def iou_with_margin(output: Tensor, a: Tensor, b: Tensor, margin: float) -> None:
+    _fill_every_pair(output, a, b, float(margin), gpu_polygon.iou)
 
 
 def aligned_overlap_with_margin(output: Tensor, a: Tensor, b: Tensor, margin: float) -> None:
@@ -35,10 +39,16 @@ def nms_with_margin(boxes: Tensor, iou_threshold: float, margin: float) -> Tenso
     return suppress(_table(boxes, margin), gpu_polygon.iou, iou_threshold, block_rows=_ROWS, margin=margin)
 
 
+def _fill_every_pair(output: Tensor, a: Tensor, b: Tensor, margin: float, function: Any) -> None:
+    plan = gpu_plan.every_pair(len(a), len(b), _ROWS)
+    pairwise(plan, _table(a, margin), _table(b, margin), len(a), len(b), output, margin, FUNCTION=function)
+
+
 def _table(boxes: Tensor, margin: float) -> Tensor:
-    count = len(boxes)
+    count, columns = boxes.shape
     table = boxes.new_empty((len(Box._fields), count), dtype=torch.float32)
-    _tabulate_with_margin(launch(ceil_div(count, THREADS), BOXES=THREADS), boxes, *boxes.stride(), count, margin, table)
+    plan = launch(ceil_div(count, THREADS), BOXES=THREADS)
+    _tabulate_with_margin(plan, boxes, *boxes.stride(), count, margin, table, COLUMNS=columns)
     return table
 
 
@@ -67,17 +77,18 @@ def _tabulate_with_margin(
     count: Size,
     margin: tl.tensor,
     table: tl.tensor,
+    COLUMNS: tl.constexpr,
     BOXES: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
-    """Fills a block of (9, count) `table` from (count, 5) `boxes`.
+    """Fills a block of (9, count) `table` from (count, COLUMNS) `boxes`.
 
     The half sides stay as they are given, whatever their sign. The circle holds the margin too, and only a value that
     is not finite makes a box void.
     """
     index = program(INDEX) * BOXES + tl.arange(0, BOXES)
     wanted = index < count
-    x, y, dx, dy, yaw = read_footprints(boxes + index * box_stride, tl.cast(column_stride, INDEX), wanted, COLUMNS=5)
+    x, y, dx, dy, yaw = read_footprints(boxes + index * box_stride, tl.cast(column_stride, INDEX), wanted, COLUMNS)
     grown_x = tl.abs(dx) * 0.5 + margin
     grown_y = tl.abs(dy) * 0.5 + margin
     is_valid = is_finite(x) & is_finite(y) & is_finite(grown_x) & is_finite(grown_y) & is_finite(yaw)

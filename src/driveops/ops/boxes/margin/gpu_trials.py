@@ -23,6 +23,11 @@ def _sorted_detections(source: Source, boxes: Tensor, *_: Any) -> tuple[Any, ...
     return detections(source, detection_count(source), boxes), NMS_THRESHOLD, _MARGIN
 
 
-overlap_with_margin = Trial(lambda *_: (), _every_pair)
-aligned_overlap_with_margin = Trial(lambda *_: (), _aligned_pairs)
-nms_with_margin = Trial(lambda *_: (), _sorted_detections)
+def _columns(a: Tensor, b: Tensor, _: float) -> tuple[int, int]:
+    return a.shape[1], b.shape[1]
+
+
+overlap_with_margin = Trial(_columns, _every_pair)
+iou_with_margin = overlap_with_margin
+aligned_overlap_with_margin = Trial(_columns, _aligned_pairs)
+nms_with_margin = Trial(lambda boxes, *_: boxes.shape[1], _sorted_detections)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from driveops.core.tensors import widest_dtype
+from driveops.ops._shared.boxes.table import footprints
 from driveops.ops.boxes.overlap import box_overlap_bev
 
 _PAIRS_AT_A_TIME = 1 << 15
@@ -18,41 +19,49 @@ _CORNERS = ((-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5))
 
 @torch.no_grad()
 def overlap_with_margin(a: Tensor, b: Tensor, margin: float) -> Tensor:
-    """(N, M), from boxes (x, y, dx, dy, yaw)."""
+    """(N, M), from boxes of seven columns or five."""
     dtype = widest_dtype(a.device)
-    first, second = a.to(dtype), b.to(dtype)
-    areas = box_overlap_bev(with_margin(first, margin), with_margin(second, margin)).to(a.dtype)
+    first, second = footprints(a).to(dtype), footprints(b).to(dtype)
+    areas = box_overlap_bev(_grown(first, margin), _grown(second, margin)).to(a.dtype)
     for pairs in areas.nonzero().split(_PAIRS_AT_A_TIME):
         row, column = pairs.unbind(1)
         areas[row, column] = _polygon_area(first[row], second[column], margin).to(a.dtype)
     return areas
 
 
+def iou_with_margin(a: Tensor, b: Tensor, margin: float) -> Tensor:
+    return over_union(overlap_with_margin(a, b, margin), a[:, None], b)
+
+
+def over_union(shared: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """The IoUs of boxes that broadcast, from the areas that they share."""
+    a, b = footprints(a), footprints(b)
+    unions = a[..., 2] * a[..., 3] + b[..., 2] * b[..., 3] - shared
+    return shared / unions.clamp(min=SMALLEST_UNION)
+
+
 @torch.no_grad()
 def aligned_overlap_with_margin(a: Tensor, b: Tensor, margin: float) -> Tensor:
     """(N,), of each box with the one in its row."""
     dtype = widest_dtype(a.device)
-    first, second = a.to(dtype), b.to(dtype)
-    areas = box_overlap_bev(with_margin(first, margin), with_margin(second, margin), aligned=True).to(a.dtype)
+    first, second = footprints(a).to(dtype), footprints(b).to(dtype)
+    areas = box_overlap_bev(_grown(first, margin), _grown(second, margin), aligned=True).to(a.dtype)
     for rows in areas.nonzero()[:, 0].split(_PAIRS_AT_A_TIME):
         areas[rows] = _polygon_area(first[rows], second[rows], margin).to(a.dtype)
     return areas
 
 
-def with_margin(boxes: Tensor, margin: float) -> Tensor:
+def _grown(boxes: Tensor, margin: float) -> Tensor:
     """In f32, the boxes grown by the margin. What two of them share contains the polygon."""
     return torch.cat((boxes[:, :2], boxes[:, 2:4].abs() + 2 * margin, boxes[:, 4:]), dim=1).float()
 
 
 def nms_with_margin(boxes: Tensor, iou_threshold: float, margin: float) -> Tensor:
-    areas = boxes[:, 2] * boxes[:, 3]
     alive = torch.arange(len(boxes), device=boxes.device)
     kept = []
     while len(alive):
         leaders = alive[:_RANKS_AT_A_TIME]
-        shared = overlap_with_margin(boxes[leaders], boxes[alive], margin)
-        unions = (areas[leaders, None] + areas[alive] - shared).clamp(min=SMALLEST_UNION)
-        beats = (shared / unions > iou_threshold).cpu()
+        beats = (iou_with_margin(boxes[leaders], boxes[alive], margin) > iou_threshold).cpu()
         beaten = torch.zeros_like(beats[0])
         for place, leader in enumerate(leaders.tolist()):
             if not beaten[place]:
