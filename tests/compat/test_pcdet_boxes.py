@@ -111,6 +111,15 @@ def test_roi_aware_pooling(method, device):
     assert_close(grad_in, features.grad + 1)
 
 
+@pytest.mark.parametrize(("method", "name"), [(0, "argmax"), (1, "members")])
+def test_a_listed_point_must_exist(method, name):
+    members = torch.tensor([1, 5]).int().view(1, 1, 1, 1, 2)
+    grad_in = torch.zeros(5, 1)
+    with pytest.raises(ValueError, match=f"{name} must be from 0 to 4.*got 5"):
+        ROIAWARE.backward(members, members[..., 1:].clone(), torch.ones(1, 1, 1, 1, 1), grad_in, method)
+    assert not grad_in.any()
+
+
 def test_roi_point_pooling():
     points, features, boxes = scene((2,), 30, 3, 2).values()
     points = points[..., :3]

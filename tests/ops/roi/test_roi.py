@@ -1,10 +1,13 @@
 import json
 import math
 
+import pytest
 import torch
 
 import driveops
 from driveops.data import read_frame
+from driveops.ops.roi.samples import scene
+from tests.support import assert_equal
 
 # 4 m long and turned to face +y, so that its first cell is the southern half.
 BOXES = torch.tensor([[10, 20, 0, 4, 2, 2, math.pi / 2], [0, 0, 0, 1, 1, 1, 0]])
@@ -20,6 +23,17 @@ def test_aware_pooling_by_hand(device):
 
     assert pooled() == ([-1, 5, 0, 0], [0, 0, 1, 1, 0])
     assert pooled(reduce="mean", max_points=2) == ([-2, 5, 0, 0], [0.5, 0, 0.5, 1, 0])
+
+
+@pytest.mark.parametrize("reduce", ["max", "mean"])
+def test_aware_pooling_has_the_same_bits_without_a_graph(reduce):
+    """Cells hold several blocks of members, and the features are columns of a wider tensor."""
+    points, features, boxes = scene((2,), 3000, 3, 21).values()
+    features[0, ::501, 4] = torch.nan
+    features = features[..., 2:]
+    plain = driveops.roi_aware_pool3d(points, features, boxes, (2, 1, 1), reduce, 150)
+    tracked = driveops.roi_aware_pool3d(points, features.requires_grad_(), boxes, (2, 1, 1), reduce, 150)
+    assert_equal(plain, tracked.detach())
 
 
 def test_point_pooling_by_hand(device):

@@ -1,6 +1,7 @@
 """Each box goes through the points of its scan in order. Each lane is a point."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -22,11 +23,12 @@ from driveops.cpu.vector import (
     lanes,
     load,
     lowest_bit,
+    splat,
     store,
     truncate,
 )
 from driveops.ops._shared.boxes.cpu_geometry import in_footprint, repeat_box, turned_back
-from driveops.ops._shared.boxes.cpu_table import make_table
+from driveops.ops._shared.boxes.cpu_table import HALF_X, make_table
 from driveops.ops._shared.boxes.table import Box
 from driveops.ops._shared.scans import coordinates
 from driveops.ops.roi import plan as cpu_plan
@@ -34,12 +36,25 @@ from driveops.ops.roi.reference import check_members
 
 
 class Scene(NamedTuple):
-    xyz: Buffer  # (3, all_points)
+    """Tensors here, buffers in a kernel."""
+
+    xyz: Any  # (3, all_points)
     all_points: int  # B·N
     points: int  # N, of one scan.
-    table: Buffer  # (9, all_boxes)
+    table: Any  # (9, all_boxes)
     all_boxes: int  # B·M
     boxes: int  # M, of one scan.
+
+
+class Grid(NamedTuple):
+    """The cells that each box is cut into, and one core's scratch for finding their members."""
+
+    halves: Any  # (3, all_boxes): the half sides that are cut.
+    sizes: tuple[int, ...]  # X, Y and Z.
+    cells: int  # X·Y·Z
+    max_points: int
+    counts: Any  # (cells,): the members of each.
+    positions: Any  # (3, lanes)
 
 
 def roi_members(points: Tensor, boxes: Tensor, grid: list[int], max_points: int) -> tuple[Tensor, Tensor]:
@@ -51,21 +66,15 @@ def roi_members(points: Tensor, boxes: Tensor, grid: list[int], max_points: int)
 
 
 def _count_members(points: Tensor, boxes: Tensor, grid: list[int], max_points: int) -> tuple[Tensor, Tensor, Tensor]:
-    xyz, table = _tabulate(points, boxes)
-    starts = layout.zero(memory.empty(boxes.shape[:-1].numel() + 1, torch.int64))
-    _pass_over_boxes(points, boxes, grid, max_points, xyz, table, starts, writes=False, rows=starts, cells=starts)
+    xyz, table = tabulate(points, boxes)
+    plan = cpu_plan.roi_members(settings.current_platform(), points, boxes)
+    scene = describe_scene(points, boxes, xyz, table)
+    starts = layout.zero(memory.empty(scene.all_boxes + 1, torch.int64))
+    _count(plan, scene, describe_grid(scene, grid, max_points), starts[1:])
     return xyz, table, starts.cumsum_(0)
 
 
-def _write_members(*arguments: Any) -> tuple[Tensor, Tensor]:
-    *scene, total = arguments
-    rows = memory.empty(total, torch.int64)
-    cells = memory.empty(total, torch.int64)
-    _pass_over_boxes(*scene, writes=True, rows=rows, cells=cells)
-    return rows, cells
-
-
-def _pass_over_boxes(
+def _write_members(
     points: Tensor,
     boxes: Tensor,
     grid: list[int],
@@ -73,33 +82,42 @@ def _pass_over_boxes(
     xyz: Tensor,
     table: Tensor,
     starts: Tensor,
-    *,
-    writes: bool,
-    rows: Tensor,
-    cells: Tensor,
-) -> None:
-    """Unless it `writes`, it leaves `rows` and `cells` alone."""
+    total: int,
+) -> tuple[Tensor, Tensor]:
     plan = cpu_plan.roi_members(settings.current_platform(), points, boxes)
-    scene = _scene(points, boxes, xyz, table)
-    cell_counts = Scratch(math.prod(grid), torch.int64)
-    positions = Scratch(3 * MOST_LANES, xyz.dtype)
-    _list_members(plan, scene, tuple(grid), max_points, starts, writes, rows, cells, cell_counts, positions)
+    scene = describe_scene(points, boxes, xyz, table)
+    rows = memory.empty(total, torch.int64)
+    cells = memory.empty(total, torch.int64)
+    _list(plan, scene, describe_grid(scene, grid, max_points), starts, rows, cells)
+    return rows, cells
 
 
 def roi_first_points(output: list[Tensor], points: Tensor, boxes: Tensor, samples: int, from_floor: bool) -> None:
     plan = cpu_plan.roi_first_points(settings.current_platform(), points, boxes)
-    scene = _scene(points, boxes, *_tabulate(points, boxes))
+    scene = describe_scene(points, boxes, *tabulate(points, boxes))
     index, counts = output
     _take_first(plan, scene, samples, from_floor, index, counts)
 
 
-def _tabulate(points: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+def tabulate(points: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+    """The `xyz` and the `table` of a `Scene`."""
     dtype = compute_dtype(torch.promote_types(points.dtype, boxes.dtype))
     return coordinates(points).to(dtype), make_table(boxes, dtype, solid=True)
 
 
-def _scene(points: Tensor, boxes: Tensor, xyz: Tensor, table: Tensor) -> Scene:
-    return Scene(xyz, xyz.shape[1], points.shape[-2], table, boxes.shape[:-1].numel(), boxes.shape[-2])  # type: ignore[arg-type]
+def describe_scene(points: Tensor, boxes: Tensor, xyz: Tensor, table: Tensor) -> Scene:
+    return Scene(xyz, xyz.shape[1], points.shape[-2], table, boxes.shape[:-1].numel(), boxes.shape[-2])
+
+
+def describe_grid(scene: Scene, sizes: Sequence[int], max_points: int, boxes: Tensor | None = None) -> Grid:
+    """Given (M, 7) `boxes`, it is they that are cut, and those of the scene only say which points count."""
+    dtype = scene.table.dtype
+    halves = (
+        scene.table[HALF_X * scene.all_boxes :] if boxes is None else layout.dense(boxes.detach()[:, 3:6].T, dtype) / 2
+    )
+    cells = math.prod(sizes)
+    counts = Scratch(cells, torch.int64)
+    return Grid(halves, tuple(sizes), cells, max_points, counts, positions=Scratch(3 * MOST_LANES, dtype))
 
 
 @inline
@@ -128,52 +146,51 @@ def _cell_at(position: float, cells: int) -> int:
 
 
 @kernel
-def _list_members(
-    share: Share,
-    scene: Scene,
-    grid: tuple[int, ...],
-    max_points: int,
-    starts: Buffer,
-    writes: int,
-    rows: Buffer,
-    cells: Buffer,
-    cell_counts: Buffer,
-    positions: Buffer,
-) -> None:
-    """Finds each box's members: the points in it that are among the first `max_points` of their cell.
+def _count(share: Share, scene: Scene, grid: Grid, counts: Buffer) -> None:
+    """Fills (B·M,) `counts` with the number of each box's members."""
+    for box in range(share.start, share.stop):
+        counts[box] = find_members(scene, grid, box, False, counts, counts)
 
-    If it `writes`, each member's row of all B·N goes into `rows`, and its cell of all B·M·X·Y·Z into `cells`, from the
-    box's entry of (B·M + 1,) `starts` on. Otherwise it leaves their number in the next box's entry. `cell_counts` is
-    (X·Y·Z,) scratch, and `positions` is (3, lanes).
+
+@kernel
+def _list(share: Share, scene: Scene, grid: Grid, starts: Buffer, rows: Buffer, cells: Buffer) -> None:
+    """Writes each box's members from its entry of `starts` on."""
+    for box in range(share.start, share.stop):
+        find_members(scene, grid, box, True, rows + starts[box], cells + starts[box])
+
+
+@inline
+def find_members(scene: Scene, grid: Grid, box_index: int, writes: bool, rows: Buffer, cells: Buffer) -> int:
+    """Counts a box's members: the points in it that are among the first `max_points` of their cell.
+
+    If it `writes`, each member's row of all B·N goes into `rows`, and its cell of all B·M·X·Y·Z into `cells`.
     """
-    step = lanes(positions)
-    cells_per_box = grid[0] * grid[1] * grid[2]
-    for box_index in range(share.start, share.stop):
-        box = repeat_box(scene.table, scene.all_boxes, box_index)
-        scan_start = box_index // scene.boxes * scene.points
-        count = 0
-        clear(cell_counts, cells_per_box)
-        for first in range(0, scene.points, step):
-            along, beside, up = _in_frame(scene, box, scan_start, first)
-            inside = flag_bits(in_footprint(along, beside, box) & (absolute(up) <= box.half_z))
-            if inside:
-                store(positions, 0, _in_cells(along, box.half_x, grid[0]))
-                store(positions, step, _in_cells(beside, box.half_y, grid[1]))
-                store(positions, 2 * step, _in_cells(up, box.half_z, grid[2]))
-            while inside:
-                lane = lowest_bit(inside)
-                inside = without_lowest_bit(inside)
-                cell = 0
-                for axis in range(3):
-                    cell = cell * grid[axis] + _cell_at(positions[axis * step + lane], grid[axis])
-                if cell_counts[cell] < max_points:
-                    if writes:
-                        rows[starts[box_index] + count] = scan_start + first + lane
-                        cells[starts[box_index] + count] = box_index * cells_per_box + cell
-                    cell_counts[cell] += 1
-                    count += 1
-        if not writes:
-            starts[box_index + 1] = count
+    step = lanes(grid.positions)
+    box = repeat_box(scene.table, scene.all_boxes, box_index)
+    scan_start = box_index // scene.boxes * scene.points
+    count = 0
+    clear(grid.counts, grid.cells)
+    for first in range(0, scene.points, step):
+        offsets = _in_frame(scene, box, scan_start, first)
+        along, beside, up = offsets
+        inside = flag_bits(in_footprint(along, beside, box) & (absolute(up) <= box.half_z))
+        if inside:
+            for axis in range(3):
+                half = splat(grid.halves, grid.halves[axis * scene.all_boxes + box_index])
+                store(grid.positions, axis * step, _in_cells(offsets[axis], half, grid.sizes[axis]))
+        while inside:
+            lane = lowest_bit(inside)
+            inside = without_lowest_bit(inside)
+            cell = 0
+            for axis in range(3):
+                cell = cell * grid.sizes[axis] + _cell_at(grid.positions[axis * step + lane], grid.sizes[axis])
+            if grid.counts[cell] < grid.max_points:
+                if writes:
+                    rows[count] = scan_start + first + lane
+                    cells[count] = box_index * grid.cells + cell
+                grid.counts[cell] += 1
+                count += 1
+    return count
 
 
 @kernel

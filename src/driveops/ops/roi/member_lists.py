@@ -14,14 +14,17 @@ import torch
 from torch import Tensor
 
 from driveops.core import checks
-from driveops.core.backends import Backends
+from driveops.core.backends import Backends, load_function
 from driveops.core.operator import Operator
 from driveops.core.tensors import compute_dtype
 from driveops.ops._shared.boxes.table import Box, check_boxes, check_points_and_boxes, make_table, turned_back
+from driveops.ops._shared.into import can_overwrite, is_plain_cpu_call
 from driveops.ops._shared.links.gathering import gather_rows
 from driveops.ops._shared.reduction.op import ARGMAX, REDUCE
 from driveops.ops.roi.op import MEMBERS
 from driveops.ops.roi.reference import cells_of
+
+_CPU_MODULE = f"{__package__}.cpu_member_lists"
 
 
 class Grids(NamedTuple):
@@ -48,6 +51,18 @@ def write(grids: Grids, points: Tensor, features: Tensor, boxes: Tensor, hulls: 
     Args:
         hulls: The (R, 7) boxes with a margin, if they have one. A point in the margin joins the nearest cell.
     """
+    scene = (points, features, boxes, hulls)
+    if is_plain_cpu_call(*scene, *grids) and can_overwrite(grids, (torch.int32, features.dtype, torch.int32), scene):
+        load_function(_CPU_MODULE, "write_lists")(grids, *scene, reduce)
+        for output in grids:
+            torch.autograd.graph.increment_version(output)
+    else:
+        _write_by_indexing(grids, *scene, reduce)
+
+
+def _write_by_indexing(
+    grids: Grids, points: Tensor, features: Tensor, boxes: Tensor, hulls: Tensor | None, reduce: str
+) -> None:
     *grid, slots = grids.members.shape[1:]
     if hulls is None:
         rows, cells = MEMBERS.call(points, boxes, grid, slots - 1)
@@ -70,6 +85,13 @@ def write(grids: Grids, points: Tensor, features: Tensor, boxes: Tensor, hulls: 
 
 def gradient(grad: Tensor, members: Tensor, argmax: Tensor, points: int, reduce: str) -> Tensor:
     """That of the (N, C) features, from that of `pooled`. A GPU skips an index that is beyond the N `points`."""
+    grids = (grad, members, argmax)
+    if is_plain_cpu_call(*grids) and all(each.is_contiguous() for each in grids):
+        return load_function(_CPU_MODULE, "gradient")(*grids, points, reduce)
+    return _gradient_by_indexing(*grids, points, reduce)
+
+
+def _gradient_by_indexing(grad: Tensor, members: Tensor, argmax: Tensor, points: int, reduce: str) -> Tensor:
     occupied = members[..., 0].nonzero(as_tuple=True)
     grad = grad.detach()[occupied].to(compute_dtype(grad.dtype))
     channels = grad.shape[1]

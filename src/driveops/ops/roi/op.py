@@ -4,15 +4,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from driveops.core import checks, replay
-from driveops.core.backends import Backends
+from driveops.core import checks, memory, replay
+from driveops.core.backends import Backends, load_function
 from driveops.core.catalogue import publish
 from driveops.core.changing_numbers import allow_changing_numbers
 from driveops.core.checks import IntOrInts
 from driveops.core.data_dependent import DataDependentOperator
 from driveops.core.operator import Operator
 from driveops.core.results import result
+from driveops.core.torch_private import never_traced
 from driveops.ops._shared.boxes.table import check_points_and_boxes
+from driveops.ops._shared.into import is_plain_cpu_call
 from driveops.ops._shared.links.gathering import NUMBER_POINTS, gather_rows
 from driveops.ops._shared.links.op import SUM_LINKS
 from driveops.ops._shared.reduction.op import REDUCE
@@ -50,15 +52,38 @@ def roi_aware_pool3d(
     Returns:
         (…, M, X, Y, Z, C), with zeros in empty cells.
     """
-    _check(points, features, boxes)
+    checks.tensors(points=points, features=features, boxes=boxes)
     checks.one_of("reduce", reduce, ("max", "mean"))
     grid = checks.integers("grid_size", grid_size, 3, 1)
     most = checks.LARGEST_INT if max_points is None else checks.integer("max_points", max_points, 0)
-    shape = (*boxes.shape[:-1], *grid, features.shape[-1])
-    checks.fits_memory("grid_size", math.prod(shape[:-1]) * (8 + shape[-1] * features.element_size()))
+    if _takes_one_pass(points, features, boxes):
+        return replay.run(_pool_in_one_pass, (points, features, boxes, grid, most, reduce))
+    shape = _pooled_shape(points, features, boxes, grid)
     rows, cells = MEMBERS.call(points, boxes, grid, most)
     checks.fits_memory("every point in every box", rows.shape[0] * shape[-1] * features.element_size())
     return REDUCE.call(gather_rows(features.flatten(0, -2), rows), cells, math.prod(shape[:-1]), reduce).view(shape)
+
+
+def _takes_one_pass(points: Tensor, features: Tensor, boxes: Tensor) -> bool:
+    """Whether nothing needs the list of members, and the CPU's kernel can read the features where they lie."""
+    needs_graph = features.requires_grad and torch.is_grad_enabled()
+    return is_plain_cpu_call(points, features, boxes) and not needs_graph and features.stride()[-1:] == (1,)
+
+
+@never_traced
+def _pool_in_one_pass(
+    points: Tensor, features: Tensor, boxes: Tensor, grid: tuple[int, ...], max_points: int, reduce: str
+) -> Tensor:
+    output = memory.prefer_huge_pages(features.new_empty(_pooled_shape(points, features, boxes, grid)))
+    load_function(f"{__package__}.cpu_pooling", "pool")(output, points, features, boxes, max_points, reduce)
+    return output
+
+
+def _pooled_shape(points: Tensor, features: Tensor, boxes: Tensor, grid: tuple[int, ...]) -> tuple[int, ...]:
+    _check(points, features, boxes)
+    shape = (*boxes.shape[:-1], *grid, features.shape[-1])
+    checks.fits_memory("grid_size", math.prod(shape[:-1]) * (8 + shape[-1] * features.element_size()))
+    return shape
 
 
 def roi_point_pool3d(points: Tensor, features: Tensor, boxes: Tensor, samples: int) -> PooledPoints:
@@ -70,20 +95,20 @@ def roi_point_pool3d(points: Tensor, features: Tensor, boxes: Tensor, samples: i
         (…, M, samples, 3 + C), each point's x, y and z and then its features, with zeros for an empty box; and (…, M)
         int64, how many distinct points each box gave.
     """
-    _check(points, features, boxes)
     samples = checks.integer("samples", samples, 1)
-    row_bytes = (3 + features.shape[-1]) * features.element_size()
-    checks.fits_memory("samples", math.prod(boxes.shape[:-1]) * samples * row_bytes)
     return PooledPoints(*replay.run_operators(_gather_first_points, points, features, boxes, samples))
 
 
 def _gather_first_points(points: Tensor, features: Tensor, boxes: Tensor, samples: int) -> tuple[Tensor, Tensor]:
+    checks.tensors(points=points, features=features, boxes=boxes)
+    _check(points, features, boxes)
+    row_bytes = (3 + features.shape[-1]) * features.element_size()
+    checks.fits_memory("samples", math.prod(boxes.shape[:-1]) * samples * row_bytes)
     index, counts = FIRST_POINTS.call(points, boxes, samples, False)
     return gather_rows(torch.cat((points[..., :3], features), dim=-1), index), counts
 
 
 def _check(points: Tensor, features: Tensor, boxes: Tensor) -> None:
-    checks.tensors(points=points, features=features, boxes=boxes)
     check_points_and_boxes(points, boxes)
     checks.dtype("features", features, checks.FLOATS)
     checks.shape("features", features, (*points.shape[:-1], *features.shape[-1:]), "(…, N, C)")

@@ -3,7 +3,7 @@ import math
 import torch
 from torch import Tensor
 
-from driveops.core import checks, symbols
+from driveops.core import checks, replay, symbols
 from driveops.core.backends import Backends
 from driveops.core.catalogue import publish
 from driveops.core.checks import IntOrInts
@@ -46,13 +46,27 @@ def roi_align_rotated(
     Returns:
         (B, M, C, h, w), or with `images` (M, C, h, w).
     """
+    bins = checks.integers("output_size", output_size, 2, minimum=1)
+    samples = 0 if samples is None else checks.integer("samples", samples, 1)
+    scale = checks.number("scale", scale, 0)
+    return replay.run_operators(_align, features, boxes, images, bins, scale, samples, bool(extend_edges))
+
+
+def _align(
+    features: Tensor,
+    boxes: Tensor,
+    images: Tensor | None,
+    bins: tuple[int, ...],
+    scale: float,
+    samples: int,
+    extend_edges: bool,
+) -> Tensor:
     checks.tensors(features=features, boxes=boxes)
     checks.optional_tensors(images=images)
     check_boxes("boxes", boxes, (7, 5), *_ranks_and_layout(images), extras=True)
-    bins = checks.integers("output_size", output_size, 2, minimum=1)
-    samples = 0 if samples is None else checks.integer("samples", samples, 1)
-    in_pixels = _in_pixels(boxes.detach().to(compute_dtype(features.dtype)), checks.number("scale", scale, 0))
-    pooled = ALIGN.call(features, in_pixels, images, *bins, samples, bool(extend_edges), False)
+    in_pixels = _in_pixels(boxes.detach().to(compute_dtype(features.dtype)), scale)
+    any_sides = False
+    pooled = ALIGN.call(features, in_pixels, images, *bins, samples, extend_edges, any_sides)
     return pooled.view(*boxes.shape[:2], *pooled.shape[1:]) if images is None else pooled
 
 
