@@ -16,7 +16,7 @@ from driveops.ops.boxes.points import points_in_boxes
 from driveops.ops.boxes.quadrilaterals.op import quadrilateral_iou
 
 
-def _cars(count: int) -> Tensor:
+def cars(count: int) -> Tensor:
     """Scattered over 100 m × 100 m."""
     low, span = torch.tensor([[-50, -50, -1.2, 3.8, 1.6, 1.4, -math.pi], [100, 100, 0.4, 1.2, 0.4, 0.4, 2 * math.pi]])
     return low + span * torch.rand(count, 7)
@@ -24,28 +24,27 @@ def _cars(count: int) -> Tensor:
 
 def _crowd() -> Tensor:
     """Twenty cars within 20 m × 20 m, so that some overlap."""
-    return _cars(20) * torch.tensor([0.2, 0.2, 1, 1, 1, 1, 1])
+    return cars(20) * torch.tensor([0.2, 0.2, 1, 1, 1, 1, 1])
 
 
 def _guesses(boxes: Tensor) -> Tensor:
     return boxes + torch.randn_like(boxes) * torch.tensor([0.2, 0.1, 0.05, 0.15, 0.05, 0.05, 0.04])
 
 
-def _proposals() -> tuple[Any, ...]:
+def proposals() -> Tensor:
     """Part-A2's first stage: 150 guesses at each of 60 objects."""
-    return _guesses(_cars(60).repeat(150, 1))[:, FOOTPRINT], torch.rand(9000), 0.8
+    return _guesses(cars(60).repeat(150, 1))
 
 
 def _pairs() -> tuple[Tensor, Tensor]:
-    cars = _cars(4000)
-    return _guesses(cars), cars
+    labels = cars(4000)
+    return _guesses(labels), labels
 
 
 def _outlines(count: int) -> Tensor:
     """Rectangles, for which mmcv's rule is exact."""
-    return box_points(_cars(count), torch.tensor([[1, 1, 0], [-1, 1, 0], [-1, -1, 0], [1, -1, 0]]) / 2)[
-        ..., :2
-    ].contiguous()
+    corners = torch.tensor([[1, 1, 0], [-1, 1, 0], [-1, -1, 0], [1, -1, 0]]) / 2
+    return box_points(cars(count), corners)[..., :2].contiguous()
 
 
 def _mmcv_quadrilaterals(*_: Any) -> Function:
@@ -75,7 +74,7 @@ WORKLOADS = [
     Workload(
         overlap.box_iou_bev,
         "2000 × 500 scattered",
-        lambda: (_cars(2000)[:, FOOTPRINT], _cars(500)[:, FOOTPRINT]),
+        lambda: (cars(2000)[:, FOOTPRINT], cars(500)[:, FOOTPRINT]),
         (Peer("mmcv", _mmcv_iou, trains=False, cpu_f32_only=True),),
         ("forward",),
         headline=True,
@@ -89,14 +88,22 @@ WORKLOADS = [
         ("forward",),
     ),
     Workload(
-        nms_bev, "9000 clustered", _proposals, (Peer("mmcv", _mmcv_nms, cpu_f32_only=True),), ("forward",), True, (0, 1)
+        nms_bev,
+        "9000 clustered",
+        lambda: (proposals()[:, FOOTPRINT], torch.rand(9000), 0.8),
+        (Peer("mmcv", _mmcv_nms, cpu_f32_only=True),),
+        ("forward",),
+        headline=True,
+        coordinates=(0, 1),
+        changing=(0, 1),
     ),
     Workload(
         points_in_boxes,
         "one scan, 60 boxes",
-        lambda: (scene.frame().points, _cars(60)),
+        lambda: (scene.frame().points, cars(60)),
         (by_reference(points_in_boxes),),
         ("forward",),
+        changing=(0,),
     ),
     Workload(overlap.box_iou_bev, "tiny, 20 × 20", lambda: (_crowd(), _crowd()), (YARDSTICK,), ("forward",)),
     Workload(nms_bev, "tiny, 20 boxes", lambda: (_crowd(), torch.rand(20), 0.5), (YARDSTICK,), ("forward",)),

@@ -10,20 +10,29 @@ from driveops.bench.workload import Function, Peer, Workload, by_reference, plai
 from driveops.ops.roi.op import roi_aware_pool3d, roi_point_pool3d
 from driveops.ops.roi.rotated.op import roi_align_rotated
 
+_POINTS = 16_384  # Of a scan.
 _BINS = 7
 _SAMPLES = 2
 
 
 def _proposals(batch: int, channels: int) -> tuple[Tensor, ...]:
-    """128 car-sized boxes a scan, each round one of its points."""
-    points, sizes = scene.clouds(batch, 16_384), torch.tensor([3.9, 1.6, 1.56]).expand(batch, 128, 3)
+    """128 car-sized boxes a scan, each round one of its points.
+
+    The points and their features come as rows of `batch` each, so that cutting rows shortens every scan alike.
+    """
+    points = scene.clouds(batch, _POINTS)
+    sizes = torch.tensor([3.9, 1.6, 1.56]).expand(batch, 128, 3)
     boxes = torch.cat((points[:, :128], sizes, math.pi * torch.rand(batch, 128, 1)), dim=2)
-    return points, torch.randn(batch, 16_384, channels), boxes
+    return points.reshape(_POINTS, batch, -1), torch.randn(_POINTS, batch, channels), boxes
 
 
-def _workload(function: Any, case: str, batch: int, channels: int, *rest: Any) -> Workload:
-    peers = (by_reference(function),)
-    return Workload(function, case, lambda: (*_proposals(batch, channels), *rest), peers, coordinates=(0, 2))
+def _workload(function: Any, case: str, batch: int, channels: int, *options: Any) -> Workload:
+    @functools.wraps(function)
+    def pool(points: Tensor, features: Tensor, boxes: Tensor) -> Any:
+        return function(points.view(batch, len(points), -1), features.view(batch, len(points), -1), boxes, *options)
+
+    peers = (by_reference(pool),)
+    return Workload(pool, case, lambda: _proposals(batch, channels), peers, coordinates=(0, 2), changing=(0, 1))
 
 
 def _oriented_proposals(side: int, count: int) -> tuple[Tensor, Tensor]:

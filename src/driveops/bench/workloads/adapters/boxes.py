@@ -1,6 +1,5 @@
 """Overlaps, NMS, points in boxes and RoI pooling."""
 
-import math
 from typing import Any
 
 import torch
@@ -10,6 +9,7 @@ import driveops
 from driveops.bench import scene
 from driveops.bench.workload import Function, Workload
 from driveops.bench.workloads.adapters.row import empty, row, zeros
+from driveops.bench.workloads.boxes import cars, proposals
 from driveops.compat.mmcv import ext_boxes
 from driveops.compat.mx_driving import boxes as mx
 from driveops.compat.pcdet import ext_iou3d, ext_roiaware, ext_roipoint
@@ -20,30 +20,23 @@ _GRID, _SLOTS = 14, 128  # Part-A2's cells along a side of a box, and one more t
 _SAMPLES = 512
 
 
-def _cars(count: int) -> Tensor:
-    """Scattered over 100 m × 100 m."""
-    low, span = torch.tensor([[-50, -50, -1.2, 3.8, 1.6, 1.4, -math.pi], [100, 100, 0.4, 1.2, 0.4, 0.4, 2 * math.pi]])
-    return low + span * torch.rand(count, 7)
-
-
 def _two_sets(columns: Any = slice(None)) -> tuple[Tensor, Tensor]:
-    return _cars(2000)[:, columns], _cars(500)[:, columns]
+    return cars(2000)[:, columns], cars(500)[:, columns]
 
 
 def _proposals(columns: Any = slice(None)) -> tuple[Tensor, Tensor]:
-    """150 guesses at each of 60 objects, the best first."""
-    errors = torch.randn(9000, 7) * torch.tensor([0.2, 0.1, 0.05, 0.15, 0.05, 0.05, 0.04])
-    return (_cars(60).repeat(150, 1) + errors)[:, columns], torch.rand(9000).sort(descending=True).values
+    """The best first."""
+    return proposals()[:, columns], torch.rand(9000).sort(descending=True).values
 
 
 def _scan() -> tuple[Tensor, Tensor]:
-    return scene.sweeps(3)[None, :, :3].contiguous(), _cars(60)[None]
+    return scene.sweeps(3)[None, :, :3].contiguous(), cars(60)[None]
 
 
 def _rois(batch: int, channels: int) -> tuple[Tensor, ...]:
     """128 car-sized boxes a scan, each round one of its points."""
     points = scene.clouds(batch, 16_384)
-    boxes = _cars(batch * 128).view(batch, 128, 7)
+    boxes = cars(batch * 128).view(batch, 128, 7)
     boxes[..., :3] = points[:, :128]
     return torch.randn(batch, 16_384, channels), points, boxes
 
@@ -58,7 +51,8 @@ def _table(entry_point: Function, *options: Any) -> Function:
 
 
 def _mmcv_nms3d(boxes: Tensor, _: Tensor) -> Tensor:
-    keep, total = empty(boxes, (len(boxes),), torch.int64), empty(boxes, (), torch.int64)
+    keep = empty(boxes, (len(boxes),), torch.int64)
+    total = empty(boxes, (), torch.int64)
     ext_boxes.iou3d_nms3d_forward(boxes, keep, total, _THRESHOLD)
     return keep[: int(total)]
 
