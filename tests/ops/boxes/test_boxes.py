@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 
 import driveops
 from driveops.data import read_frame
+from driveops.ops.boxes.foreground import box_iof_bev
+from driveops.ops.boxes.points import find_into
 from driveops.ops.boxes.samples import boxes
 from tests.ops.boxes.oracle import polygons, shapely_iou
 from tests.support import assert_close, assert_equal
@@ -154,3 +156,17 @@ def test_the_kitti_labels_count_their_points(real_data, on):
     frame, labels = read_frame(real_data / "kitti"), json.loads((real_data / "kitti/frame.json").read_text())["boxes"]
     counts = driveops.points_in_boxes_mask(frame.points.to(on), frame.boxes.to(on)).sum(dim=0)
     assert counts.tolist() == [label["lidar_points"] for label in labels] == [1325, 1900, 881, 659, 55, 162]
+
+
+def test_the_kernel_writes_int32_where_it_fits():
+    points = torch.randn(2, 50, 3)
+    solids = boxes(2, 19, spread=1)
+    flags = torch.full((2, 50, 19), 7, dtype=torch.int32)
+    assert not find_into(flags, points, solids, every_box=False)
+    assert find_into(flags, points, solids, every_box=True)
+    assert torch.equal(flags, driveops.points_in_boxes_mask(points, solids).int())
+
+
+def test_the_foreground_of_seven_columns_is_the_footprint():
+    pair = torch.tensor([[0.0, 0, 5, 2, 2, 1, 0], [1, 0, 9, 4, 4, 3, 0]])
+    assert box_iof_bev(pair, pair, aligned=False).tolist() == [[1, 1], [0.25, 1]]

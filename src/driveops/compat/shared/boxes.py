@@ -46,7 +46,7 @@ def from_clockwise(boxes: Tensor) -> Tensor:
 
 
 def ratio(a: Tensor, b: Tensor, of_union: bool, aligned: bool) -> Tensor:
-    """The shared area of five-column boxes over that of their union, or else over that of the first."""
+    """The shared area of boxes over that of their union, or else over that of the first."""
     for name, boxes in (("a", a), ("b", b)):
         check_boxes(name, boxes, (7, 5), None, "N")
     if of_union:
