@@ -23,6 +23,6 @@ def rotate_iou_gpu_eval(
     )
     if criterion == 0:
         return ratio(b, a, of_union=False, aligned=False).T.contiguous().numpy()
-    return (
-        ratio(a, b, criterion == -1, aligned=False) if criterion in (-1, 1) else driveops.box_overlap_bev(a, b)
-    ).numpy()
+    if criterion in (-1, 1):
+        return ratio(a, b, of_union=criterion == -1, aligned=False).numpy()
+    return driveops.box_overlap_bev(a, b).numpy()

@@ -28,8 +28,8 @@ from driveops.ops._shared.boxes.gpu_geometry import (
     turned_back,
     within_slab,
 )
-from driveops.ops._shared.boxes.gpu_table import as_rows, is_finite, load_boxes, make_table, read_boxes
-from driveops.ops._shared.boxes.table import Box
+from driveops.ops._shared.boxes.gpu_table import is_finite, load_boxes, make_table, read_boxes
+from driveops.ops._shared.boxes.table import Box, as_rows
 from driveops.ops.boxes import gpu_plan
 
 _SMALLEST_UNION = tl.constexpr(1e-30)  # The reciprocal of a smaller one could overflow.

@@ -7,8 +7,8 @@ from torch import Tensor
 from driveops.core.gpu_plan import platform_of
 from driveops.gpu.kernel import Size, kernel, program, split
 from driveops.ops._shared.boxes.gpu_geometry import overlap
-from driveops.ops._shared.boxes.gpu_table import as_rows, load_boxes, make_table, read_boxes
-from driveops.ops._shared.boxes.table import Box
+from driveops.ops._shared.boxes.gpu_table import load_boxes, make_table, read_boxes
+from driveops.ops._shared.boxes.table import Box, as_rows
 from driveops.ops.boxes import gpu_plan
 
 

@@ -2,8 +2,8 @@ import triton.language as tl
 from torch import Tensor
 
 from driveops.core.gpu_plan import platform_of
-from driveops.gpu.kernel import Size, kernel, load_f32, program, split
-from driveops.ops._shared.boxes.gpu_geometry import holds, in_frame
+from driveops.gpu.kernel import Size, kernel, program, split
+from driveops.ops._shared.boxes.gpu_geometry import holds, in_frame, load_points
 from driveops.ops._shared.boxes.gpu_table import load_boxes, make_table
 from driveops.ops.boxes import gpu_plan
 
@@ -42,10 +42,7 @@ def _find_boxes(
     within = block * POINTS + tl.arange(0, POINTS)[:, None]
     point = scan * per_scan + within
     wanted = within < per_scan
-    xs = points + scan * scan_stride + within * point_stride
-    x = load_f32(xs, wanted)
-    y = load_f32(xs + axis_stride, wanted)
-    z = load_f32(xs + axis_stride + axis_stride, wanted)
+    x, y, z = load_points(points + scan * scan_stride + within * point_stride, axis_stride, wanted)
     found = tl.zeros((POINTS, BOXES), tl.int32) + boxes  # One past the last box stands for none.
     for first in range(0, boxes, BOXES):
         index = first + tl.arange(0, BOXES)[None, :]

@@ -1,14 +1,12 @@
 """torchvision's RoI align, behind the checks that keep it within its memory."""
 
-import math
-
 import torch
 from torch import Tensor
 
 from driveops.core import checks
 from driveops.core.tensors import compute_dtype
 from driveops.ops._shared.graph_break import outside_graphs
-from driveops.ops.roi.regions import check_extremes, check_map_and_rois
+from driveops.ops.roi.regions import check_extremes, check_map_and_rois, check_sizes_for_torchvision
 
 _MOST_SAMPLES = 2**26
 
@@ -23,9 +21,7 @@ def roi_align(
     bins = checks.integers("output_size", output_size, 2, minimum=1)
     sampling_ratio = max(0, checks.integer("sampling_ratio", sampling_ratio, minimum=-checks.LARGEST_INT))
     shape = (len(rois), input.shape[1], *bins)
-    for name, count in (("input", input.numel()), ("the output", math.prod(shape))):
-        if count > checks.LARGEST_INT:  # torchvision counts them in 32 bits.
-            raise ValueError(f"{name} must have at most {checks.LARGEST_INT:,} elements, got {count:,}")
+    check_sizes_for_torchvision(input, shape)
     dtype = compute_dtype(input.dtype)  # In a half type, corners would overflow after they were checked.
     rois = rois.to(dtype)
     _check_rois(rois, len(input), bins, spatial_scale, sampling_ratio)

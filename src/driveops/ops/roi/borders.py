@@ -15,6 +15,7 @@ from driveops.core.tensors import compute_dtype
 from driveops.ops._shared.bilinear import with_zero_row
 from driveops.ops._shared.graph_break import outside_graphs
 from driveops.ops._shared.ranking import row_chunks
+from driveops.ops.roi.regions import neighbours
 
 _SIDES = 4
 _NUMBERS_FOR_A_POSITION = 32  # About what `_taps` holds for one sample.
@@ -121,9 +122,10 @@ def _taps(boxes: Tensor, step: Tensor, steps: int, shape: torch.Size) -> tuple[T
     planes = torch.arange(batch * _SIDES, device=boxes.device).view(batch, 1, _SIDES, 1)
     index = []
     weights = []
-    columns = _neighbours(x.where(is_live, 0), width)
-    for row, row_weight in _neighbours(y.where(is_live, 0), height):
-        for column, column_weight in columns:
+    rows = neighbours(y.where(is_live, 0), height)
+    columns = neighbours(x.where(is_live, 0), width)
+    for row, row_weight in zip(*rows, strict=True):
+        for column, column_weight in zip(*columns, strict=True):
             index.append(((planes * height + row) * width + column).where(is_live, batch * _SIDES * height * width))
             weights.append(row_weight * column_weight)
     return torch.stack(index, dim=4).contiguous(), torch.stack(weights, dim=4).contiguous()
@@ -134,11 +136,3 @@ def _positions(starts: tuple[Tensor, ...], ends: tuple[Tensor, ...], step: Tenso
     start = torch.stack(starts, dim=2)
     end = torch.stack(ends, dim=2)
     return start.where(step == 0, start + step * (end - start) / steps)
-
-
-def _neighbours(position: Tensor, size: int) -> list[tuple[Tensor, Tensor]]:
-    """The two pixels round a position, each with its weight. One within a pixel of the map is moved onto its edge."""
-    position = position.clamp(0, size - 1)
-    low = position.long().clamp(max=size - 1)
-    fraction = position - low
-    return [(low, 1 - fraction), ((low + 1).clamp(max=size - 1), fraction)]

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from driveops.core import checks
 from driveops.ops._shared.graph_break import outside_graphs
 from driveops.ops._shared.links.op import SUM_LINKS
-from driveops.ops.roi.regions import read_rois
+from driveops.ops.roi.regions import neighbours, read_rois
 
 _SAMPLES_AT_A_TIME = 1 << 20
 
@@ -99,19 +99,10 @@ def _pool_samples(pixels: Tensor, bins: _Bins, start: int, stop: int) -> Tensor:
     x, y = (bins.corners.index_select(0, owners) + (places + 0.5) * bins.sides[owners] / grids).unbind(1)
 
     is_live = (x >= -1) & (x <= width) & (y >= -1) & (y <= height)
-    columns, column_weights = _neighbours(x.where(is_live, 0), width)
-    rows, row_weights = _neighbours(y.where(is_live, 0), height)
+    columns, column_weights = (torch.stack(pair, dim=1) for pair in neighbours(x.where(is_live, 0), width))
+    rows, row_weights = (torch.stack(pair, dim=1) for pair in neighbours(y.where(is_live, 0), height))
     sources = (bins.images[owners, None] * height + rows)[:, :, None] * width + columns[:, None]
     sources = sources.where(is_live[:, None, None], -1)
     weights = (row_weights / counts[:, None])[:, :, None] * column_weights[:, None]
     links = (weights.flatten(), sources.flatten(), owners.repeat_interleave(4))
     return SUM_LINKS.call(pixels.flatten(0, 2), *links, None, None, len(bins.ends))
-
-
-def _neighbours(positions: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """The (S, 2) pixels on either side along one axis, and their weights. The edge's pixel continues beyond it."""
-    positions = positions.clamp(0, size - 1)
-    before = positions.detach().floor()
-    fraction = positions - before
-    pixels = torch.stack((before, (before + 1).clamp(max=size - 1)), dim=1)
-    return pixels.long(), torch.stack((1 - fraction, fraction), dim=1)

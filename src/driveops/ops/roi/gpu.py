@@ -16,8 +16,8 @@ from torch import Tensor
 
 from driveops.core import checks
 from driveops.core.gpu_plan import THREADS, launch
-from driveops.gpu.kernel import Size, kernel, load_f32, program, split
-from driveops.ops._shared.boxes.gpu_geometry import holds, in_frame
+from driveops.gpu.kernel import Size, kernel, program, split
+from driveops.ops._shared.boxes.gpu_geometry import holds, in_frame, load_points
 from driveops.ops._shared.boxes.gpu_table import load_boxes, make_table
 from driveops.ops._shared.boxes.table import Box
 from driveops.ops.roi import gpu_plan
@@ -281,10 +281,7 @@ def _find_task(scene: _Scene, first_box: tl.tensor, INDEX: tl.constexpr) -> _Tas
 def _look(scene: _Scene, task: _Task, row: tl.tensor, FROM_FLOOR: tl.constexpr) -> tl.tuple:
     """Which of these rows' points the box holds, and where they lie in its frame."""
     wanted = row < task.stop
-    xs = scene.points + row.to(task.start.dtype) * scene.point_stride
-    x = load_f32(xs, wanted)
-    y = load_f32(xs + scene.axis_stride, wanted)
-    z = load_f32(xs + scene.axis_stride + scene.axis_stride, wanted)
+    x, y, z = load_points(scene.points + row.to(task.start.dtype) * scene.point_stride, scene.axis_stride, wanted)
     along, beside, above = in_frame(task.box, x, y, z)
     if FROM_FLOOR:
         inside = holds(task.box, along, beside, tl.zeros_like(above)) & (above >= 0) & (above <= 2 * task.box.half_z)

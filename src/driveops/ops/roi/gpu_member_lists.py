@@ -10,7 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 from driveops.gpu.kernel import Size, kernel, load_f32, program, split
-from driveops.ops._shared.boxes.gpu_geometry import holds, in_frame
+from driveops.ops._shared.boxes.gpu_geometry import holds, in_frame, load_points
 from driveops.ops._shared.boxes.gpu_table import read_boxes
 from driveops.ops.roi import gpu_plan
 from driveops.ops.roi.gpu import cell_along
@@ -76,10 +76,7 @@ def _fill_member_lists(
     counts = tl.zeros((CELLS,), INDEX)
     for first in range(0, count, POINTS):
         row = first + tl.arange(0, POINTS).to(INDEX)
-        xs = points + row * point_stride
-        x = load_f32(xs, row < count)
-        y = load_f32(xs + axis_stride, row < count)
-        z = load_f32(xs + axis_stride + axis_stride, row < count)
+        x, y, z = load_points(points + row * point_stride, axis_stride, row < count)
         along, beside, above = in_frame(hull, x, y, z)
         inside = (row < count) & holds(hull, along, beside, above)
         if tl.max(inside.to(tl.int32)) > 0:

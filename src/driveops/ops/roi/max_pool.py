@@ -9,7 +9,7 @@ from driveops.core import checks
 from driveops.core.tensors import compute_dtype
 from driveops.core.torch_private import without_autocast
 from driveops.ops._shared.graph_break import outside_graphs
-from driveops.ops.roi.regions import read_rois
+from driveops.ops.roi.regions import check_sizes_for_torchvision, read_rois
 
 
 @outside_graphs
@@ -26,9 +26,7 @@ def roi_max_pool(
     images, corners = read_rois(input, rois, output_size, spatial_scale)
     rows, columns = map(int, output_size)
     shape = (len(rois), input.shape[1], rows, columns)
-    for name, count in (("input", input.numel()), ("the output", math.prod(shape))):
-        if count > checks.LARGEST_INT:  # torchvision counts them in 32 bits.
-            raise ValueError(f"{name} must have at most {checks.LARGEST_INT:,} elements, got {count:,}")
+    check_sizes_for_torchvision(input, shape)
     if input.numel() == 0 or len(rois) == 0:
         return input.new_zeros(shape), input.new_full(shape, -1, dtype=torch.int32)
 

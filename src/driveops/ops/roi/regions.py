@@ -18,6 +18,13 @@ def check_map_and_rois(input: Tensor, rois: Tensor) -> None:
     checks.same_device("input", input, rois=rois)
 
 
+def check_sizes_for_torchvision(input: Tensor, output_shape: tuple[int, ...]) -> None:
+    """It counts elements in 32 bits."""
+    for name, count in (("input", input.numel()), ("the output", math.prod(output_shape))):
+        if count > checks.LARGEST_INT:
+            raise ValueError(f"{name} must have at most {checks.LARGEST_INT:,} elements, got {count:,}")
+
+
 def check_extremes(images: int, first_image: float, last_image: float, reach: float) -> None:
     """`reach` is how far from the map's corner the RoIs go, in its pixels."""
     if not 0 <= first_image <= last_image < images:
@@ -36,3 +43,11 @@ def read_rois(input: Tensor, rois: Tensor, output_size: tuple[int, int], spatial
         reach = ((rois[:, 1:].abs().max() + 1) * spatial_scale).abs()
         check_extremes(len(input), *torch.stack((*rois[:, 0].aminmax(), reach)).tolist())  # So a GPU waits once.
     return rois[:, 0].long(), rois[:, 1:]
+
+
+def neighbours(positions: Tensor, size: int) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
+    """The pixels on either side along one axis, and their weights. The edge's pixel continues beyond it."""
+    positions = positions.clamp(0, size - 1)
+    before = positions.long().clamp(max=size - 1)  # As a float, the last pixel of a long side may be rounded up.
+    fraction = positions - before
+    return (before, (before + 1).clamp(max=size - 1)), (1 - fraction, fraction)

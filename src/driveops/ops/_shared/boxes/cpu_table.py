@@ -10,7 +10,7 @@ from driveops.core import memory, settings
 from driveops.core.plan import Plan, streaming_plan
 from driveops.cpu.kernel import Share, inline, kernel
 from driveops.cpu.vector import Buffer, cast
-from driveops.ops._shared.boxes.table import FOOTPRINT, Box
+from driveops.ops._shared.boxes.table import FOOTPRINT, Box, as_rows
 
 FIELDS = len(Box._fields)
 X, Y, Z, HALF_X, HALF_Y, HALF_Z, COS, SIN, RADIUS = range(FIELDS)  # The rows of a table.
@@ -37,8 +37,7 @@ class Table(NamedTuple):
 
 def make_table(boxes: Tensor, dtype: torch.dtype, solid: bool) -> Tensor:
     """Flat (9, boxes) of (…, 7 + E) or (…, 5) boxes, in f32 or f64 and no narrower than they are."""
-    if boxes.dim() != 2:
-        boxes = boxes.reshape(boxes.shape[:-1].numel(), boxes.shape[-1])
+    boxes = as_rows(boxes)
     rows = Rows(*boxes.shape, *boxes.stride())
     table = memory.empty(FIELDS * rows.boxes, dtype)
     _tabulate(plan_table(rows.boxes), boxes, rows, solid, table)

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from driveops.gpu.kernel import unfused_product
+from driveops.gpu.kernel import load_f32, unfused_product
 from driveops.ops._shared.boxes.table import Box
 
 _NEGLIGIBLE = tl.constexpr(2.0**-12)  # Beside so small a sine, the cosine rounds to ±1.
@@ -17,6 +17,12 @@ def turned_back(x: tl.tensor, y: tl.tensor, cos: tl.tensor, sin: tl.tensor) -> t
     Each product is rounded, so a box is exactly parallel to itself, and a point is in the same box as on a CPU.
     """
     return unfused_product(x, cos) + unfused_product(y, sin), unfused_product(y, cos) - unfused_product(x, sin)
+
+
+@triton.jit
+def load_points(at: tl.tensor, step: tl.tensor, wanted: tl.tensor) -> tl.tuple:
+    """The x, y and z that begin at the pointers and lie `step` apart. Twice the step might overflow 32 bits."""
+    return load_f32(at, wanted), load_f32(at + step, wanted), load_f32(at + step + step, wanted)
 
 
 @triton.jit

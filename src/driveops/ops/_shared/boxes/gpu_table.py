@@ -12,7 +12,7 @@ from driveops.core.gpu_plan import THREADS, launch
 from driveops.core.plan import ceil_div
 from driveops.gpu.kernel import Size, kernel, load_f32, program
 from driveops.ops._shared.boxes.gpu_angles import cos_and_sin
-from driveops.ops._shared.boxes.table import PARAMETERS, Box
+from driveops.ops._shared.boxes.table import PARAMETERS, Box, as_rows
 
 
 def make_table(boxes: Tensor, solid: bool, order: Tensor | None = None) -> Tensor:
@@ -23,11 +23,6 @@ def make_table(boxes: Tensor, solid: bool, order: Tensor | None = None) -> Tenso
     plan = launch(ceil_div(count, THREADS), BOXES=THREADS)
     _tabulate(plan, rows, *rows.stride(), order, count, table, COLUMNS=min(columns, PARAMETERS), SOLID=solid)
     return table
-
-
-def as_rows(boxes: Tensor) -> Tensor:
-    """(boxes, columns). It is a view if the strides allow."""
-    return boxes if boxes.dim() == 2 else boxes.reshape(boxes.shape[:-1].numel(), boxes.shape[-1])
 
 
 @kernel

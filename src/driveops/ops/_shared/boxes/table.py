@@ -42,6 +42,11 @@ def check_boxes(
     checks.dtype(name, boxes, checks.FLOATS)
 
 
+def as_rows(boxes: Tensor) -> Tensor:
+    """(boxes, columns). It is a view if the strides allow."""
+    return boxes if boxes.dim() == 2 else boxes.reshape(boxes.shape[:-1].numel(), boxes.shape[-1])
+
+
 def footprints(boxes: Tensor) -> Tensor:
     """(…, 5) of (…, 7 + E) or (…, 5). Indexing with a list would copy the list to the device, and wait for that."""
     if boxes.shape[-1] == len(FOOTPRINT):
@@ -69,7 +74,7 @@ def describe(boxes: Tensor, dtype: torch.dtype, solid: bool) -> Box:
 
 def make_table(boxes: Tensor, dtype: torch.dtype, solid: bool) -> Tensor:
     """(9, boxes), with the fields of `Box`."""
-    return torch.stack(describe(boxes.reshape(boxes.shape[:-1].numel(), boxes.shape[-1]), dtype, solid))
+    return torch.stack(describe(as_rows(boxes), dtype, solid))
 
 
 def turned_back(x: Tensor, y: Tensor, box: Box) -> tuple[Tensor, Tensor]:

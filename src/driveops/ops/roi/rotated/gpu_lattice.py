@@ -10,7 +10,8 @@ from driveops.core.plan import ceil_div
 from driveops.gpu import bilinear
 from driveops.gpu.kernel import Size, kernel, program, unfused_product
 from driveops.ops._shared.boxes.gpu_angles import cos_and_sin
-from driveops.ops._shared.boxes.gpu_table import as_rows, is_finite, read_footprints
+from driveops.ops._shared.boxes.gpu_table import is_finite, read_footprints
+from driveops.ops._shared.boxes.table import as_rows
 from driveops.ops.roi.rotated.lattice import MOST_SAMPLES, Lattice
 
 _FIELDS = tl.constexpr(len(Lattice._fields))
