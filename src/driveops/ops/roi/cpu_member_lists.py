@@ -30,8 +30,8 @@ _CELLS_AHEAD = 8  # The rows of the occupied cell so far ahead are prefetched.
 class Occupied(NamedTuple):
     """The cells that have members."""
 
-    cells: Any  # (count,), of all R·X·Y·Z.
-    count: int
+    cells: Any  # (size,), of all R·X·Y·Z.
+    size: int
     channels: int
     points: int  # N
 
@@ -135,7 +135,7 @@ def _add_to_winners(
 ) -> None:
     """Adds (cells, C) `grad` to (N, C) `sums`. A winner beyond the N points goes into (1,) `stray` instead."""
     channels = occupied.channels
-    for entry in range(occupied.count):
+    for entry in range(occupied.size):
         upcoming = _upcoming_cell(occupied, entry) * channels
         prefetch_row(grad + upcoming, channels)
         prefetch_row(argmax + upcoming, channels)
@@ -154,7 +154,7 @@ def _add_to_members(
 ) -> None:
     """As `_add_to_winners`, but a cell's members get equal parts. One that is −1 is skipped."""
     channels = occupied.channels
-    for entry in range(occupied.count):
+    for entry in range(occupied.size):
         upcoming = _upcoming_cell(occupied, entry)
         prefetch_row(grad + upcoming * channels, channels)
         prefetch_row(lists + upcoming * slots, 1)
@@ -170,7 +170,7 @@ def _add_to_members(
 
 @inline
 def _upcoming_cell(occupied: Occupied, entry: int) -> int:
-    return occupied.cells[min(entry + _CELLS_AHEAD, occupied.count - 1)]
+    return occupied.cells[min(entry + _CELLS_AHEAD, occupied.size - 1)]
 
 
 @inline

@@ -52,7 +52,6 @@ def roi_aware_pool3d(
     Returns:
         (…, M, X, Y, Z, C), with zeros in empty cells.
     """
-    checks.tensors(points=points, features=features, boxes=boxes)
     checks.one_of("reduce", reduce, ("max", "mean"))
     grid = checks.integers("grid_size", grid_size, 3, 1)
     most = checks.LARGEST_INT if max_points is None else checks.integer("max_points", max_points, 0)
@@ -66,8 +65,10 @@ def roi_aware_pool3d(
 
 def _takes_one_pass(points: Tensor, features: Tensor, boxes: Tensor) -> bool:
     """Whether nothing needs the list of members, and the CPU's kernel can read the features where they lie."""
+    if not (isinstance(features, Tensor) and is_plain_cpu_call(points, features, boxes)):
+        return False
     needs_graph = features.requires_grad and torch.is_grad_enabled()
-    return is_plain_cpu_call(points, features, boxes) and not needs_graph and features.stride()[-1:] == (1,)
+    return not needs_graph and features.stride()[-1:] == (1,)
 
 
 @never_traced
@@ -100,7 +101,6 @@ def roi_point_pool3d(points: Tensor, features: Tensor, boxes: Tensor, samples: i
 
 
 def _gather_first_points(points: Tensor, features: Tensor, boxes: Tensor, samples: int) -> tuple[Tensor, Tensor]:
-    checks.tensors(points=points, features=features, boxes=boxes)
     _check(points, features, boxes)
     row_bytes = (3 + features.shape[-1]) * features.element_size()
     checks.fits_memory("samples", math.prod(boxes.shape[:-1]) * samples * row_bytes)
@@ -109,6 +109,7 @@ def _gather_first_points(points: Tensor, features: Tensor, boxes: Tensor, sample
 
 
 def _check(points: Tensor, features: Tensor, boxes: Tensor) -> None:
+    checks.tensors(points=points, features=features, boxes=boxes)
     check_points_and_boxes(points, boxes)
     checks.dtype("features", features, checks.FLOATS)
     checks.shape("features", features, (*points.shape[:-1], *features.shape[-1:]), "(…, N, C)")

@@ -12,6 +12,8 @@ from torch import Tensor
 
 from driveops.core import settings
 from driveops.core.plan import MOST_LANES, Plan
+from driveops.core.tensors import compute_dtype
+from driveops.cpu import layout
 from driveops.cpu.kernel import Scratch, Share, helper, inline, kernel
 from driveops.cpu.rows import fill_row, without_lowest_bit
 from driveops.cpu.vector import Buffer, Vector, absolute, flag_bits, lanes, load, lowest_bit, store, where
@@ -71,6 +73,7 @@ def _fill(
 ) -> None:
     a_table, _ = make_table(a, margin)
     b_table, b_areas = make_table(b, margin)
+    b_areas = layout.dense(b_areas, compute_dtype(output.dtype))  # Plain overlaps may mix dtypes.
     work = Work(
         near=Table(Scratch(ALL_FIELDS * MOST_LANES, torch.float64), ALL_FIELDS, pitch=MOST_LANES),
         columns=Scratch(MOST_LANES, torch.int64),

@@ -49,7 +49,7 @@ def _tabulate(share: Share, boxes: Buffer, rows: Rows, margin: float, table: Buf
         grown_x = np.float32(abs(dx) + 2 * margin)  # As the reference has them.
         grown_y = np.float32(abs(dy) + 2 * margin)
         column = table + row
-        write_box(column, pitch, x, y, 0, grown_x, grown_y, 1, yaw)
+        write_box(column, pitch, x, y, 0, grown_x, grown_y, 1, yaw)  # type: ignore[arg-type]
         areas[row] = dx * dy
         column[DX * pitch] = dx
         column[DY * pitch] = dy
