@@ -45,6 +45,7 @@ def other_calls() -> dict[str, list[Any]]:
         "group_in_stack": [torch.randn(5, 3), table, torch.tensor([2, 3]), torch.tensor([1, 1])],
         "intervals_are_runs": [index[1:], starts[:2], torch.tensor([1, 1]), 2],
         "interval_points": [index, order, starts, 2],
+        "iou_with_margin": [torch.rand(3, 5) + 0.5, torch.rand(2, 5) + 0.5, 0.01],
         "knn_distances": [torch.randn(5, 3), torch.randn(2, 3), None, None, 2],
         "knn_in_any_dimension": [torch.rand(5, 4), torch.rand(2, 4), torch.tensor([5]), torch.tensor([2]), 3],
         "list_cells": [torch.randint(-1, 2, (9, 2))],

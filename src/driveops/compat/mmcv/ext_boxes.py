@@ -1,7 +1,6 @@
 import torch
 from torch import Tensor
 
-import driveops
 from driveops.compat.shared import boxes as conventions
 from driveops.compat.shared import points as pointnet
 from driveops.compat.shared import roi_pooling
@@ -50,9 +49,7 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Ten
 def iou3d_boxes_overlap_bev_forward(boxes_a: Tensor, boxes_b: Tensor, ans_overlap: Tensor) -> None:
     check_boxes("boxes_a", boxes_a, (7,), (2,), "N")
     check_boxes("boxes_b", boxes_b, (7,), (2,), "M")
-    a = conventions.footprints(boxes_a)
-    b = conventions.footprints(boxes_b)
-    conventions.fill_overlaps(a.detach(), b.detach(), ans_overlap=ans_overlap)
+    conventions.fill_overlaps(boxes_a.detach(), boxes_b.detach(), ans_overlap=ans_overlap)
 
 
 @outside_graphs
@@ -68,11 +65,11 @@ def iou3d_nms3d_normal_forward(boxes: Tensor, keep: Tensor, num_out: Tensor, nms
 
 
 def points_in_boxes_part_forward(boxes: Tensor, points: Tensor, output: Tensor) -> None:
-    fill(output=(output, driveops.points_in_boxes(points, conventions.centred(boxes))))
+    conventions.fill_points_in_boxes(output, points, conventions.centred(boxes), every_box=False)
 
 
 def points_in_boxes_all_forward(boxes: Tensor, points: Tensor, output: Tensor) -> None:
-    fill(output=(output, driveops.points_in_boxes_mask(points, conventions.centred(boxes))))
+    conventions.fill_points_in_boxes(output, points, conventions.centred(boxes), every_box=True)
 
 
 def points_in_boxes_cpu_forward(boxes: Tensor, points: Tensor, output: Tensor) -> None:

@@ -100,7 +100,7 @@ def nms3d(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     check_boxes("boxes", boxes, (7,), (2,), "N")
     checks.shape("scores", scores, (len(boxes),), "(N,)")
     order = by_falling_score(scores)
-    return order[conventions.nms_with_margin(boxes[order], iou_threshold)]
+    return order[conventions.nms_with_margin(boxes.index_select(0, order), iou_threshold)]
 
 
 def nms3d_normal(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:

@@ -4,7 +4,6 @@ from torch import Tensor
 import driveops
 from driveops.compat.shared.outputs import fill, fill_by
 from driveops.core import checks
-from driveops.ops._shared.boxes import table
 from driveops.ops._shared.boxes.table import check_boxes
 from driveops.ops.boxes.foreground import box_iof_bev
 from driveops.ops.boxes.margin import nms as margin_nms
@@ -28,10 +27,6 @@ def with_open_sides(boxes: Tensor) -> Tensor:
     boxes = boxes.detach().to(torch.promote_types(boxes.dtype, torch.float32), copy=True)
     boxes[..., 3:5].nextafter_(boxes.new_zeros(()))
     return boxes
-
-
-def footprints(boxes: Tensor) -> Tensor:
-    return table.footprints(boxes)
 
 
 def from_corners(boxes: Tensor) -> Tensor:
