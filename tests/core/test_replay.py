@@ -67,6 +67,19 @@ def test_a_repeated_call_is_not_worked_out_again(function, make, worked_out):
     assert worked_out == []
 
 
+def test_a_plain_call_finds_its_replay_without_describing_its_tensors(monkeypatch):
+    repeat(driveops.add_relu, *pair(4, 16))
+    monkeypatch.setattr(replay, "_kind_of", lambda *_: pytest.fail("it went the ordinary way"))
+    assert_adds(*pair(4, 16))
+
+
+def test_a_list_that_is_edited_after_a_recording():
+    x, size = torch.ones(6), [2, 3]
+    repeat(replay.run_operators, torch.reshape, x, size)
+    size.reverse()
+    assert replay.run_operators(torch.reshape, x, size).shape == (3, 2)
+
+
 def test_other_dtypes_strides_and_devices():
     x, y = pair(8, 8)
     repeat(driveops.add_relu, x, y)
@@ -75,6 +88,9 @@ def test_other_dtypes_strides_and_devices():
     assert_adds(x, y[:1].expand(8, 8))
     assert_adds(x, x)
     assert_adds(x._neg_view(), y)
+    assert_adds(x, y._neg_view())
+    assert_adds(x.view(4, 16), y.view(4, 16))
+    assert driveops.add_relu(x, y.clone().requires_grad_()).requires_grad
     assert driveops.add_relu(x.to("meta"), y.to("meta")).is_meta
     with pytest.raises(ValueError, match="y is on meta"):
         driveops.add_relu(x, y.to("meta"))
@@ -227,6 +243,7 @@ def test_the_sign_of_a_zero():
 
     repeat(replay.run, filled, (torch.ones(1), 0.0))
     assert math.copysign(1, replay.run(filled, (torch.ones(1), -0.0)).item()) == -1
+    assert math.copysign(1, replay.run_operators(filled, torch.ones(1), -0.0).item()) == -1
 
 
 def test_a_replay_loads_nothing_beyond_a_strided_tensor(monkeypatch):

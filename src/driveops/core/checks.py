@@ -25,11 +25,12 @@ IntOrInts = int | Sequence[int]
 
 
 def tensors(**named: object) -> None:
+    # Dynamo traces no sparse tensor, and refuses to read a layout within a backward function.
+    reads_layout = not is_dynamo_compiling()
     for name, value in named.items():
         if not isinstance(value, Tensor):
             raise TypeError(f"{name} must be a tensor, got {type(value).__name__}")
-        # Dynamo traces no sparse tensor, and refuses to read a layout within a backward function.
-        if value.is_nested or (not is_dynamo_compiling() and value.layout is not torch.strided):
+        if value.is_nested or (reads_layout and value.layout is not torch.strided):
             raise TypeError(f"{name} must be a dense tensor, got a nested or sparse one")
 
 

@@ -78,17 +78,20 @@ class DataDependentOperator(Operator):
 
     def _run_on(self, backend: str, arguments: tuple[Any, ...]) -> Any:
         if backend == "cpu":
-            kernel: Any = self.kernel(backend) or self.reference
-            started = replay.run(self._start_on_cpu, arguments, self.validate)
-            return kernel.finish(started, *arguments) if type(kernel) is InTwoSteps else kernel(*arguments)
+            return self._finish_on_cpu(replay.run(self._run_on_cpu, arguments, self.validate), arguments)
         self._check(arguments)
         has_kernel = backend == "gpu" and self.backends.gpu is not None
         result = self._guard.run((), arguments) if has_kernel else guard.NO_KERNEL
         return self.reference(*arguments) if result is guard.NO_KERNEL else result
 
-    def _start_on_cpu(self, *arguments: Any, validate: Callable[..., None] | None = None) -> Any:
+    def _run_on_cpu(self, *arguments: Any, validate: Callable[..., None] | None = None) -> Any:
+        """As far as it can be replayed."""
         self.infer(*arguments)
         if validate is not None:
             validate(*arguments)
         kernel: Any = self.kernel("cpu")
         return kernel.start(*arguments) if type(kernel) is InTwoSteps else None
+
+    def _finish_on_cpu(self, replayed: Any, arguments: tuple[Any, ...]) -> Any:
+        kernel: Any = self.kernel("cpu") or self.reference
+        return kernel.finish(replayed, *arguments) if type(kernel) is InTwoSteps else kernel(*arguments)

@@ -8,7 +8,19 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from driveops.core import batching, exporting, guard, jit, memory, recording, replay, settings, symbols, torch_private
+from driveops.core import (
+    batching,
+    exporting,
+    guard,
+    jit,
+    memory,
+    recording,
+    replay,
+    settings,
+    shortcuts,
+    symbols,
+    torch_private,
+)
 from driveops.core.backends import ONLY_THE_REFERENCE, Backends, choose
 from driveops.core.plan import Plan
 from driveops.core.schema import parse
@@ -80,6 +92,8 @@ class Operator:
     @inlined_or_untraced
     def call(self, *arguments: Any) -> Any:
         """As `overload`, for arguments that already have the schema's types, with tuples or lists for its lists."""
+        if (repeat := shortcuts.find(self._run_on_cpu, arguments)) is not None:
+            return self._finish_on_cpu(repeat(arguments), arguments)
         if not nothing_intercepts(arguments, self._autocasts):
             return self._dispatch(arguments)
         if self.differentiable and torch.is_grad_enabled() and any_requires_grad(*arguments):
@@ -197,6 +211,10 @@ class Operator:
             memory.prefer_huge_pages(tensor)
         kernel(output, *arguments)
         return output
+
+    def _finish_on_cpu(self, replayed: Any, arguments: tuple[Any, ...]) -> Any:
+        """The outputs, from what `_run_on_cpu` or its replay has returned."""
+        return replayed
 
     def _check(self, arguments: tuple[Any, ...]) -> Any:
         output = self.infer(*arguments)

@@ -24,9 +24,7 @@ from driveops.core.plan import round_up
 # A replay's values are its arguments, and then the result of each step. A slot is a place in that list.
 Values = list[Any]
 Step = Callable[[Values], Any]
-Replay = Callable[[tuple[Any, ...]], Any]  # Takes the arguments, and returns the result or `OTHER_NUMBERS`.
-
-OTHER_NUMBERS = object()
+Replay = Callable[[tuple[Any, ...]], Any]  # Takes the arguments, and returns the result.
 
 
 def _names(text: str) -> frozenset[str]:
@@ -108,7 +106,7 @@ def record(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[An
     finally:
         _recorder.reset(token)
     try:
-        return result, recorder.finish(result)
+        return result, recorder.finish(result, function)
     except _CannotReplay:
         return result, None
 
@@ -170,20 +168,24 @@ class Recorder(TorchFunctionMode):
         addresses = [(position, word) for position, word in enumerate(words) if isinstance(word, Address)]
         self._events.append(_Launch(make_step, [Patch(at, word.owner, word.offset) for at, word in addresses]))
 
-    def finish(self, result: Any) -> Replay:
+    def finish(self, result: Any, function: Callable[..., Any]) -> Replay:
+        """The replay calls the recorded `function` itself if a listed argument has other numbers."""
         if self.has_given_up:
             raise _CannotReplay
         returned: list[int] = []
         give_result = self._rebuild(result, returned)
-        steps = self._steps(self._slots_of_real_tensors(returned))
+        allocations, steps = self._steps(self._slots_of_real_tensors(returned))
+        empty = torch_private.empty_on_cpu
         blanks = [None] * (1 + len(self._events))
         numbers = tuple(self._numbers.items())
 
         def replay(arguments: tuple[Any, ...]) -> Any:
             for slot, expected in numbers:
                 if arguments[slot].tolist() != expected:
-                    return OTHER_NUMBERS
+                    return function(*arguments)
             values = [*arguments, *blanks]
+            for slot, shape, strides, dtype in allocations:
+                values[slot] = empty(shape, strides, dtype)
             for slot, step in steps:
                 values[slot] = step(values)
             return give_result(values)
@@ -272,6 +274,8 @@ class Recorder(TorchFunctionMode):
         elif isinstance(value, (tuple, list)):
             parts = [self._rebuild(part, reads) for part in value]
             kind = type(value)
+            if kind is tuple and len(value) > 1 and all(isinstance(part, Tensor) for part in value):
+                return operator.itemgetter(*reads[before:])
             if kind is list or (kind is tuple and len(reads) > before):
                 return lambda values: kind([part(values) for part in parts])
         if len(reads) > before:
@@ -286,12 +290,13 @@ class Recorder(TorchFunctionMode):
                 needed.update((slot, *event.reads))
         return needed
 
-    def _steps(self, real: set[int]) -> list[tuple[int, Step]]:
-        """Each with the slot of its result. Buffers that only kernels see become parts of one block."""
+    def _steps(self, real: set[int]) -> tuple[list[tuple[Any, ...]], list[tuple[int, Step]]]:
+        """The allocations and the other steps, each after its slot. Buffers that only kernels see share one block."""
         block = self._first_slot - 1
         addressed = {patch.slot for event in self._events if isinstance(event, _Launch) for patch in event.patches}
         starts: dict[int, int] = {}
         size = 0
+        allocations: list[tuple[Any, ...]] = []
         steps: list[tuple[int, Step]] = []
         for slot, event in enumerate(self._events, self._first_slot):
             if isinstance(event, _Launch):
@@ -302,12 +307,16 @@ class Recorder(TorchFunctionMode):
                     for position, owner, offset in event.patches
                 ]
                 steps.append((slot, event.make_step(patches)))
+            elif slot in real and isinstance(event, _Operation):
+                steps.append((slot, event.step))
             elif slot in real:
-                steps.append((slot, event.step if isinstance(event, _Operation) else _allocating(*event[:3])))
+                allocations.append((slot, *event[:3]))
             elif isinstance(event, _Allocation) and slot in addressed:
                 starts[slot] = size
                 size += round_up(event.size, _ALIGNMENT)
-        return [(block, _allocating((size,), (1,), torch.uint8)), *steps] if starts else steps
+        if starts:
+            allocations.append((block, (size,), (1,), torch.uint8))
+        return allocations, steps
 
 
 def _has_fixed_shapes(name: str, args: tuple[Any, ...], tensors: int) -> bool:
@@ -341,8 +350,3 @@ def _viewing(slot: int, shape: tuple[int, ...], strides: tuple[int, ...], offset
 
 def _picking(slot: int, index: int) -> Step:
     return lambda values: values[slot][index]
-
-
-def _allocating(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Step:
-    empty = torch_private.empty_on_cpu
-    return lambda _: empty(shape, strides, dtype)

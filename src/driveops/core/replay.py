@@ -9,12 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, get_default_dtype, get_num_threads
+from torch import Tensor
 from torch.nn import Parameter
 
-from driveops.core import memory_limit, recording, settings
+from driveops.core import recording, shortcuts
 from driveops.core.backends import choose
-from driveops.core.torch_private import any_requires_grad, inlined_or_untraced, may_autocast_on_cpu, nothing_intercepts
+from driveops.core.torch_private import any_requires_grad, inlined_or_untraced, nothing_intercepts
 
 # A recording costs as much as a dozen small calls. A size that only one scan has, in a few layers, never repays it.
 CALLS_BEFORE_RECORDING = 16
@@ -43,17 +43,18 @@ def run(function: Callable[..., Any], arguments: tuple[Any, ...], validate: Call
     kind = _kind_of(function, arguments)
     replay = _replays.get(kind)
     if replay is not None:
-        if validate is not None:
-            validate(*arguments)
-        result = replay(arguments)
-        return function(*arguments) if result is recording.OTHER_NUMBERS else result
+        return replay(arguments)
 
     digest = hash(kind)
     calls = _calls.get(digest, 0)
     if calls >= CALLS_BEFORE_RECORDING and kind not in _replays:
         if validate is not None:
             validate(*arguments)
-        result, replay = recording.record(function, _told_apart(arguments))
+        arguments = _told_apart(arguments)
+        result, replay = recording.record(function, arguments)
+        if replay is not None:
+            replay = replay if validate is None else functools.partial(_validate_and_replay, validate, replay)
+            shortcuts.add(function, arguments, replay)
         _keep(_replays, kind, replay)
         _calls.pop(digest, None)  # If it is pushed out, it has to earn another recording.
         return result
@@ -70,6 +71,8 @@ def run_operators(function: Callable[..., Any], *arguments: Any) -> Any:
 
     Only a plain call without a gradient is replayed as a whole. In any other, each operator still replays its own part.
     """
+    if (replay := shortcuts.find(function, arguments)) is not None:
+        return replay(arguments)
     is_plain = isinstance(arguments[0], Tensor) and nothing_intercepts(arguments, autocasts=True)
     if not is_plain or (torch.is_grad_enabled() and any_requires_grad(*arguments)) or not _runs_on_cpu(arguments):
         return function(*arguments)
@@ -88,6 +91,12 @@ def check_values(check: Callable[..., None], *arguments: Any) -> None:
 def forget() -> None:
     _calls.clear()
     _replays.clear()
+    shortcuts.forget()
+
+
+def _validate_and_replay(validate: Callable[..., None], replay: recording.Replay, arguments: tuple[Any, ...]) -> Any:
+    validate(*arguments)
+    return replay(arguments)
 
 
 def _runs_on_cpu(arguments: tuple[Any, ...]) -> bool:
@@ -100,14 +109,7 @@ def _work_out(function: Callable[..., Any], arguments: tuple[Any, ...], validate
 
 def _kind_of(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     """Empty for a call that is never replayed."""
-    kind = [
-        function,
-        settings.current(),
-        memory_limit.chosen(),
-        get_num_threads(),
-        get_default_dtype(),
-        may_autocast_on_cpu(),
-    ]
+    kind: list[Any] = [function, shortcuts.circumstances()]
     for argument in arguments:
         its_type = type(argument)
         if (its_type is Tensor or its_type is Parameter) and argument.is_cpu:

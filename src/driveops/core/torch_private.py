@@ -57,17 +57,19 @@ _PLAIN_TENSORS = {
 _PLAIN_CONSTANTS = frozenset((int, float, bool, str, tuple, list, type(None)))  # `isinstance` is slow to say no.
 
 
-def nothing_intercepts(arguments: tuple[Any, ...], autocasts: bool = False) -> bool:
-    """Whether the dispatcher would do no more than call the operator, autograd apart. False if that is not known."""
-    if (
-        is_compiling()
-        or not CAN_SKIP_DISPATCHER
-        or _function_mode_is_on()
+def thread_is_plain() -> bool:
+    """Whether no mode, tracer, transform or profiler would see a call. False if that is not known."""
+    return CAN_SKIP_DISPATCHER and not (
+        _function_mode_is_on()
         or _forward_ad._current_level >= 0
         or _profiler._is_profiler_enabled
         or _keys_of_thread().raw_repr() not in _PLAIN_THREADS
-        or (autocasts and _autocast_is_on())
-    ):
+    )
+
+
+def nothing_intercepts(arguments: tuple[Any, ...], autocasts: bool = False) -> bool:
+    """Whether the dispatcher would do no more than call the operator, autograd apart. False if that is not known."""
+    if is_compiling() or not thread_is_plain() or (autocasts and _autocast_is_on()):
         return False
     for argument in arguments:
         kind = type(argument)
@@ -77,6 +79,19 @@ def nothing_intercepts(arguments: tuple[Any, ...], autocasts: bool = False) -> b
         elif kind not in _PLAIN_CONSTANTS and isinstance(argument, Tensor):
             return False
     return True
+
+
+_TensorGuards = _find("_C._dynamo.guards.TensorGuards")
+
+
+def likeness_check(tensors: tuple[Tensor, ...]) -> Callable[..., bool] | None:
+    """What tells whether others have their types, dtypes, shapes, strides, `requires_grad` and dispatch keys.
+
+    It holds none of them, and may refuse a tensor that comes twice.
+    """
+    if _TensorGuards is None:
+        return None
+    return _TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
 
 # Autograd.

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from driveops.core import memory, replay
+from driveops.core import memory
+from driveops.core.data_dependent import InTwoSteps
 from driveops.core.plan import SERIAL
 from driveops.cpu.kernel import Scratch, Share, inline, kernel
 from driveops.cpu.vector import Buffer, flag_bits, lanes
@@ -14,15 +15,11 @@ from driveops.ops.boxes.cpu_ranking import group_by_class, one_run, rank
 from driveops.ops.boxes.cpu_suppression import suppress
 
 
-def nms_bev(boxes: Tensor, scores: Tensor, labels: Tensor | None, iou_threshold: float) -> Tensor:
-    if iou_threshold >= 1:  # No IoU is above 1.
-        return by_falling_score(scores)
-    rows, total = replay.run(_kept_first, (boxes, scores, labels, iou_threshold))
-    return rows.resize_(total.tolist()[0])
-
-
 def _kept_first(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold: float) -> tuple[Tensor, Tensor]:
     """(N,) entries that begin with the kept rows, and (1,) their number."""
+    if threshold >= 1:  # No IoU is above 1.
+        ranked = by_falling_score(scores)
+        return ranked, ranked.new_full((1,), len(ranked))
     rows = Rows(*boxes.shape, *boxes.stride())
     ranked = rank(scores)
     order, runs = (ranked, one_run(rows.boxes)) if labels is None else group_by_class(ranked, labels)
@@ -33,6 +30,14 @@ def _kept_first(boxes: Tensor, scores: Tensor, labels: Tensor | None, threshold:
     total = memory.empty(1, torch.int64)
     _move_kept_forward(SERIAL, order, keep, rows.boxes, Scratch(rows.boxes, torch.bool), ranked, total)
     return ranked, total
+
+
+def _take_kept(listed: tuple[Tensor, Tensor], *_: object) -> Tensor:
+    rows, total = listed
+    return rows.resize_(total.tolist()[0])
+
+
+nms_bev = InTwoSteps(_kept_first, _take_kept)
 
 
 @kernel
