@@ -62,6 +62,7 @@ def other_calls() -> dict[str, list[Any]]:
         "renumber_in_stack": [table, torch.tensor([2, 3]), torch.tensor([1, 1]), "ball"],
         "roi_grids": [torch.rand(9, 3) + 1, torch.randn(9, 2), boxes, boxes + 0.1, [2, 1, 2], 3, "max"],
         "roi_grids_gradient": [torch.randn(members.shape), members, members, 3, "mean"],
+        "roi_grids_gradient, maxima": [torch.randn(members.shape), members, members, 3, "max"],
         "scatter_argmax": listed[:3],
         "scatter_listed": listed,
         "scatter_listed_backward": [torch.randn(2, 2), torch.tensor([[1, 1], [0, 2]]), *listed, [True]],
