@@ -9,6 +9,8 @@ import torch
 
 import driveops
 from driveops.compat import pcdet
+from driveops.compat.pcdet import ext_roiaware
+from driveops.core.backends import is_on_gpu
 from driveops.ops.roi.samples import scene
 from tests.compat import pcdet_oracle as oracle
 from tests.support import assert_close, assert_equal
@@ -109,6 +111,19 @@ def test_roi_aware_pooling(method, device):
     grad_in = torch.ones(150, 3, device=device)
     ROIAWARE.backward(outputs[1], outputs[0], grad.to(device), grad_in, method)
     assert_close(grad_in, features.grad + 1)
+
+    class RoIAwarePool3d:
+        out_size, max_pts_each_voxel, forward = (4, 2, 2), 4, staticmethod(lambda *_: "its own way")
+
+    ext_roiaware.mend_module(SimpleNamespace(RoIAwarePool3d=RoIAwarePool3d))
+    arguments = (boxes, points, features, ("max", "avg")[method])
+    if is_on_gpu(points.to(device)):
+        assert RoIAwarePool3d().forward(boxes.to(device), *arguments[1:]) == "its own way"
+        return
+    found = RoIAwarePool3d().forward(*arguments)
+    assert_close([found, *torch.autograd.grad(found, features, grad)], [pooled, features.grad])
+    with torch.no_grad():
+        assert_close(RoIAwarePool3d().forward(*arguments), pooled)
 
 
 @pytest.mark.parametrize(("method", "name"), [(0, "argmax"), (1, "members")])

@@ -237,6 +237,11 @@ def test_roi_aware_pooling(mode, reduce):
         with_gradients(lambda x: ops.RoIAwarePool3d((3, 2, 2), 5, mode)(boxes, points, x), features),
         with_gradients(lambda x: driveops.roi_aware_pool3d(points, x, centred, (3, 2, 2), reduce, 4), features),
     )
+    through_extension = ops.roiaware_pool3d.RoIAwarePool3dFunction.apply
+    assert_close(
+        with_gradients(lambda x: through_extension(boxes, points, x, (3, 2, 2), 5, int(mode == "avg")), features),
+        with_gradients(lambda x: driveops.roi_aware_pool3d(points, x, centred, (3, 2, 2), reduce, 4), features),
+    )
 
 
 def test_image_operators():

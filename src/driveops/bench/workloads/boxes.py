@@ -78,6 +78,7 @@ WORKLOADS = [
         (Peer("mmcv", _mmcv_iou, trains=False, cpu_f32_only=True),),
         ("forward",),
         headline=True,
+        changing=(0,),
     ),
     Workload(_aligned_iou, "4000 aligned pairs", _pairs, (by_reference(_aligned_iou),)),
     Workload(

@@ -12,10 +12,11 @@ from torch import Tensor
 import driveops
 from driveops.compat.adapter import Edit
 from driveops.compat.mmcv import h3dnet, sampling, sparse_maps, sparse_tensor
-from driveops.compat.shared import mmdet_focal_loss, points, sparse, spconv2
+from driveops.compat.shared import mmdet_focal_loss, points, roi_pooling, sparse, spconv2
 from driveops.compat.shared.attention import attend_packed
 from driveops.compat.shared.boxes import centred
 from driveops.ops._shared.epilogue import Epilogue
+from driveops.ops._shared.into import is_plain_cpu_call
 
 
 def _set_forward(function_class: Any, function: Callable[..., Tensor]) -> None:
@@ -35,6 +36,18 @@ def _boxes(module: Any) -> None:
 def _differentiable_iou(module: Any) -> None:
     module.diff_iou_rotated_2d = lambda box1, box2: driveops.box_iou_bev(box1, box2, aligned=True)
     module.diff_iou_rotated_3d = lambda box3d1, box3d2: driveops.box_iou_3d(box3d1, box3d2, aligned=True)
+
+
+def _roi_aware_pooling(module: Any) -> None:
+    own_forward = module.RoIAwarePool3d.forward
+
+    def forward(layer: Any, rois: Tensor, pts: Tensor, pts_feature: Tensor) -> Tensor:
+        if not is_plain_cpu_call(rois, pts, pts_feature):
+            return own_forward(layer, rois, pts, pts_feature)
+        options = (layer.out_size, layer.max_pts_per_voxel, layer.mode)
+        return roi_pooling.pool_without_lists(pts, pts_feature, centred(rois, "rois"), None, *options)
+
+    module.RoIAwarePool3d.forward = forward
 
 
 def _attention(module: Any) -> None:
@@ -81,6 +94,7 @@ PATCHES: dict[str, Edit] = {
     "mmcv.ops.knn": lambda module: _set_forward(module.KNN, points.knn),
     "mmcv.ops.multi_scale_deform_attn": _attention,
     "mmcv.ops.points_in_boxes": _boxes,
+    "mmcv.ops.roiaware_pool3d": _roi_aware_pooling,
     "mmcv.ops.sparse_conv": _sparse_convolution,
     sparse_tensor.MODULE: sparse_tensor.mend,
     h3dnet.MODULE: h3dnet.mend,

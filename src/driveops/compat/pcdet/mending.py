@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from driveops.compat.adapter import Edit
+from driveops.compat.pcdet import ext_roiaware
 from driveops.compat.pcdet.stand_ins import import_or_stand_in
 
 # For each package, first the module that OpenPCDet always imports, and then those that it may.
@@ -84,6 +85,7 @@ def _let_checkpoints_hold_numpy_numbers(template: ModuleType) -> None:
 PATCHES: dict[str, Edit] = {
     "pcdet": _find_seldom_used,
     "pcdet.models.detectors.detector3d_template": _let_checkpoints_hold_numpy_numbers,
+    "pcdet.ops.roiaware_pool3d.roiaware_pool3d_utils": ext_roiaware.mend_module,
     "pcdet.datasets.argo2": _import_rotations_unscripted,
     **dict.fromkeys(_USING_OLD_NUMPY, _restore_numpy_aliases),
 }

@@ -1,5 +1,7 @@
 """The entry points of RoI-aware pooling, which mmcv and OpenPCDet share but for their boxes."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -8,6 +10,7 @@ from driveops.core import checks
 from driveops.core.backends import is_on_gpu
 from driveops.ops.roi import member_lists
 from driveops.ops.roi.member_lists import Grids
+from driveops.ops.roi.op import pool_in_grids
 
 
 def forward(grids: Grids, points: Tensor, features: Tensor, boxes: Tensor, hulls: Tensor | None, method: int) -> None:
@@ -43,6 +46,20 @@ def backward(members: Tensor, argmax: Tensor, grad_out: Tensor, grad_in: Tensor,
     else:
         sums = member_lists.gradient(*arguments)
     add_to(grad_in=(grad_in, sums))
+
+
+def pool_without_lists(
+    points: Tensor, features: Tensor, boxes: Tensor, hulls: Tensor | None, out_size: Any, slots: int, method: int
+) -> Tensor:
+    """What the libraries' modules return, for a plain CPU call.
+
+    Their own way zeroes lists that are nine times as large as Part-A2's result. A GPU does that quickly, and would
+    have to wait here.
+    """
+    member_lists.check_scene(points, features, boxes, hulls)
+    grid = checks.integers("out_size", out_size, 3, minimum=1)
+    most = checks.integer("max_pts_per_voxel", slots, minimum=1) - 1
+    return pool_in_grids(points, features, boxes, hulls, grid, most, _reduction(method))
 
 
 def _reduction(method: int) -> str:

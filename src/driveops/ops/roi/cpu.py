@@ -57,26 +57,32 @@ class Grid(NamedTuple):
     positions: Any  # (3, lanes)
 
 
-def roi_members(points: Tensor, boxes: Tensor, grid: list[int], max_points: int) -> tuple[Tensor, Tensor]:
+def roi_members(
+    points: Tensor, boxes: Tensor, grid: list[int], max_points: int, hulls: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """The first pass only counts, which tells each box where to write in the second."""
-    xyz, table, starts = replay.run(_count_members, (points, boxes, grid, max_points))
+    arguments = (points, boxes, hulls, grid, max_points)
+    xyz, table, starts = replay.run(_count_members, arguments)
     total = int(starts[-1])
     check_members(total)
-    return replay.run(_write_members, (points, boxes, grid, max_points, xyz, table, starts, total))
+    return replay.run(_write_members, (*arguments, xyz, table, starts, total))
 
 
-def _count_members(points: Tensor, boxes: Tensor, grid: list[int], max_points: int) -> tuple[Tensor, Tensor, Tensor]:
-    xyz, table = tabulate(points, boxes)
+def _count_members(
+    points: Tensor, boxes: Tensor, hulls: Tensor | None, grid: list[int], max_points: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    xyz, table = tabulate(points, boxes, hulls)
     plan = cpu_plan.roi_members(settings.current_platform(), points, boxes)
     scene = describe_scene(points, boxes, xyz, table)
     starts = layout.zero(memory.empty(scene.all_boxes + 1, torch.int64))
-    _count(plan, scene, describe_grid(scene, grid, max_points), starts[1:])
+    _count(plan, scene, describe_grid(scene, grid, max_points, boxes, hulls), starts[1:])
     return xyz, table, starts.cumsum_(0)
 
 
 def _write_members(
     points: Tensor,
     boxes: Tensor,
+    hulls: Tensor | None,
     grid: list[int],
     max_points: int,
     xyz: Tensor,
@@ -88,7 +94,7 @@ def _write_members(
     scene = describe_scene(points, boxes, xyz, table)
     rows = memory.empty(total, torch.int64)
     cells = memory.empty(total, torch.int64)
-    _list(plan, scene, describe_grid(scene, grid, max_points), starts, rows, cells)
+    _list(plan, scene, describe_grid(scene, grid, max_points, boxes, hulls), starts, rows, cells)
     return rows, cells
 
 
@@ -99,8 +105,9 @@ def roi_first_points(output: list[Tensor], points: Tensor, boxes: Tensor, sample
     _take_first(plan, scene, samples, from_floor, index, counts)
 
 
-def tabulate(points: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
-    """The `xyz` and the `table` of a `Scene`."""
+def tabulate(points: Tensor, boxes: Tensor, hulls: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The `xyz` and the `table` of a `Scene`. That is the table of the `hulls`, if there are any."""
+    boxes = boxes if hulls is None else hulls
     dtype = compute_dtype(torch.promote_types(points.dtype, boxes.dtype))
     return coordinates(points).to(dtype), make_table(boxes, dtype, solid=True)
 
@@ -109,12 +116,13 @@ def describe_scene(points: Tensor, boxes: Tensor, xyz: Tensor, table: Tensor) ->
     return Scene(xyz, xyz.shape[1], points.shape[-2], table, boxes.shape[:-1].numel(), boxes.shape[-2])
 
 
-def describe_grid(scene: Scene, sizes: Sequence[int], max_points: int, boxes: Tensor | None = None) -> Grid:
-    """Given (M, 7) `boxes`, it is they that are cut, and those of the scene only say which points count."""
+def describe_grid(scene: Scene, sizes: Sequence[int], max_points: int, boxes: Tensor, hulls: Tensor | None) -> Grid:
+    """It is the `boxes` that are cut. (M, 7) `hulls` only say which points count."""
     dtype = scene.table.dtype
-    halves = (
-        scene.table[HALF_X * scene.all_boxes :] if boxes is None else layout.dense(boxes.detach()[:, 3:6].T, dtype) / 2
-    )
+    if hulls is None:
+        halves = scene.table[HALF_X * scene.all_boxes :]
+    else:
+        halves = layout.dense(boxes.detach()[:, 3:6].T, dtype) / 2
     cells = math.prod(sizes)
     counts = Scratch(cells, torch.int64)
     return Grid(halves, tuple(sizes), cells, max_points, counts, positions=Scratch(3 * MOST_LANES, dtype))

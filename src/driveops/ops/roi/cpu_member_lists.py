@@ -48,8 +48,8 @@ def write_lists(
     lists, pooled, argmax = grids
     *sizes, slots = lists.shape[1:]
     plan = cpu_plan.roi_members(settings.current_platform(), points, boxes)
-    scene = describe_scene(points, boxes, *tabulate(points, boxes if hulls is None else hulls))
-    grid = describe_grid(scene, sizes, slots - 1, boxes=None if hulls is None else boxes)
+    scene = describe_scene(points, boxes, *tabulate(points, boxes, hulls))
+    grid = describe_grid(scene, sizes, slots - 1, boxes, hulls)
     _write_lists(
         plan,
         scene,

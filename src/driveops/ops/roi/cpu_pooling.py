@@ -33,11 +33,13 @@ class Members(NamedTuple):
     by_cell: Any  # The rows again, cell after cell.
 
 
-def pool(output: Tensor, points: Tensor, features: Tensor, boxes: Tensor, max_points: int, reduce: str) -> None:
+def pool(
+    output: Tensor, points: Tensor, features: Tensor, boxes: Tensor, hulls: Tensor | None, max_points: int, reduce: str
+) -> None:
     """Fills (…, M, X, Y, Z, C) `output`. The channels of `features` must lie side by side."""
     plan = cpu_plan.roi_members(settings.current_platform(), points, boxes)
-    scene = describe_scene(points, boxes, *tabulate(points, boxes))
-    grid = describe_grid(scene, output.shape[-4:-1], max_points)
+    scene = describe_scene(points, boxes, *tabulate(points, boxes, hulls))
+    grid = describe_grid(scene, output.shape[-4:-1], max_points, boxes, hulls)
     _pool(plan, scene, grid, describe_features(features.flatten(0, -2), reduce), output, scratch_for_members(scene))
 
 

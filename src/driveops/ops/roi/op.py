@@ -1,5 +1,5 @@
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -55,10 +55,21 @@ def roi_aware_pool3d(
     checks.one_of("reduce", reduce, ("max", "mean"))
     grid = checks.integers("grid_size", grid_size, 3, 1)
     most = checks.LARGEST_INT if max_points is None else checks.integer("max_points", max_points, 0)
+    return pool_in_grids(points, features, boxes, None, grid, most, reduce)
+
+
+def pool_in_grids(
+    points: Tensor, features: Tensor, boxes: Tensor, hulls: Tensor | None, grid: tuple[int, ...], most: int, reduce: str
+) -> Tensor:
+    """`roi_aware_pool3d` with checked numbers. A plain CPU call may have `hulls`, which `member_lists` describes."""
     if _takes_one_pass(points, features, boxes):
-        return replay.run(_pool_in_one_pass, (points, features, boxes, grid, most, reduce))
+        return replay.run(_pool_in_one_pass, (points, features, boxes, hulls, grid, most, reduce))
     shape = _pooled_shape(points, features, boxes, grid)
-    rows, cells = MEMBERS.call(points, boxes, grid, most)
+    if hulls is None:
+        rows, cells = MEMBERS.call(points, boxes, grid, most)
+    else:
+        find_members: Any = MEMBERS.kernel("cpu")
+        rows, cells = find_members(points.detach(), boxes.detach(), grid, most, hulls)
     checks.fits_memory("every point in every box", rows.shape[0] * shape[-1] * features.element_size())
     return REDUCE.call(gather_rows(features.flatten(0, -2), rows), cells, math.prod(shape[:-1]), reduce).view(shape)
 
@@ -73,10 +84,10 @@ def _takes_one_pass(points: Tensor, features: Tensor, boxes: Tensor) -> bool:
 
 @never_traced
 def _pool_in_one_pass(
-    points: Tensor, features: Tensor, boxes: Tensor, grid: tuple[int, ...], max_points: int, reduce: str
+    points: Tensor, features: Tensor, boxes: Tensor, hulls: Tensor | None, grid: tuple[int, ...], most: int, reduce: str
 ) -> Tensor:
     output = memory.prefer_huge_pages(features.new_empty(_pooled_shape(points, features, boxes, grid)))
-    load_function(f"{__package__}.cpu_pooling", "pool")(output, points, features, boxes, max_points, reduce)
+    load_function(f"{__package__}.cpu_pooling", "pool")(output, points, features, boxes, hulls, most, reduce)
     return output
 
 

@@ -101,6 +101,13 @@ class _PartAware(torch.autograd.Function):
         return found, None, None
 
 
+def _part_aware_module(features: Tensor, points: Tensor, boxes: Tensor) -> Tensor:
+    """As OpenPCDet's module runs under the adapter."""
+    if features.is_cpu:
+        return ext_roiaware.pool(boxes, points, features, _GRID, _SLOTS, 0)
+    return _PartAware.apply(features, points, boxes)
+
+
 def _native_nms(boxes: Tensor, scores: Tensor) -> Tensor:
     return driveops.nms_bev(boxes, scores, _THRESHOLD)
 
@@ -123,31 +130,29 @@ def _nms_row(name: str, adapter: Function, columns: Any = slice(None)) -> Worklo
     return _row(name, "9000 clustered", lambda: _proposals(columns), adapter, _native_nms, changing=(0, 1))
 
 
+def _pairs_row(name: str, adapter: Function, native: Function, columns: Any = slice(None), **options: Any) -> Workload:
+    return _row(name, "2000 × 500 scattered", lambda: _two_sets(columns), adapter, native, changing=(0,), **options)
+
+
 def _one_scan() -> tuple[Tensor, ...]:
     return tuple(each[0] for each in _rois(1, 16))
 
 
-_PAIRS = "2000 × 500 scattered"
 _SCAN = "three sweeps, 60 boxes"
 
 WORKLOADS = [
-    _row(
+    _pairs_row(
         "mmcv.box_iou_rotated",
-        _PAIRS,
-        lambda: _two_sets(FOOTPRINT),
         _table(ext_boxes.box_iou_rotated, 0, False),
         driveops.box_iou_bev,
+        FOOTPRINT,
         checked=True,
     ),
-    _row(
-        "mmcv.iou3d_boxes_overlap_bev",
-        _PAIRS,
-        _two_sets,
-        _table(ext_boxes.iou3d_boxes_overlap_bev_forward),
-        driveops.box_overlap_bev,
+    _pairs_row(
+        "mmcv.iou3d_boxes_overlap_bev", _table(ext_boxes.iou3d_boxes_overlap_bev_forward), driveops.box_overlap_bev
     ),
-    _row("pcdet.boxes_iou_bev", _PAIRS, _two_sets, _table(ext_iou3d.boxes_iou_bev_gpu), driveops.box_iou_bev),
-    _row("mx_driving.boxes_iou_bev", _PAIRS, _two_sets, mx.boxes_iou_bev, driveops.box_iou_bev, checked=True),
+    _pairs_row("pcdet.boxes_iou_bev", _table(ext_iou3d.boxes_iou_bev_gpu), driveops.box_iou_bev),
+    _pairs_row("mx_driving.boxes_iou_bev", mx.boxes_iou_bev, driveops.box_iou_bev, checked=True),
     _nms_row(
         "mmcv.nms_rotated",
         lambda boxes, scores: ext_boxes.nms_rotated(boxes, scores, scores, boxes, scores, _THRESHOLD, False),
@@ -190,6 +195,14 @@ WORKLOADS = [
         "Part-A2",
         _one_scan,
         lambda a, b, c: _PartAware.apply(a, b, c),
+        _native_grids,
+        trains=True,
+    ),
+    _row(
+        "pcdet.RoIAwarePool3d",
+        "Part-A2",
+        _one_scan,
+        _part_aware_module,
         _native_grids,
         trains=True,
     ),
