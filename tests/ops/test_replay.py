@@ -32,10 +32,6 @@ def test_a_replay_gives_the_same_bits(record, monkeypatch):
         assert_equal(record.run(third), expected)
 
 
-# These read a size or a verdict back from a kernel.
-NEVER_REPLAYED = {"overlap_with_margin"}
-
-
 @each_record
 def test_a_small_forward_call_is_replayed(record, monkeypatch):
     monkeypatch.setattr(replay, "CALLS_BEFORE_RECORDING", 1)
@@ -43,4 +39,4 @@ def test_a_small_forward_call_is_replayed(record, monkeypatch):
     for _ in range(2):
         record.function(**arguments)
     refused = [kind[0] for kind, recorded in replay._replays.items() if recorded is None]
-    assert {getattr(function, "__self__", function).name for function in refused} <= NEVER_REPLAYED
+    assert refused == []
